@@ -1,0 +1,65 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t
+
+from memviz.core._buckets cimport BucketCounts
+from memviz.core._history cimport History
+from memviz.core._spans cimport Spans
+from memviz.core._table cimport Table
+from memviz.core._timeline cimport Timeline
+
+# The same numbers as events.Outcome.
+cdef enum:
+    UNKNOWN = 0
+    HIT = 1
+    MISS = 2
+
+cdef struct Counters:
+    int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks
+    # What a library's own counters show beyond the blocks and segments that we saw.
+    int64_t unattributed_bytes, unattributed_reserved_bytes
+    # The rest starts again with each window.
+    int64_t peak_requested_bytes, peak_in_use_bytes, peak_reserved_bytes
+    int64_t unattributed_at_peak_bytes, most_unattributed_bytes
+    int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
+    int64_t allocations, frees, hits, misses, flushes, failures
+    int64_t lost_events, changed_ns
+
+cdef struct BlockRow:
+    int64_t address, requested, size, stream, time_ns, serial
+    uint32_t stack, layout
+
+cdef struct StackRow:
+    int64_t key
+    int64_t blocks, in_use_bytes, allocations, allocated_bytes, at_peak_bytes, peak
+
+
+@cython.final
+cdef class PoolLedger:
+    cdef readonly uint32_t number
+    cdef Counters counters
+    cdef History history
+    cdef Table blocks, stacks
+    cdef Spans spans
+    cdef BucketCounts buckets
+    cdef Timeline timeline
+    cdef bint has_segments
+    cdef uint32_t layout
+    cdef int64_t serial, window_serial, peak, unplaced_bytes
+
+    cpdef int64_t allocate(
+        self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
+        uint32_t stack, int outcome,
+    ) noexcept
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept
+    cpdef void reserve(
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack
+    ) noexcept
+    cpdef void release(self, int64_t now, int64_t address) noexcept
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
+    cpdef void failure(self, int64_t now, int64_t requested, int64_t stream, uint32_t stack) noexcept
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
+    cpdef void forget(self, int64_t now, int64_t address) noexcept
+    cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept
+    cdef void changed(self, int64_t now) noexcept
+    cdef list read_stacks(self)
+    cdef tuple read_layout(self)

@@ -1,0 +1,284 @@
+"""The exact account of one pool on one device."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint32_t
+
+from memviz.core._buckets cimport BucketCounts
+from memviz.core._history cimport (
+    ALLOCATE, FAILURE, FLUSH, FREE, GAP, RELEASE, RESERVE, SAMPLE, History, Record
+)
+from memviz.core._spans cimport Spans
+from memviz.core._table cimport Table
+from memviz.core._timeline cimport Timeline
+from memviz.core._tree cimport Node
+
+cdef uint32_t last_number = 0
+
+
+cdef inline void describe(Record* record, BlockRow* block) noexcept:
+    record.address, record.size, record.amount = block.address, block.size, block.requested
+    record.stream, record.stack = block.stream, block.stack
+
+
+@cython.final
+cdef class PoolLedger:
+    """Takes a pool's events, keeps its state, and passes the events on to the history.
+
+    Without `has_segments`, the pool is taken to reserve exactly what is in use. Spans are
+    followed by address alone, so all of them are filed under stream 0. An event that finds no
+    memory for its row is counted in `lost_events`.
+    """
+
+    def __cinit__(self, History history not None, *, bint has_segments, bint keyed=False):
+        global last_number
+        last_number += 1
+        self.number, self.history, self.has_segments = last_number, history, has_segments
+        self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
+        self.spans, self.buckets = Spans(False), BucketCounts(keyed)
+        self.timeline = Timeline(512)
+        self.layout = self.peak = 1
+
+    cpdef int64_t allocate(
+        self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
+        uint32_t stack, int outcome,
+    ) noexcept:
+        """Gives the block's serial number."""
+        cdef Counters* counters = &self.counters
+        cdef BlockRow* block = <BlockRow*>self.blocks.insert(address)
+        if block != NULL and block.serial:
+            # The address is in use again, so its last block was freed where we could not see.
+            self.free(now, address, 0)
+            block = <BlockRow*>self.blocks.insert(address)
+        if block == NULL:
+            counters.lost_events += 1
+            return 0
+        self.serial += 1
+        block[0] = BlockRow(address, requested, size, stream, now, self.serial, stack, 0)
+        if not self.has_segments:
+            counters.reserved_bytes += size
+        elif self.spans.carve(address, size, 0):
+            block.layout = self.layout
+        else:
+            self.unplaced_bytes += size
+        counters.requested_bytes += requested
+        counters.in_use_bytes += size
+        counters.live_blocks += 1
+        counters.allocations += 1
+        counters.hits += outcome == HIT
+        counters.misses += outcome == MISS
+        self.buckets.block(1, size, requested, outcome)
+        self.charge(stack, 1, size)
+        cdef Record* record = self.history.add(ALLOCATE, now, self.number)
+        describe(record, block)
+        record.code = outcome
+        self.changed(now)
+        return self.serial
+
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept:
+        """Frees the block at an address, if there is one and it has this serial (or any: 0)."""
+        cdef Counters* counters = &self.counters
+        cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
+        if block == NULL or (serial and block.serial != serial):
+            return False
+        if not self.has_segments:
+            counters.reserved_bytes -= block.size
+        elif block.layout == self.layout:
+            self.spans.restore(address, block.size, 0)
+        else:
+            self.unplaced_bytes -= block.size
+        counters.requested_bytes -= block.requested
+        counters.in_use_bytes -= block.size
+        counters.live_blocks -= 1
+        counters.frees += 1
+        if block.serial <= self.window_serial:
+            counters.earlier_bytes -= block.size
+        self.buckets.block(-1, block.size, block.requested, UNKNOWN)
+        self.charge(block.stack, -1, block.size)
+        describe(self.history.add(FREE, now, self.number), block)
+        self.blocks.remove(block)
+        self.changed(now)
+        return True
+
+    cpdef void reserve(
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack
+    ) noexcept:
+        if not self.has_segments:
+            return
+        cdef Node* last = self.spans.segment_at(address)
+        if last == NULL:
+            last = self.spans.next_segment(address)
+        if last != NULL and last.address < address + size:
+            # Segments can't overlap: what we knew of the layout is out of date.
+            self.forget(now, 0)
+        if not self.spans.add_segment(address, size, 0):
+            self.counters.lost_events += 1
+            return
+        self.spans.segment_at(address).stream = stream
+        self.counters.reserved_bytes += size
+        self.buckets.segment(1, size)
+        cdef Record* record = self.history.add(RESERVE, now, self.number)
+        record.address, record.size, record.stream, record.stack = address, size, stream, stack
+        self.changed(now)
+
+    cpdef void release(self, int64_t now, int64_t address) noexcept:
+        cdef Node* segment = self.spans.segment_at(address)
+        if segment == NULL:
+            return
+        cdef Record* record = self.history.add(RELEASE, now, self.number)
+        record.address, record.size, record.stream = address, segment.size, segment.stream
+        self.counters.reserved_bytes -= segment.size
+        self.buckets.segment(-1, segment.size)
+        self.spans.remove_segment(segment)
+        self.changed(now)
+
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept:
+        """Follows the releases that it sums up."""
+        cdef Record* record = self.history.add(FLUSH, now, self.number)
+        record.size, record.code, record.stack = size, cause, stack
+        self.counters.flushes += 1
+        self.buckets.fold_empty()
+
+    cpdef void failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack
+    ) noexcept:
+        cdef Record* record = self.history.add(FAILURE, now, self.number)
+        record.amount, record.stream, record.stack = requested, stream, stack
+        self.counters.failures += 1
+        self.changed(now)
+
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
+        """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
+        cdef Counters* counters = &self.counters
+        if in_use == counters.in_use_bytes and reserved == counters.reserved_bytes:
+            return
+        cdef int64_t before = max(counters.unattributed_bytes, 0)
+        counters.unattributed_bytes += in_use - counters.in_use_bytes
+        counters.unattributed_reserved_bytes += reserved - counters.reserved_bytes
+        counters.in_use_bytes, counters.reserved_bytes = in_use, reserved
+        cdef int64_t after = max(counters.unattributed_bytes, 0)
+        counters.unseen_bytes += max(after - before, 0)
+        counters.most_unattributed_bytes = max(counters.most_unattributed_bytes, after)
+        counters.earlier_unattributed_bytes = min(counters.earlier_unattributed_bytes, after)
+        cdef Record* record = self.history.add(SAMPLE, now, self.number)
+        record.size, record.amount = in_use, reserved
+        self.changed(now)
+
+    cpdef void forget(self, int64_t now, int64_t address) noexcept:
+        """Stops vouching for one wholly free segment, or for all (0). The totals stand."""
+        cdef Counters* counters = &self.counters
+        cdef Node* segment = self.spans.segment_at(address)
+        cdef int64_t size = 0
+        if address == 0:
+            size = counters.reserved_bytes - counters.unattributed_reserved_bytes
+            self.spans.clear()
+            self.layout += 1
+            self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
+        elif segment != NULL:
+            size = segment.size
+            self.spans.remove_segment(segment)
+        if size == 0:
+            return
+        counters.unattributed_reserved_bytes += size
+        cdef Record* record = self.history.add(GAP, now, self.number)
+        record.address, record.size = address, size
+
+    cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept:
+        cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
+        if row == NULL:
+            self.counters.lost_events += 1
+            return
+        # A row that has not changed since the last peak still holds what it held then. So it
+        # saves that at its first change, and a new peak need not visit any row.
+        if row.peak != self.peak:
+            row.at_peak_bytes, row.peak = row.in_use_bytes, self.peak
+        row.blocks += sign
+        row.in_use_bytes += sign * size
+        if sign > 0:
+            row.allocations += 1
+            row.allocated_bytes += size
+
+    cdef void changed(self, int64_t now) noexcept:
+        cdef Counters* counters = &self.counters
+        if counters.in_use_bytes > counters.peak_in_use_bytes:
+            counters.peak_in_use_bytes = counters.in_use_bytes
+            counters.unattributed_at_peak_bytes = counters.unattributed_bytes
+            self.peak += 1
+        counters.peak_requested_bytes = max(counters.peak_requested_bytes, counters.requested_bytes)
+        counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
+        counters.changed_ns = now
+        self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, counters.failures)
+
+    def begin_window(self, int64_t now):
+        """Starts the peaks, counts and timeline again, from the blocks now live."""
+        cdef Counters* c = &self.counters
+        c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
+        c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
+        c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
+        c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)
+        self.window_serial = self.serial
+        self.buckets.begin_window()
+        cdef Py_ssize_t cursor = 0
+        cdef StackRow* row = <StackRow*>self.stacks.next(&cursor)
+        while row != NULL:
+            row.allocations = row.allocated_bytes = 0
+            row = <StackRow*>self.stacks.next(&cursor)
+        self.timeline.clear()
+        self.changed(now)
+
+    def read(self, parts):
+        """Plain data for readings.PoolReading. Call it through `read_together`."""
+        return (
+            self.counters,
+            self.spans.releasable_bytes,
+            self.buckets.read_classes(self.spans),
+            self.buckets.read_keys() if "buckets" in parts else None,
+            self.read_stacks() if "stacks" in parts else (),
+            self.timeline.read() if "timeline" in parts else b"",
+            self.read_layout() if "layout" in parts else ((), ()),
+        )
+
+    cdef list read_stacks(self):
+        cdef Py_ssize_t cursor = 0
+        cdef StackRow* row = <StackRow*>self.stacks.next(&cursor)
+        cdef int64_t at_peak
+        rows = []
+        while row != NULL:
+            at_peak = row.at_peak_bytes if row.peak == self.peak else row.in_use_bytes
+            if row.blocks or row.allocations or at_peak:
+                rows.append((
+                    row.key - 1, row.blocks, row.in_use_bytes, at_peak,
+                    row.allocations, row.allocated_bytes,
+                ))
+            row = <StackRow*>self.stacks.next(&cursor)
+        return rows
+
+    cdef tuple read_layout(self):
+        cdef Py_ssize_t cursor = 0
+        cdef BlockRow* block = <BlockRow*>self.blocks.next(&cursor)
+        cdef Node* segment = self.spans.next_segment(0)
+        segments, blocks = [], []
+        while segment != NULL:
+            segments.append((segment.address, segment.size, segment.stream))
+            segment = self.spans.next_segment(segment.address)
+        while block != NULL:
+            blocks.append((
+                block.address, block.size, block.requested, block.stream, block.time_ns,
+                block.stack,
+            ))
+            block = <BlockRow*>self.blocks.next(&cursor)
+        return segments, blocks
+
+
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
+
+
+def read_together(list ledgers, frozenset parts):
+    """Reads ledgers at one instant. A collection in between could run finalisers that free."""
+    cdef bint collecting = PyGC_Disable()
+    try:
+        return [ledger.read(parts) for ledger in ledgers]
+    finally:
+        if collecting:
+            PyGC_Enable()

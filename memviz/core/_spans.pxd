@@ -1,0 +1,39 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from memviz.core._tree cimport Node, Tree
+
+cdef enum:
+    SIZE_CLASSES = 64
+
+
+cdef inline int size_class(int64_t size) noexcept:
+    """The exponent of the least power of two that holds `size`."""
+    cdef int exponent = 0, step = 32
+    size -= 1
+    while step:
+        if size >> step:
+            size >>= step
+            exponent += step
+        step >>= 1
+    return exponent + (size > 0)
+
+
+@cython.final
+cdef class Spans:
+    cdef Tree segments, by_address, by_size
+    cdef int64_t releasable_bytes
+    cdef int64_t class_spans[SIZE_CLASSES]
+    cdef int64_t class_bytes[SIZE_CLASSES]
+
+    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef void remove_segment(self, Node* segment) noexcept
+    cdef Node* segment_at(self, int64_t address) noexcept
+    cdef Node* next_segment(self, int64_t address) noexcept
+    cdef Node* span_at(self, int64_t address) noexcept
+    cdef Node* best_fit(self, int64_t size, int64_t stream) noexcept
+    cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef void restore(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef void clear(self) noexcept
+    cdef void add_span(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef void remove_span(self, Node* span) noexcept

@@ -1,0 +1,78 @@
+"""Three series over a whole run, in bounded space, with no extreme lost."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free, malloc, realloc
+
+cdef enum:
+    FINEST_SHIFT = 16  # 66 microseconds
+    FIRST_ROOM = 4
+
+
+cdef inline void absorb(Interval* into, const Interval* later) noexcept:
+    cdef int series
+    into.last_ns = later.last_ns
+    for series in range(<int>SERIES):
+        into.low[series] = min(into.low[series], later.low[series])
+        into.high[series] = max(into.high[series], later.high[series])
+        into.last[series] = later.last[series]
+
+
+@cython.final
+cdef class Timeline:
+    """Intervals of 2**shift nanoseconds, which double when there are too many.
+
+    Only intervals with events are kept, so an idle hour costs no resolution.
+    """
+
+    def __cinit__(self, Py_ssize_t bound):
+        self.intervals = <Interval*>malloc(FIRST_ROOM * sizeof(Interval))
+        if self.intervals == NULL:
+            raise MemoryError
+        self.room, self.bound, self.shift = FIRST_ROOM, bound, FINEST_SHIFT
+
+    def __dealloc__(self):
+        free(self.intervals)
+
+    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t c) noexcept:
+        cdef Interval point
+        point.first_ns = point.last_ns = time_ns
+        point.low[0] = point.high[0] = point.last[0] = a
+        point.low[1] = point.high[1] = point.last[1] = b
+        point.low[2] = point.high[2] = point.last[2] = c
+        if self.count == self.room:
+            self.make_room()
+        cdef Interval* newest = self.intervals + self.count - 1
+        if self.count and newest.first_ns >> self.shift >= time_ns >> self.shift:
+            absorb(newest, &point)
+        else:
+            self.intervals[self.count] = point
+            self.count += 1
+
+    cdef void make_room(self) noexcept:
+        cdef Interval* intervals = NULL
+        cdef Py_ssize_t index, kept
+        if self.room < self.bound:
+            intervals = <Interval*>realloc(self.intervals, 2 * self.room * sizeof(Interval))
+        if intervals != NULL:
+            self.intervals = intervals
+            self.room *= 2
+            return
+        intervals = self.intervals
+        while self.count * 4 > self.room * 3:
+            self.shift += 1
+            kept = 0
+            for index in range(1, self.count):
+                if (intervals[kept].first_ns ^ intervals[index].first_ns) >> self.shift == 0:
+                    absorb(intervals + kept, intervals + index)
+                else:
+                    kept += 1
+                    intervals[kept] = intervals[index]
+            self.count = kept + 1
+
+    cdef void clear(self) noexcept:
+        self.count, self.shift = 0, FINEST_SHIFT
+
+    cdef bytes read(self):
+        return PyBytes_FromStringAndSize(<char*>self.intervals, self.count * sizeof(Interval))

@@ -1,0 +1,42 @@
+/* What memviz asks of the interpreter, under one name for every Python version. */
+#ifndef MEMVIZ_INTERPRETER_H
+#define MEMVIZ_INTERPRETER_H
+
+#include <Python.h>
+#include <stdint.h>
+
+#ifdef Py_GIL_DISABLED
+#error "memviz relies on the GIL to keep its ledger exact: use a Python build that has one"
+#endif
+
+#ifdef _MSC_VER
+#define MEMVIZ_THREAD_LOCAL __declspec(thread)
+#else
+#define MEMVIZ_THREAD_LOCAL __thread
+#endif
+
+/* The clock of time.monotonic_ns(). */
+static inline int64_t memviz_now_ns(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyTime_t now;
+    PyTime_MonotonicRaw(&now);
+    return now;
+#else
+    return _PyTime_GetMonotonicClock();
+#endif
+}
+
+/* threading.get_native_id(), without its system call. */
+static inline uint32_t memviz_thread_id(void) {
+    return (uint32_t)PyThreadState_Get()->native_thread_id;
+}
+
+static inline int memviz_is_finalizing(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    return Py_IsFinalizing();
+#else
+    return _Py_IsFinalizing();
+#endif
+}
+
+#endif

@@ -1,0 +1,205 @@
+"""What a reader gets from the recorder: immutable data from one instant."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+from memviz.core.events import Call, Head
+
+Detail = Literal["blocks", "segments"]
+"""With "blocks", a pool reserves just what is in use, and has no segments to tell of."""
+
+Part = Literal["buckets", "stacks", "timeline", "layout", "buffers"]
+"""What a reading holds beyond the counters and size classes. Only "layout" grows with blocks."""
+
+
+class Counters(NamedTuple):
+    requested_bytes: int
+    in_use_bytes: int
+    reserved_bytes: int
+    live_blocks: int
+    unattributed_bytes: int
+    """In use by a library's own count, but in no block that we saw."""
+    unattributed_reserved_bytes: int
+    peak_requested_bytes: int
+    peak_in_use_bytes: int
+    peak_reserved_bytes: int
+    unattributed_at_peak_bytes: int
+    most_unattributed_bytes: int
+    earlier_bytes: int
+    """In live blocks that we saw allocated before the window."""
+    earlier_unattributed_bytes: int
+    unseen_bytes: int
+    """How much the unattributed bytes have risen by within the window."""
+    allocations: int
+    frees: int
+    hits: int
+    misses: int
+    flushes: int
+    failures: int
+    lost_events: int
+    changed_ns: int
+
+
+class BucketRow(NamedTuple):
+    size_bytes: int | None
+    """None for `other`."""
+    in_use_blocks: int
+    requested_bytes: int
+    in_use_bytes: int
+    cached_blocks: int
+    cached_bytes: int
+    hits: int
+    misses: int
+    earlier_hits: int
+    earlier_misses: int
+
+
+class StackRow(NamedTuple):
+    stack: int
+    blocks: int
+    in_use_bytes: int
+    at_peak_bytes: int
+    allocations: int
+    allocated_bytes: int
+
+
+class SegmentRow(NamedTuple):
+    address: int
+    size_bytes: int
+    stream: int
+
+
+class BlockRow(NamedTuple):
+    address: int
+    size_bytes: int
+    requested_bytes: int
+    stream: int
+    time_ns: int
+    stack: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Intervals that had events. Each keeps the low, high and last value of three series.
+
+    A pool's are in use, reserved and failures. A buffer's are its level (uninitialized, CPU,
+    synced, GPU), copies to the host and copies to the device.
+    """
+
+    data: bytes
+
+    def _column(self, index: int) -> list[int]:
+        return memoryview(self.data).cast("q")[index::11].tolist()
+
+    def first_ns(self) -> list[int]:
+        return self._column(0)
+
+    def last_ns(self) -> list[int]:
+        return self._column(1)
+
+    def low(self, series: int) -> list[int]:
+        return self._column(2 + series)
+
+    def high(self, series: int) -> list[int]:
+        return self._column(5 + series)
+
+    def last(self, series: int) -> list[int]:
+        return self._column(8 + series)
+
+
+@dataclass(frozen=True)
+class PoolReading:
+    """One pool on one device."""
+
+    number: int
+    name: str
+    device: str
+    detail: Detail
+    on_upstream: bool
+    """Its segments are another pool's blocks."""
+    note: str | None
+    counters: Counters
+    releasable_bytes: int
+    size_classes: tuple[BucketRow, ...]
+    keyed_buckets: tuple[BucketRow, ...] | None
+    stacks: tuple[StackRow, ...]
+    timeline: Timeline
+    segments: tuple[SegmentRow, ...]
+    blocks: tuple[BlockRow, ...]
+
+    @property
+    def requested_bytes(self) -> int | None:
+        """Unknown while some of the bytes in use are in blocks that we did not see."""
+        return None if self.counters.unattributed_bytes else self.counters.requested_bytes
+
+    @property
+    def cached_bytes(self) -> int:
+        return self.counters.reserved_bytes - self.counters.in_use_bytes
+
+    @property
+    def knows_hits(self) -> bool:
+        return self.detail == "segments" or self.counters.misses > 0
+
+    @property
+    def is_idle(self) -> bool:
+        counters = self.counters
+        return not (counters.peak_reserved_bytes or counters.allocations or counters.failures)
+
+
+class Copies(NamedTuple):
+    copies: int
+    copied_bytes: int
+    time_ns: int
+
+
+@dataclass(frozen=True)
+class Traffic:
+    transitions: tuple[tuple[Head, Head, int], ...]
+    """(from, to, how often) for each edge taken."""
+    to_host: Copies
+    to_device: Copies
+
+    @classmethod
+    def from_ledger(cls, raw: dict[str, Any]) -> Self:
+        edges = tuple(
+            (Head(before), Head(after), count)
+            for before, row in enumerate(raw["transitions"])
+            for after, count in enumerate(row)
+            if count
+        )
+        to_host, to_device = map(Copies, raw["copies"], raw["copied_bytes"], raw["copy_ns"])
+        return cls(edges, to_host, to_device)
+
+
+@dataclass(frozen=True)
+class BufferReading:
+    number: int
+    name: str
+    device: str
+    nbytes: int
+    head: Head
+    traffic: Traffic
+    last_call: Call | None
+    last_stack: int
+    changed_ns: int
+    closed_ns: int | None
+    timeline: Timeline
+
+
+class Mark(NamedTuple):
+    number: int
+    time_ns: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    start_ns: int
+    time_ns: int
+    pools: tuple[PoolReading, ...]
+    buffers: tuple[BufferReading, ...]
+    """The most recently active ones, oldest first."""
+    buffer_count: int
+    open_buffers: tuple[tuple[Head, int], ...]
+    traffic: Traffic
+    marks: tuple[Mark, ...]

@@ -1,0 +1,45 @@
+"""Turns a stack's number into the line that a user would recognise."""
+
+import linecache
+import os
+import sys
+from typing import NamedTuple
+
+from memviz.core import _stacks
+
+
+class Site(NamedTuple):
+    label: str
+    """`path/train.py:19`, or `Cell [7], line 3`."""
+    function: str | None = None
+    code: str | None = None
+
+
+NO_SITE = Site("(no stack)")
+OTHER_SITES = Site("(other)")
+
+
+def site_of(stack: int) -> Site:
+    frame, _ = _stacks.look_up(stack)
+    if frame is None:
+        return OTHER_SITES if stack == _stacks.OTHER else NO_SITE
+    file, line, function = frame
+    cell = _cell_number(file)
+    label = f"{file}:{line}" if cell is None else f"Cell [{cell}], line {line}"
+    return Site(label, function, linecache.getline(file, line).strip() or None)
+
+
+def _cell_number(file: str) -> str | None:
+    """Looked up on reading, so that a cell that ran again goes by the number now beside it."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    compiler = getattr(get_ipython() if get_ipython else None, "compile", None)
+    name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None  # type: ignore[union-attr]
+    return name[1].removeprefix("In").strip(" []") if name else None
+
+
+def shorten(label: str) -> str:
+    """A site's label without the folders that tell a reader nothing."""
+    label = label.rpartition(f"-packages{os.sep}")[2]
+    if os.path.isabs(label):
+        return os.sep.join(label.split(os.sep)[-2:])
+    return label

@@ -1,0 +1,105 @@
+"""Results that print as tables, in a terminal and in a notebook."""
+
+import html
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, overload
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    """Headings. One that starts with ">" is aligned right."""
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        lines = [_printable(self.title)]
+        if self.rows:
+            headings = [column.removeprefix(">") for column in self.columns]
+            grid = [headings, *([_printable(cell) for cell in row] for row in self.rows)]
+            widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
+            grid.insert(1, ["-" * width for width in widths])
+            lines += ["  ".join(map(_pad, row, widths, self.columns)).rstrip() for row in grid]
+        return "\n".join([*lines, *map(_printable, self.notes)])
+
+    def html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            aligns = ("right" if column.startswith(">") else "left" for column in self.columns)
+            return "".join(
+                f'<{tag} style="text-align:{align};white-space:nowrap">{_escape(cell)}</{tag}>'
+                for cell, align in zip(cells, aligns, strict=True)
+            )
+
+        parts = [f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>']
+        if self.rows:
+            head = row("th", [column.removeprefix(">") for column in self.columns])
+            body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self.rows)
+            parts.append(
+                '<table style="margin:.3em 0;table-layout:auto;font-variant-numeric:tabular-nums">'
+                f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+            )
+        parts += [f'<div style="opacity:.75">{_escape(note)}</div>' for note in self.notes]
+        return "".join(parts)
+
+
+class Tabular:
+    """A result whose `repr` is its tables."""
+
+    def _tables(self) -> Sequence[Table]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.text() for table in self._tables())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        # The classes keep MathJax from typesetting a name that has dollar signs in it.
+        body = "".join(table.html() for table in self._tables())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+@dataclass(frozen=True, repr=False)
+class Rows(Tabular, Sequence[T]):
+    """A sequence of results that prints as tables."""
+
+    _rows: tuple[T, ...]
+    _shown: tuple[Table, ...] = field(compare=False)
+
+    def _tables(self) -> Sequence[Table]:
+        return self._shown
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[T]: ...
+    def __getitem__(self, index: int | slice) -> T | Sequence[T]:
+        return self._rows[index]
+
+
+def _printable(text: str) -> str:
+    """A name's newlines and escape sequences are shown, not obeyed."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _escape(text: str) -> str:
+    return html.escape(_printable(text))
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
+
+
+def _pad(cell: str, width: int, column: str) -> str:
+    padding = " " * (width - _width(cell))
+    return padding + cell if column.startswith(">") else cell + padding

@@ -1,0 +1,58 @@
+"""Byte counts and times: checked on the way in, readable on the way out."""
+
+import operator
+
+UNKNOWN = "unknown"
+
+
+def format_bytes(nbytes: int | None) -> str:
+    if nbytes is None:
+        return UNKNOWN
+    if abs(nbytes) < 1024:
+        return f"{nbytes} B"
+    value = nbytes / 1024
+    for unit in ("KiB", "MiB", "GiB", "TiB", "PiB"):
+        if abs(value) < 1023.95:
+            return f"{value:.1f} {unit}"
+        value /= 1024
+    return f"{value:,.1f} EiB"
+
+
+def format_exact(nbytes: int) -> str:
+    """For sizes that must not look alike when they differ, such as a bucket's key."""
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if nbytes and nbytes % (1 << shift) == 0:
+            return f"{nbytes >> shift:,} {unit}"
+    return f"{nbytes:,} B"
+
+
+def format_count(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
+
+
+def format_duration(time_ns: int) -> str:
+    for unit, scale in (("s", 10**9), ("ms", 10**6)):
+        if time_ns >= scale:
+            return f"{time_ns / scale:,.1f} {unit}"
+    return f"{time_ns / 1000:.0f} µs"
+
+
+def format_hit_rate(hits: int | None, misses: int | None) -> str:
+    if hits is None or misses is None or hits + misses == 0:
+        return "–"
+    # Rounded down, so that 100% means no miss at all.
+    return f"{100 * hits // (hits + misses)}%"
+
+
+def whole_number(name: str, value: object, least: int = 0, most: int | None = None) -> int:
+    """Checks an integer argument, and names it in the error."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+    if number < least or (most is not None and number > most):
+        allowed = f"{least} or more" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, not {number}.")
+    return number
