@@ -1,0 +1,1 @@
+"""Real allocators that feed the recorder, and synced memory."""

@@ -1,0 +1,13 @@
+cimport cython
+
+
+@cython.final
+cdef class Gate:
+    cdef object lock
+    cdef unsigned long owner
+    cdef long generation
+
+    cdef bint is_free(self) noexcept
+    cdef bint is_mine(self) noexcept
+    cdef bint enter(self, bint wait) except -1
+    cdef int leave(self) except -1

@@ -1,0 +1,48 @@
+"""A lock that knows its owner, and that a forked child finds open."""
+
+import os
+import threading
+
+cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+
+cdef long forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
+
+@cython.final
+cdef class Gate:
+    """Compiled code that keeps the GIL may go ahead without entering while the gate is free."""
+
+    def __cinit__(self):
+        self.lock, self.generation = threading.Lock(), forks
+
+    cdef bint is_free(self) noexcept:
+        if self.generation != forks:
+            self.generation = forks
+            if not self.is_mine():
+                self.lock, self.owner = threading.Lock(), 0
+        return self.owner == 0
+
+    cdef bint is_mine(self) noexcept:
+        return self.owner == <unsigned long>PyThread_get_thread_ident()
+
+    cdef bint enter(self, bint wait) except -1:
+        self.is_free()
+        if not self.lock.acquire(wait):
+            return False
+        self.owner = PyThread_get_thread_ident()
+        return True
+
+    cdef int leave(self) except -1:
+        self.owner = 0
+        self.lock.release()
+        return 0

@@ -1,0 +1,42 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t
+
+from memviz.allocators._caches cimport Cache
+from memviz.core._ledger cimport PoolLedger
+
+
+@cython.final
+cdef class Shard:
+    cdef readonly object device
+    cdef readonly PoolLedger ledger
+    cdef readonly dict segments
+    cdef public object upstream
+    cdef public Cache cache
+    cdef public int64_t limit_bytes
+    cdef readonly int cuda_index
+    cdef readonly int64_t requested_bytes, in_use_bytes, reserved_bytes, hits, misses
+    cdef int64_t reserves
+
+    cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0
+    cdef int add_segment(self, int64_t address, int64_t size, int64_t stream, uint32_t stack) except -1
+    cpdef release(self, int64_t address)
+    cdef int64_t stream_key(self, stream, bint* capturing) except? -1
+    cpdef bint is_capturing(self) except -1
+    cdef bint is_cached(self, int64_t address, int64_t size) noexcept
+
+
+@cython.final
+cdef class Block:
+    cdef readonly int64_t address
+    """Where the memory starts, or 0 for an empty block."""
+    cdef readonly int64_t nbytes
+    """What was asked for."""
+    cdef readonly int64_t size_bytes
+    """What the block takes up, after rounding."""
+    cdef readonly int64_t stream
+    """Equal for blocks that were allocated on one stream."""
+    cdef public object _owner
+    cdef readonly bint _live
+    cdef object allocator
+    cdef Shard shard
+    cdef bint captured, direct

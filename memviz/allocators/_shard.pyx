@@ -1,0 +1,107 @@
+"""An allocator's share of one device, and the blocks that it hands out."""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
+
+from memviz.core._ledger cimport PoolLedger
+from memviz.core._tree cimport Node
+from memviz.core.interpreter cimport now_ns
+from memviz.core.streams cimport PER_THREAD_STREAM, cuda_stream_key
+
+from memviz.core.errors import OutOfMemoryError
+from memviz.core.units import whole_number
+
+
+@cython.final
+cdef class Shard:
+    """Counts for itself, apart from the ledger. `upstream` has `malloc` and `free`."""
+
+    def __cinit__(self, device, int cuda_index, PoolLedger ledger not None):
+        self.device = self.upstream = device
+        self.cuda_index, self.ledger = cuda_index, ledger
+        self.segments = {}
+        self.limit_bytes = INT64_MAX
+
+    cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0:
+        if size > self.limit_bytes - self.reserved_bytes:
+            raise OutOfMemoryError(f"the pool may reserve no more than {self.limit_bytes:,} B")
+        cdef int64_t address = self.upstream.malloc(size)
+        self.add_segment(address, size, stream, stack)
+        return address
+
+    cdef int add_segment(
+        self, int64_t address, int64_t size, int64_t stream, uint32_t stack
+    ) except -1:
+        self.segments[address] = size
+        self.reserved_bytes += size
+        self.reserves += 1
+        self.ledger.reserve(now_ns(), address, size, stream, stack)
+        return 0
+
+    cpdef release(self, int64_t address):
+        size = self.segments.pop(address)
+        self.reserved_bytes -= size
+        # The ledger goes first: once the device has it back, the address can come again.
+        self.ledger.release(now_ns(), address)
+        self.upstream.free(address, size)
+
+    def abandon(self):
+        """Frees every block and releases every segment."""
+        for block in self.ledger.read_layout()[1]:
+            self.ledger.free(now_ns(), block[0], 0)
+        for address in list(self.segments):
+            self.release(address)
+
+    cdef int64_t stream_key(self, stream, bint* capturing) except? -1:
+        cdef int64_t handle = 0
+        if stream is not None:
+            handle = handle_of(stream)
+        elif self.cuda_index >= 0:
+            handle = self.device._current_stream()
+        if self.cuda_index < 0:
+            return handle
+        # Other small numbers can only be labels, and CUDA would take them for pointers.
+        if handle == PER_THREAD_STREAM or handle >= 4096:
+            capturing[0] = self.device._is_capturing(handle)
+        return cuda_stream_key(handle)
+
+    cpdef bint is_capturing(self) except -1:
+        """Whether the calling thread's stream is being captured into a CUDA graph."""
+        cdef bint capturing = False
+        self.stream_key(None, &capturing)
+        return capturing
+
+    cdef bint is_cached(self, int64_t address, int64_t size) noexcept:
+        """Whether a range is reserved, and in no live block."""
+        cdef Node* span = self.ledger.spans.span_at(address)
+        if span != NULL and size <= span.address + span.size - address:
+            return True
+        return not self.ledger.has_segments or self.ledger.counters.lost_events > 0
+
+
+cpdef int64_t handle_of(stream) except -1:
+    if hasattr(stream, "ptr"):
+        stream = stream.ptr
+    elif hasattr(stream, "cuda_stream"):
+        stream = stream.cuda_stream
+    elif hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    elif not hasattr(stream, "__index__"):
+        raise TypeError(f"stream must be a CUDA stream, an integer or None, not {stream!r}.")
+    return whole_number("stream", stream, 0, INT64_MAX)
+
+
+@cython.final
+cdef class Block:
+    """One allocation, which lasts until its allocator's `free` is called with it."""
+
+    def __init__(self):
+        raise TypeError("A Block comes from an allocator's allocate().")
+
+    @property
+    def device(self):
+        return self.shard.device
+
+    def __repr__(self):
+        state = "" if self._live else ", freed"
+        return f"<Block of {self.nbytes:,} B at {self.address:#x} on {self.device.name}{state}>"

@@ -1,0 +1,82 @@
+"""A best-fit pool. After Apache SINGA's CnMemPool, over NVIDIA's cnmem."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from memviz.allocators._caches import ArenaCache
+from memviz.allocators._shard import Shard
+from memviz.allocators.allocator import Allocator, Source, Which
+from memviz.core.errors import OutOfMemoryError
+from memviz.core.events import SHARED_STREAM
+from memviz.core.units import whole_number
+from memviz.devices.cuda import CudaDevice
+from memviz.devices.driver import load_cupy
+
+_STEP = 512
+_DEFAULT_INIT_BYTES = 2**28
+
+
+class ArenaPool(Allocator):
+    """Cuts blocks out of large segments, and merges them again when they are freed.
+
+    The first request reserves `init_bytes` on each device: by default 256 MiB, or `max_bytes` if
+    that is less. A request that fits nowhere reserves a segment of its own size, if `can_grow`.
+    `max_bytes` caps what is reserved on each device. A request goes to the current GPU.
+
+    >>> pool = ArenaPool(init_bytes=4096)
+    >>> block = pool.allocate(1000)
+    >>> pool.mem_usage()
+    (3072, 4096)
+    """
+
+    _takes_several_devices = True
+
+    def __init__(
+        self,
+        device: "Source | Sequence[Source] | None" = None,
+        *,
+        init_bytes: int | None = None,
+        max_bytes: int | None = None,
+        can_grow: bool = True,
+        name: str | None = None,
+    ) -> None:
+        limit = 2**60 if max_bytes is None else whole_number("max_bytes", max_bytes, _STEP, 2**60)
+        if init_bytes is None:
+            init_bytes = min(_DEFAULT_INIT_BYTES, limit)
+        init_bytes = whole_number("init_bytes", init_bytes, 1, 2**60)
+        if init_bytes > limit:
+            raise ValueError(f"init_bytes ({init_bytes:,}) is above max_bytes ({limit:,}).")
+        super().__init__(cast(Source, device), name=name)
+        self._init_bytes = min(init_bytes + -init_bytes % _STEP, limit - limit % _STEP)
+        self._can_grow = can_grow
+        self._not_started = list(self._shards)
+        for shard in self._shards:
+            shard.limit_bytes = limit if can_grow else self._init_bytes
+        if isinstance(self.device, CudaDevice):
+            self._current_device = load_cupy().cuda.device.get_device_id
+
+    def mem_usage(self, device: Which = None) -> tuple[int, int]:
+        """(free, total) of the pool on one device, by default the current one."""
+        stats = self.stats(self._shard(device).device)
+        return stats.cached_bytes, stats.reserved_bytes
+
+    def _new_cache(self) -> ArenaCache:
+        return ArenaCache()
+
+    def _miss(self, size: int, stream: int, shard: Shard) -> int:
+        if not self._can_grow and not shard.segments and shard not in self._not_started:
+            self._not_started.append(shard)  # release_cached() took the only segment it may have
+        while self._not_started:
+            self._add_segment(self._not_started[0], self._init_bytes, SHARED_STREAM)
+            del self._not_started[0]
+        cache = cast(ArenaCache, shard.cache)
+        if address := cache.take(size, stream):
+            return address
+        if not self._can_grow:
+            raise OutOfMemoryError("no free block on this stream fits, and can_grow is False")
+        self._add_segment(shard, size, stream)
+        return cache.take(size, stream)
+
+    def _add_segment(self, shard: Shard, size: int, stream: int) -> None:
+        address = self.reserve(size, stream, shard.device)
+        cast(ArenaCache, shard.cache).add_segment(address, size, stream)

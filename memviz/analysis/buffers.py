@@ -1,0 +1,35 @@
+"""Each synced buffer's figures for a window."""
+
+from dataclasses import dataclass
+
+from memviz.core.readings import BufferReading
+
+
+@dataclass(frozen=True)
+class BufferSummary:
+    name: str
+    device: str
+    size_bytes: int
+    head: str
+    closed: bool
+    transitions: int
+    copies_to_device: int
+    copies_to_host: int
+    copied_bytes: int
+    copy_time_ns: int
+
+
+def summarize_buffer(buffer: BufferReading) -> BufferSummary:
+    to_device, to_host = buffer.traffic.to_device, buffer.traffic.to_host
+    return BufferSummary(
+        name=buffer.name,
+        device=buffer.device,
+        size_bytes=buffer.nbytes,
+        head=buffer.head.name,
+        closed=buffer.closed_ns is not None,
+        transitions=sum(count for *_, count in buffer.traffic.transitions),
+        copies_to_device=to_device.copies,
+        copies_to_host=to_host.copies,
+        copied_bytes=to_device.copied_bytes + to_host.copied_bytes,
+        copy_time_ns=to_device.time_ns + to_host.time_ns,
+    )

@@ -1,0 +1,68 @@
+"""Which lines hold a pool's memory, now and at its peak."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from memviz.core.readings import PoolReading, StackRow
+from memviz.core.sites import OTHER_SITES, Site
+
+MAX_SITES = 100
+
+
+@dataclass(frozen=True)
+class SiteSummary:
+    """A pool's sites add up to its bytes in use, and to its peak. None means unknown."""
+
+    pool: str
+    device: str
+    site: str
+    function: str | None
+    code: str | None
+    in_use_bytes: int
+    at_peak_bytes: int
+    blocks: int | None
+    allocations: int | None
+    allocated_bytes: int | None
+
+
+def weight(site: SiteSummary) -> tuple[int, int, int]:
+    return max(site.at_peak_bytes, site.in_use_bytes), site.in_use_bytes, site.allocated_bytes or 0
+
+
+def summarize_sites(pool: PoolReading, site_of: Callable[[int], Site]) -> list[SiteSummary]:
+    """The top sites, then one entry for the others, and one for what we did not see."""
+
+    def total(site: Site, rows: list[StackRow]) -> SiteSummary:
+        sums = StackRow._make(map(sum, zip(*rows, strict=True)))
+        return SiteSummary(
+            pool.name,
+            pool.device,
+            *site,
+            sums.in_use_bytes,
+            sums.at_peak_bytes,
+            sums.blocks,
+            sums.allocations,
+            sums.allocated_bytes,
+        )
+
+    # By label, since a comprehension or a lambda is another function on the same line.
+    by_line: defaultdict[str, list[StackRow]] = defaultdict(list)
+    described: dict[str, Site] = {}
+    for row in sorted(pool.stacks):
+        site = site_of(row.stack)
+        described.setdefault(site.label, site)
+        by_line[site.label].append(row)
+    others = by_line.pop(OTHER_SITES.label, [])
+    sites = sorted((total(described[label], by_line[label]) for label in by_line), key=weight)[::-1]
+    others += [row for site in sites[MAX_SITES:] for row in by_line[site.site]]
+    del sites[MAX_SITES:]
+    if others:
+        sites.append(total(OTHER_SITES, others))
+
+    counters = pool.counters
+    unseen = max(counters.unattributed_bytes, 0), max(counters.unattributed_at_peak_bytes, 0)
+    if any(unseen):
+        label = "(unattributed)" if counters.unseen_bytes else "(before the watch)"
+        sites.append(SiteSummary(pool.name, pool.device, *Site(label), *unseen, None, None, None))
+    return sites

@@ -1,0 +1,137 @@
+"""What `watch.summary()` returns."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from memviz.analysis.buffers import BufferSummary, summarize_buffer
+from memviz.analysis.pools import DeviceSummary, PoolSummary, summarize_devices, summarize_pool
+from memviz.analysis.sites import SiteSummary, summarize_sites, weight
+from memviz.core.readings import Reading
+from memviz.core.sites import Site, shorten
+from memviz.core.tables import Table, Tabular
+from memviz.core.units import format_bytes, format_count, format_duration, format_hit_rate
+
+MAX_ROWS_PRINTED = 10
+MAX_CODE_PRINTED = 44
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Tabular):
+    """Pools, top sites and synced buffers. Peaks and counts are since the watch began."""
+
+    duration_ns: int
+    pools: tuple[PoolSummary, ...]
+    devices: tuple[DeviceSummary, ...]
+    sites: tuple[SiteSummary, ...]
+    buffers: tuple[BufferSummary, ...]
+    """The most recently active ones, of `buffer_count`."""
+    buffer_count: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, as data that `json.dumps` takes."""
+        data = dataclasses.asdict(self, dict_factory=_with_lists)
+        return {**data, "findings": []}
+
+    def _tables(self) -> list[Table]:
+        tables = [self._pool_table()]
+        if self.sites:
+            tables.append(self._site_table())
+        if self.buffers:
+            tables.append(self._buffer_table())
+        return tables
+
+    def _pool_table(self) -> Table:
+        sizes = attrgetter(
+            "in_use_bytes",
+            "cached_bytes",
+            "reserved_bytes",
+            "peak_in_use_bytes",
+            "peak_reserved_bytes",
+        )
+        rows = [
+            [
+                pool.name,
+                pool.device,
+                *map(format_bytes, sizes(pool)),
+                format_count(pool.allocations),
+                format_hit_rate(pool.hits, pool.misses),
+            ]
+            for pool in self.pools
+        ]
+        for total in self.devices:
+            if sum(pool.device == total.device for pool in self.pools) > 1:
+                in_use, reserved = total.in_use_bytes, total.reserved_bytes
+                now = map(format_bytes, (in_use, reserved - in_use, reserved))
+                rows.append(["(total)", total.device, *now, "", "", "", ""])
+        notes = [f"{p.name} on {p.device}: {note}." for p in self.pools for note in p.notes]
+        columns = ["pool", "device", ">in use", ">cached", ">reserved", ">peak in use"]
+        return Table(
+            f"Pools, over {format_duration(self.duration_ns)}",
+            [*columns, ">peak reserved", ">allocations", ">hit rate"],
+            rows,
+            notes if self.pools else ["No pool has been used yet."],
+        )
+
+    def _site_table(self) -> Table:
+        several_devices = len({pool.name for pool in self.pools}) < len(self.pools)
+        rows = [
+            [
+                shorten(site.site),
+                f"{site.pool} {site.device}" if several_devices else site.pool,
+                format_bytes(site.in_use_bytes),
+                format_bytes(site.at_peak_bytes),
+                format_count(site.allocations),
+                _clip(site.code or ""),
+            ]
+            for site in self.sites[:MAX_ROWS_PRINTED]
+        ]
+        columns = ["site", "pool", ">in use", ">at peak", ">allocations", "code"]
+        return Table("Top sites", columns, rows, _more(len(self.sites), "sites"))
+
+    def _buffer_table(self) -> Table:
+        busiest = sorted(self.buffers, key=attrgetter("copied_bytes"), reverse=True)
+        rows = [
+            [
+                buffer.name,
+                buffer.device,
+                format_bytes(buffer.size_bytes),
+                "closed" if buffer.closed else buffer.head,
+                format_count(buffer.transitions),
+                format_count(buffer.copies_to_device),
+                format_count(buffer.copies_to_host),
+                format_bytes(buffer.copied_bytes),
+                format_duration(buffer.copy_time_ns),
+            ]
+            for buffer in busiest[:MAX_ROWS_PRINTED]
+        ]
+        columns = ["buffer", "device", ">size", "head", ">transitions", ">to device", ">to host"]
+        notes = _more(self.buffer_count, "buffers")
+        return Table("Synced memory", [*columns, ">copied", ">copy time"], rows, notes)
+
+
+def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
+    pools = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)
+    sites = [site for pool in pools for site in summarize_sites(pool, site_of)]
+    return Summary(
+        duration_ns=reading.time_ns - reading.start_ns,
+        pools=tuple(map(summarize_pool, pools)),
+        devices=tuple(summarize_devices(pools)),
+        sites=tuple(sorted(sites, key=weight, reverse=True)),
+        buffers=tuple(map(summarize_buffer, reading.buffers)),
+        buffer_count=reading.buffer_count,
+    )
+
+
+def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
+
+
+def _clip(code: str) -> str:
+    return code if len(code) <= MAX_CODE_PRINTED else code[: MAX_CODE_PRINTED - 1] + "…"
+
+
+def _more(count: int, things: str) -> list[str]:
+    return [f"Showing {MAX_ROWS_PRINTED} of {count:,} {things}."] * (count > MAX_ROWS_PRINTED)

@@ -1,0 +1,1 @@
+"""Where memory comes from: a CUDA GPU or the host's RAM."""

@@ -1,0 +1,1 @@
+"""The ways into other libraries, shared by `watch()` and `install()` so that they compose."""

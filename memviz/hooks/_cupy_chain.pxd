@@ -1,0 +1,3 @@
+cdef class Layer:
+    cdef readonly object below
+    cdef readonly bint active

@@ -1,0 +1,230 @@
+"""memviz's data-memory handler for NumPy: it records arrays, or sends them to an installed pool.
+
+A handler set with PyDataMem_SetHandler belongs to one context, so worker threads and notebook
+cells that use `await` would not have it. Ours goes inside the capsule of NumPy's default handler,
+which every context falls back on. It stays there until the last array that it knows has died.
+"""
+
+import warnings
+
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore, PyErr_SetInterrupt
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_SetPointer
+from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+from memviz.core._ledger cimport UNKNOWN, PoolLedger
+from memviz.core._stacks cimport current_stack
+from memviz.core.interpreter cimport is_finalizing, now_ns
+
+from memviz.core.faults import report_fault
+
+
+cdef extern from "numpy/arrayobject.h":
+    """
+    #include "interpreter.h"
+    static MEMVIZ_THREAD_LOCAL int memviz_inside_pool;
+    """
+    ctypedef struct PyDataMemAllocator:
+        void* ctx
+        void* (*malloc)(void*, size_t) noexcept nogil
+        void* (*calloc)(void*, size_t, size_t) noexcept nogil
+        void* (*realloc)(void*, void*, size_t) noexcept nogil
+        void (*free)(void*, void*, size_t) noexcept nogil
+
+    ctypedef struct PyDataMem_Handler:
+        PyDataMemAllocator allocator
+
+    PyObject* PyDataMem_DefaultHandler
+    object PyDataMem_GetHandler()
+    int _import_array() except -1
+    # A pool's own arrays must not come from the pool.
+    bint inside_pool "memviz_inside_pool"
+
+cdef struct Pending:
+    PyObject* kind
+    PyObject* value
+    PyObject* traceback
+
+_import_array()
+
+cdef object capsule = <object>PyDataMem_DefaultHandler
+cdef PyDataMem_Handler* original = <PyDataMem_Handler*>PyCapsule_GetPointer(capsule, "mem_handler")
+cdef PyDataMemAllocator* plain = &original.allocator
+cdef PyDataMem_Handler handler = original[0]
+handler.allocator = PyDataMemAllocator(NULL, on_malloc, on_calloc, on_realloc, on_free)
+
+cdef PoolLedger ledger = None
+cdef bint recording = False
+cdef list routes = []
+cdef dict pool_blocks = {}
+
+
+# NumPy may call these four without the GIL, and with an exception on its way up.
+
+cdef void* on_malloc(void* context, size_t size) noexcept nogil:
+    if is_finalizing():
+        return plain.malloc(plain.ctx, size)
+    with gil:
+        return allocate(size, False)
+
+
+cdef void* on_calloc(void* context, size_t count, size_t size) noexcept nogil:
+    if size and count > SIZE_MAX // size:
+        return NULL
+    if is_finalizing():
+        return plain.calloc(plain.ctx, count, size)
+    with gil:
+        return allocate(count * size, True)
+
+
+cdef void* on_realloc(void* context, void* data, size_t size) noexcept with gil:
+    cdef Pending pending
+    cdef void* moved
+    if data == NULL:
+        return allocate(size, False)
+    PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
+    if pool_blocks and <uintptr_t>data in pool_blocks:
+        moved = move_in_pool(data, size)
+    else:
+        moved = plain.realloc(plain.ctx, data, size)
+        if moved != NULL and ledger is not None:
+            ledger.free(now_ns(), <int64_t>data, 0)
+        record(moved, size)
+    PyErr_Restore(pending.kind, pending.value, pending.traceback)
+    return moved
+
+
+cdef void on_free(void* context, void* data, size_t size) noexcept with gil:
+    cdef Pending pending
+    cdef bint pooled = False
+    if pool_blocks:
+        PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
+        pooled = free_to_pool(data)
+        PyErr_Restore(pending.kind, pending.value, pending.traceback)
+    if not pooled:
+        if ledger is not None:
+            ledger.free(now_ns(), <int64_t>data, 0)
+        plain.free(plain.ctx, data, size)
+    if not recording:
+        update_capsule()
+
+
+cdef void* allocate(size_t size, bint zeroed) noexcept:
+    cdef Pending pending
+    cdef void* data
+    PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
+    if routes and not inside_pool:
+        data = from_pool(routes[len(routes) - 1], size)
+        if zeroed and data != NULL:
+            memset(data, 0, size)
+    else:
+        data = from_numpy(size, zeroed)
+    PyErr_Restore(pending.kind, pending.value, pending.traceback)
+    return data
+
+
+cdef void* from_numpy(size_t size, bint zeroed) noexcept:
+    cdef void* data = plain.calloc(plain.ctx, size, 1) if zeroed else plain.malloc(plain.ctx, size)
+    record(data, size)
+    return data
+
+
+cdef void record(void* data, size_t size) noexcept:
+    if not recording:
+        return
+    stack = current_stack()
+    if data == NULL:
+        ledger.failure(now_ns(), size, 0, stack)
+    else:
+        ledger.allocate(now_ns(), <int64_t>data, size, size, 0, stack, UNKNOWN)
+    if not recording:  # another thread stopped the watch while the stack was read
+        update_capsule()
+
+
+cdef void* from_pool(route, size_t size) noexcept:
+    global inside_pool
+    cdef bint was_inside = inside_pool
+    inside_pool = True
+    try:
+        lease = route.lease(size or 1)
+        pool_blocks[lease.address] = (route, lease)
+        # Another thread may have uninstalled the pool meanwhile, and this array must come back.
+        update_capsule()
+        return <void*><uintptr_t>lease.address
+    except MemoryError:
+        return NULL
+    except KeyboardInterrupt:
+        # No exception can pass through NumPy from here, so it is raised again afterwards.
+        PyErr_SetInterrupt()
+    except BaseException as error:
+        if not route.closed():
+            report_fault("allocating an array from an installed pool", error)
+    finally:
+        inside_pool = was_inside
+    return from_numpy(size, False)
+
+
+cdef void* move_in_pool(void* data, size_t size) noexcept:
+    route, lease = pool_blocks[<uintptr_t>data]
+    cdef void* moved = from_pool(route, size)
+    if moved != NULL:
+        memcpy(moved, data, min(size, <size_t>lease.nbytes))
+        lease = None
+        free_to_pool(data)
+    return moved
+
+
+cdef bint free_to_pool(void* data) noexcept:
+    global inside_pool
+    cdef bint was_inside = inside_pool
+    entry = pool_blocks.pop(<uintptr_t>data, None)
+    if entry is None:
+        return False
+    inside_pool = True
+    entry = None
+    inside_pool = was_inside
+    return True
+
+
+cdef void update_capsule() noexcept:
+    cdef bint needed = (
+        recording or len(routes) or len(pool_blocks)
+        or (ledger is not None and ledger.counters.live_blocks)
+    )
+    PyCapsule_SetPointer(capsule, &handler if needed else original)
+
+
+cdef warn_of_custom_handler():
+    if PyDataMem_GetHandler() is not capsule:
+        warnings.warn(
+            "Another NumPy memory handler is set in this context, so its arrays bypass memviz.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def start_recording(PoolLedger into not None):
+    global ledger, recording
+    warn_of_custom_handler()
+    ledger, recording = into, True
+    update_capsule()
+
+
+def stop_recording():
+    global recording
+    recording = False
+    update_capsule()
+
+
+def add_route(route):
+    """Sends new arrays to `route.lease(nbytes)`, whose result frees its block when it dies."""
+    warn_of_custom_handler()
+    routes.append(route)
+    update_capsule()
+
+
+def remove_route(route):
+    if route in routes:
+        routes.remove(route)
+    update_capsule()

@@ -1,0 +1,54 @@
+"""Runs a callback once a module has been imported, without importing it."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from memviz.core.faults import report_fault
+
+
+class ImportHook(Loader):
+    """A finder that lets the others find the module, and stands in as its loader."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name = name
+        self._callback = callback
+        self._loader: Loader | None = None
+        self._searching = False
+        sys.meta_path.insert(0, self)
+
+    def cancel(self) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            self._loader, spec.loader = spec.loader, self
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        assert self._loader is not None
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert self._loader is not None
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if self in sys.meta_path:
+            self.cancel()
+            try:
+                self._callback()
+            except Exception as error:
+                report_fault(f"starting to watch {self._name}", error)
