@@ -1,0 +1,1 @@
+"""The `memviz` command."""

@@ -1,0 +1,13 @@
+from collections.abc import Callable
+from types import ModuleType
+
+from memviz.hooks._cupy_chain import Layer
+from memviz.sources._cupy_mirror import Mirror
+
+class Tap(Layer):
+    def __init__(
+        self, cupy: ModuleType, mirrors: dict[int, Mirror], discover: Callable[[int], None]
+    ) -> None: ...
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+    def refresh(self) -> None: ...

@@ -1,0 +1,139 @@
+"""What the live view draws, worked out from a reading. Its size does not grow with the run."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from memviz.analysis.buckets import Bucket, bucket_label, buckets_in, largest
+from memviz.analysis.buffers import summarize_buffer
+from memviz.analysis.pools import summarize_pool
+from memviz.core.readings import BufferReading, PoolReading, Reading, Timeline
+from memviz.core.sites import Site, shorten
+from memviz.core.units import format_duration, format_hit_rate
+
+MAX_POOLS = 16
+MAX_BUCKETS = 10
+MAX_LANES = 8
+MAX_MARKS = 200
+
+Frame = dict[str, Any]
+
+
+def frame_of(reading: Reading, site_of: Callable[[int], Site], *, running: bool) -> Frame:
+    """Times are seconds since the watch began."""
+    start_ns = reading.start_ns
+    pools = [pool for pool in reading.pools if not pool.is_idle] or list(reading.pools)
+    shown = sorted(pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
+    lanes = sorted(reading.buffers, key=lambda buffer: -buffer.changed_ns)[:MAX_LANES]
+    return {
+        "running": running,
+        "time": _seconds(reading.time_ns, start_ns),
+        "pools": [_pool(pool, start_ns) for pool in sorted(shown, key=lambda pool: pool.number)],
+        "more_pools": len(pools) - len(shown),
+        "lanes": [
+            _lane(buffer, start_ns, site_of) for buffer in sorted(lanes, key=lambda b: b.number)
+        ],
+        "more_lanes": reading.buffer_count - len(lanes),
+        "marks": [
+            {"time": _seconds(mark.time_ns, start_ns), "name": mark.name}
+            for mark in reading.marks[-MAX_MARKS:]
+        ],
+    }
+
+
+def _seconds(time_ns: int, start_ns: int) -> float:
+    return (time_ns - start_ns) / 1e9
+
+
+def _columns(timeline: Timeline, start_ns: int, **series: Sequence[float]) -> dict[str, bytes]:
+    """As 32-bit floats, which a browser reads without parsing and which are ample for pixels."""
+    series["start"] = [_seconds(time_ns, start_ns) for time_ns in timeline.first_ns()]
+    series["end"] = [_seconds(time_ns, start_ns) for time_ns in timeline.last_ns()]
+    return {name: array("f", values).tobytes() for name, values in series.items()}
+
+
+def _pool(pool: PoolReading, start_ns: int) -> Frame:
+    summary, timeline = summarize_pool(pool), pool.timeline
+    return {
+        "id": pool.number,
+        "name": pool.name,
+        "device": pool.device,
+        "in_use": summary.in_use_bytes,
+        "reserved": summary.reserved_bytes,
+        "peak_in_use": summary.peak_in_use_bytes,
+        "peak_reserved": summary.peak_reserved_bytes,
+        "allocations": summary.allocations,
+        "hit_rate": format_hit_rate(summary.hits, summary.misses),
+        "notes": list(summary.notes),
+        "buckets": _buckets(pool),
+        "timeline": _columns(
+            timeline,
+            start_ns,
+            in_use_low=timeline.low(0),
+            in_use_high=timeline.high(0),
+            in_use=timeline.last(0),
+            reserved_high=timeline.high(1),
+            reserved=timeline.last(1),
+            failures=timeline.last(2),
+        ),
+    }
+
+
+def _buckets(pool: PoolReading) -> list[Frame]:
+    """The rows add up to the pool's bytes in use and cached."""
+    buckets = buckets_in(pool)
+    shown, rest = largest(buckets, MAX_BUCKETS if len(buckets) <= MAX_BUCKETS else MAX_BUCKETS - 1)
+    rows = [_bucket_row(bucket_label(bucket, pool), [bucket]) for bucket in shown]
+    if rest:
+        rows.append(_bucket_row(f"{len(rest):,} more", rest))
+    in_use = pool.counters.in_use_bytes - sum(row["in_use"] for row in rows)
+    cached = pool.cached_bytes - sum(row["cached"] for row in rows)
+    if in_use > 0 or cached > 0:
+        unknown = {"in_use_blocks": None, "cached_blocks": None, "hit_rate": "–"}
+        sizes = {"in_use": max(in_use, 0), "cached": max(cached, 0)}
+        rows.append({"label": "size unknown", **sizes, **unknown})
+    return rows
+
+
+def _bucket_row(label: str, buckets: Sequence[Bucket]) -> Frame:
+    def total(field: str) -> int:
+        return sum(getattr(bucket, field) or 0 for bucket in buckets)
+
+    return {
+        "label": label,
+        "in_use": total("in_use_bytes"),
+        "cached": total("cached_bytes"),
+        "in_use_blocks": total("in_use_blocks"),
+        "cached_blocks": total("cached_blocks"),
+        "hit_rate": format_hit_rate(total("hits"), total("misses")),
+    }
+
+
+def _lane(buffer: BufferReading, start_ns: int, site_of: Callable[[int], Site]) -> Frame:
+    summary, timeline = summarize_buffer(buffer), buffer.timeline
+    last_move = None
+    if buffer.last_call is not None:
+        site = shorten(site_of(buffer.last_stack).label)
+        last_move = f"{buffer.last_call.name.lower()}() at {site}"
+    return {
+        "name": buffer.name,
+        "device": buffer.device,
+        "size": buffer.nbytes,
+        "head": summary.head,
+        "closed": None if buffer.closed_ns is None else _seconds(buffer.closed_ns, start_ns),
+        "transitions": summary.transitions,
+        "to_device": summary.copies_to_device,
+        "to_host": summary.copies_to_host,
+        "copied": summary.copied_bytes,
+        "copy_time": format_duration(summary.copy_time_ns),
+        "last_move": last_move,
+        "timeline": _columns(
+            timeline,
+            start_ns,
+            low=timeline.low(0),
+            high=timeline.high(0),
+            level=timeline.last(0),
+            to_host=timeline.last(1),
+            to_device=timeline.last(2),
+        ),
+    }

@@ -1,0 +1,111 @@
+// Puts the panels together. Every control works in the browser alone, since a busy kernel
+// does not answer.
+
+const RANGES = [["All", Infinity], ["1 min", 60], ["10 s", 10]];
+
+function panel(name, title, key) {
+  const body = html("div", { class: "mv-body" });
+  const heading = html("header", {}, html("b", {}, title), key);
+  return { body, root: html("section", { class: `mv-panel mv-${name}` }, heading, body) };
+}
+
+function render({ model, el }) {
+  const state = { pool: null, range: Infinity, pointerX: null, frames: 0 };
+  const status = html("span", { class: "mv-status" });
+  const ranges = RANGES.map(([label, seconds]) => {
+    const button = html("button", { type: "button" }, label);
+    button.onclick = () => { state.range = seconds; draw(); };
+    return button;
+  });
+  const chips = html("div", { class: "mv-pools" });
+  const notes = html("div", { class: "mv-notes" });
+  const timeline = panel("timeline", "Memory over time",
+    legend(["in-use", "in use"], ["swing", "brief peaks"], ["cached", "reserved"]));
+  const buckets = panel("bucket-panel", "Buckets", legend(["in-use", "in use"], ["cached", "cached"]));
+  const heads = panel("heads", "Head states", [
+    legend(["gpu", "at GPU"], ["synced", "synced"], ["cpu", "at CPU"]),
+    html("span", { class: "mv-legend" }, html("span", {}, "▲ copy to device"), html("span", {}, "▼ copy to host")),
+  ]);
+  const root = html("div", { class: "memviz tex2jax_ignore mathjax_ignore" },
+    html("div", { class: "mv-top" }, html("b", {}, "memviz"), status, html("span", { class: "mv-ranges" }, ranges)),
+    chips,
+    html("div", { class: "mv-row" }, timeline.root, buckets.root),
+    notes,
+    heads.root,
+  );
+  el.append(root);
+
+  // Buttons last from frame to frame: one that was replaced in mid-click would lose the click.
+  const buttons = new Map();
+  function drawChips(frame, chosen) {
+    for (const [id, button] of buttons) {
+      if (!frame.pools.some((pool) => pool.id === id)) { button.remove(); buttons.delete(id); }
+    }
+    for (const pool of frame.pools) {
+      if (!buttons.has(pool.id)) {
+        const button = html("button", { type: "button", class: "mv-pool" });
+        button.onclick = () => { state.pool = pool.id; draw(); };
+        buttons.set(pool.id, chips.appendChild(button));
+      }
+      const button = buttons.get(pool.id);
+      button.setAttribute("aria-pressed", pool === chosen);
+      button.replaceChildren(
+        html("span", {}, html("b", {}, pool.name), html("small", {}, ` on ${pool.device}`)),
+        html("span", {}, formatBytes(pool.in_use), html("small", {}, ` of ${formatBytes(pool.reserved)} reserved`)),
+      );
+    }
+  }
+
+  function draw() {
+    const frame = model.get("frame");
+    const span = { from: Math.max(frame.time - state.range, 0), to: Math.max(frame.time, 0.1) };
+    const pool = frame.pools.find(({ id }) => id === state.pool) ??
+      frame.pools.reduce((a, b) => (b.peak_reserved > a.peak_reserved ? b : a), frame.pools[0]);
+    status.textContent = frame.running ? "live" : "stopped";
+    status.dataset.running = frame.running;
+    ranges.forEach((button, i) => button.setAttribute("aria-pressed", RANGES[i][1] === state.range));
+    drawChips(frame, pool);
+    const waiting = () => html("p", { class: "mv-empty" }, "No pool has been used yet.");
+    timeline.body.replaceChildren(pool
+      ? drawTimeline(pool, frame.marks, span, Math.max(timeline.body.clientWidth, 200), state.pointerX)
+      : waiting());
+    buckets.body.replaceChildren(pool ? drawBuckets(pool) : waiting());
+    heads.body.replaceChildren(drawHeads(frame, span, heads.body.clientWidth));
+    notes.textContent = pool ? describe(pool, frame.more_pools) : "";
+  }
+
+  function describe(pool, morePools) {
+    return [
+      `${pool.name} peaked at ${formatBytes(pool.peak_in_use)} in use and ${formatBytes(pool.peak_reserved)} reserved`,
+      `${formatCount(pool.allocations)} allocations` + (pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`),
+      ...pool.notes,
+      ...(morePools ? [`${formatCount(morePools)} smaller pools are not shown`] : []),
+    ].join(" · ");
+  }
+
+  function onFrame() {
+    draw();
+    root.dataset.frames = ++state.frames;
+  }
+
+  timeline.body.onpointermove = (event) => {
+    state.pointerX = event.clientX - timeline.body.getBoundingClientRect().left;
+    draw();
+  };
+  timeline.body.onpointerleave = () => { state.pointerX = null; draw(); };
+
+  let width = 0;
+  const resizing = new ResizeObserver(() => {
+    if (root.clientWidth !== width) requestAnimationFrame(draw);
+    width = root.clientWidth;
+  });
+  resizing.observe(root);
+  model.on("change:frame", onFrame);
+  onFrame();
+  return () => {
+    resizing.disconnect();
+    model.off("change:frame", onFrame);
+  };
+}
+
+export default { render };
