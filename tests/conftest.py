@@ -1,0 +1,98 @@
+import gc
+import importlib.util
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import memviz
+from memviz import api
+from tests.support import fake_cuda
+from tests.support.tools import HAS_GPU, MiB
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+CAN_FAKE = "cupy" not in sys.modules and importlib.util.find_spec("cupy") is not None
+DRIVER = fake_cuda.install() if CAN_FAKE else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs CuPy and a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("MEMVIZ_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"MEMVIZ_NO_SKIPS is set, and this test skipped: {report.longrepr[2]}"
+    return report
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that the collection after each test has only that test's objects to look at
+
+
+@pytest.fixture(autouse=True)
+def _leave_nothing_behind():
+    yield
+    if api._active is not None:
+        api._active.stop()
+    gc.collect()
+
+
+@pytest.fixture
+def driver():
+    """The faked driver, as CuPy's compiled code sees it."""
+    if DRIVER is None:
+        pytest.skip("the faked driver needs CuPy and no GPU")
+    return DRIVER
+
+
+@pytest.fixture
+def fake_gpus(driver, monkeypatch):
+    """The faked driver, as memviz sees it too."""
+    fake_cuda.patch_python_api(driver, monkeypatch)
+    yield driver
+    driver.capturing.clear()
+    gc.collect()
+
+
+@pytest.fixture(params=["faked", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cp(request):
+    """CuPy with an empty default pool."""
+    if request.param == "faked":
+        request.getfixturevalue("fake_gpus")
+    import cupy
+
+    def empty_pool():
+        cupy.fft.config.get_plan_cache().clear()
+        gc.collect()
+        for index in range(cupy.cuda.runtime.getDeviceCount()):
+            with cupy.cuda.Device(index):
+                cupy.get_default_memory_pool().set_limit(0)
+                cupy.get_default_memory_pool().free_all_blocks()
+
+    empty_pool()
+    yield cupy
+    empty_pool()
+
+
+@pytest.fixture
+def host():
+    return memviz.HostDevice(capacity_bytes=256 * MiB)
+
+
+@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, host):
+    return host if request.param == "host" else memviz.CudaDevice(0)
