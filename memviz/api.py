@@ -1,17 +1,16 @@
 """`watch()`: wires the sources, the recorder and the readers together."""
 
 import importlib
-import sys
 import threading
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from memviz.analysis.summary import Summary, summarize
 from memviz.core._stacks import capture_stacks
 from memviz.core.names import checked_name
 from memviz.core.readings import Part, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
-from memviz.core.sites import site_of
+from memviz.core.sites import ipython_shell, site_of
 from memviz.core.units import whole_number
 from memviz.devices.default import cupy_is_installed, gpu_is_present
 
@@ -40,8 +39,8 @@ def watch(
     >>> import numpy as np
     >>> with watch("numpy") as arrays:
     ...     image = np.zeros((1024, 1024), "uint8")
-    >>> [pool.in_use_bytes for pool in arrays.summary().pools if pool.name == "numpy"]
-    [1048576]
+    >>> arrays.summary().sites[0].in_use_bytes
+    1048576
     """
     global _active
     if detail not in ("full", "counters"):
@@ -67,11 +66,11 @@ def _pick(libraries: tuple[str, ...]) -> tuple[str, ...]:
     for name in libraries:
         if name not in LIBRARIES:
             raise ValueError(
-                f"Can't watch {name!r}. Name \"cupy\" or \"numpy\"; memviz's own allocators are "
+                f'Can\'t watch {name!r}. Name "cupy" or "numpy"; memviz\'s own allocators are '
                 "always watched."
             )
     if "cupy" in libraries and not cupy_is_installed():
-        raise ValueError("Can't watch \"cupy\": it is not installed.")
+        raise ValueError('Can\'t watch "cupy": it is not installed.')
     return libraries or (("cupy",) if gpu_is_present() and cupy_is_installed() else LIBRARIES)
 
 
@@ -123,8 +122,8 @@ class Watch:
 
     def show(self) -> None:
         """Displays the live view. Outside a notebook, prints the summary."""
-        shell = _notebook_shell()
-        if shell is None:
+        shell = ipython_shell()
+        if not hasattr(shell, "kernel"):
             print(self.summary())
             return
         from IPython.display import display
@@ -191,9 +190,3 @@ class Watch:
     def __repr__(self) -> str:
         state = "running" if _active is self else "stopped"
         return f"<memviz watch of {', '.join(self._sources)} and its own allocators, {state}>"
-
-
-def _notebook_shell() -> Any:
-    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    shell = get_ipython() if get_ipython else None
-    return shell if hasattr(shell, "kernel") else None

@@ -18,7 +18,9 @@ cdef class Shard:
     cdef int64_t reserves
 
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0
-    cdef int add_segment(self, int64_t address, int64_t size, int64_t stream, uint32_t stack) except -1
+    cdef int add_segment(
+        self, int64_t address, int64_t size, int64_t stream, uint32_t stack
+    ) except -1
     cpdef release(self, int64_t address)
     cdef int64_t stream_key(self, stream, bint* capturing) except? -1
     cpdef bint is_capturing(self) except -1

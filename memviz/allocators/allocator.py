@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from memviz.allocators._caches import Cache
 from memviz.allocators._engine import Engine
@@ -57,11 +57,11 @@ class Allocator(Engine):
         self._pool = pool
         RECORDER.add_pool(pool)
 
-    def _sources(self, given: object) -> Sequence[Source]:
+    def _sources(self, given: Any) -> Sequence[Source]:
         if given is None:
             return [default_device()]
         several = self._takes_several_devices and isinstance(given, list | tuple)
-        sources = list(given) if several else [given]  # type: ignore[call-overload]
+        sources = list(given) if several else [given]
         for source in sources:
             if not isinstance(source, Device | Allocator):
                 raise TypeError(

@@ -15,7 +15,8 @@ class PinnedAllocator(Allocator):
     gets that block at the next request, free or `release_cached()`. Without CUDA the memory is
     ordinary, and `is_pinned` is false.
 
-    >>> staging = BucketPool(PinnedAllocator())  # doctest: +SKIP
+    >>> import memviz
+    >>> staging = memviz.BucketPool(memviz.PinnedAllocator(), name="staging")
     """
 
     def __init__(

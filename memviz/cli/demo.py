@@ -24,7 +24,9 @@ def demo() -> None:
         with solver.install():
             error = fit(xp, signal, memviz.SyncedMemory(4 * 256, name="weights"))
         segments = solver.segments()
-    print(f"Kept {len(spectra)} spectra, and fitted 256 weights to a relative error of {error:.0e}.")
+    print(
+        f"Kept {len(spectra)} spectra, and fitted 256 weights to a relative error of {error:.0e}."
+    )
     print("", watch.summary(), "", frames.buckets(), "", segments, sep="\n")
 
 

@@ -56,7 +56,9 @@ cdef class PoolLedger:
     ) noexcept
     cpdef void release(self, int64_t now, int64_t address) noexcept
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
-    cpdef void failure(self, int64_t now, int64_t requested, int64_t stream, uint32_t stack) noexcept
+    cpdef void failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack
+    ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now, int64_t address) noexcept
     cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept

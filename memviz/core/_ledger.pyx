@@ -11,6 +11,7 @@ from memviz.core._spans cimport Spans
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
 from memviz.core._tree cimport Node
+from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 cdef uint32_t last_number = 0
 
@@ -267,11 +268,6 @@ cdef class PoolLedger:
             ))
             block = <BlockRow*>self.blocks.next(&cursor)
         return segments, blocks
-
-
-cdef extern from "Python.h":
-    int PyGC_Disable()
-    int PyGC_Enable()
 
 
 def read_together(list ledgers, frozenset parts):

@@ -7,6 +7,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 
 from memviz.core._table cimport Table
+from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.faults import report_fault
 
@@ -116,11 +117,16 @@ cpdef uint32_t current_stack() except? 0:
     if row != NULL:
         return row.stack
     cdef uint32_t stack
+    # No finaliser may run either: the caller can be in the middle of making an array.
+    cdef bint collecting = PyGC_Disable()
     try:
         stack = identify()
     except Exception as error:
         report_fault("reading a call stack", error)
         return 0
+    finally:
+        if collecting:
+            PyGC_Enable()
     if seen.count >= MAX_SEEN:
         seen.clear()
     row = <Seen*>seen.insert(fingerprint)

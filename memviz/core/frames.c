@@ -20,7 +20,6 @@
 
 #if PY_VERSION_HEX < 0x030C0000
 #define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
-#define PyUnstable_Code_GetExtra _PyCode_GetExtra
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra
 #endif
 
@@ -36,7 +35,14 @@ int memviz_frames_init(void) {
  * So each one is given a serial number, which dies with it. */
 static inline uint64_t serial_of(PyCodeObject *code) {
     void *serial = NULL;
+#if KNOWN_LAYOUT
+    struct { Py_ssize_t size; void *slots[]; } *extra = code->co_extra;
+    if (extra != NULL && serial_slot < extra->size) {
+        serial = extra->slots[serial_slot];
+    }
+#else
     PyUnstable_Code_GetExtra((PyObject *)code, serial_slot, &serial);
+#endif
     if (serial == NULL) {
         serial = (void *)++last_serial;
         if (PyUnstable_Code_SetExtra((PyObject *)code, serial_slot, serial) < 0) {

@@ -3,7 +3,7 @@
 import linecache
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memviz.core import _stacks
 
@@ -29,11 +29,16 @@ def site_of(stack: int) -> Site:
     return Site(label, function, linecache.getline(file, line).strip() or None)
 
 
+def ipython_shell() -> Any:
+    """The running IPython shell, or None. IPython is not imported for this."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython() if get_ipython else None
+
+
 def _cell_number(file: str) -> str | None:
     """Looked up on reading, so that a cell that ran again goes by the number now beside it."""
-    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    compiler = getattr(get_ipython() if get_ipython else None, "compile", None)
-    name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None  # type: ignore[union-attr]
+    compiler: Any = getattr(ipython_shell(), "compile", None)
+    name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None
     return name[1].removeprefix("In").strip(" []") if name else None
 
 

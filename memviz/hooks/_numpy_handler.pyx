@@ -138,8 +138,6 @@ cdef void record(void* data, size_t size) noexcept:
         ledger.failure(now_ns(), size, 0, stack)
     else:
         ledger.allocate(now_ns(), <int64_t>data, size, size, 0, stack, UNKNOWN)
-    if not recording:  # another thread stopped the watch while the stack was read
-        update_capsule()
 
 
 cdef void* from_pool(route, size_t size) noexcept:

@@ -7,7 +7,7 @@ from memviz.core._ledger cimport PoolLedger
 @cython.final
 cdef class Mirror:
     cdef readonly PoolLedger ledger
-    cdef object pool, total_bytes, used_bytes
+    cdef object pool_reference, total_bytes, used_bytes
     cdef bint used_is_cheap
     cdef int64_t unchecked_bytes
 
@@ -19,6 +19,7 @@ cdef class Mirror:
     cdef bint is_hit(
         self, int64_t address, int64_t size, int64_t stream, int64_t growth, bint alone
     ) noexcept
+    cdef bint would_empty_segment(self, int64_t address, int64_t size) noexcept
     cdef bint must_check_used(self, int64_t size, int64_t growth) noexcept
     cdef int settle(self, int64_t now, int64_t used, int64_t total, int cause) except -1
     cdef int explain_release(self, int64_t now, int64_t released, int cause) except -1

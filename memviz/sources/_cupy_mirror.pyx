@@ -5,6 +5,8 @@ segments of one stream or of all. So a block's address and the pool's `total_byt
 happened. Where they don't, the layout is dropped as unknown; the totals are always CuPy's own.
 """
 
+import weakref
+
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
@@ -23,7 +25,8 @@ cdef class Mirror:
     """Makes no CUDA call, so any thread may bring it up to date."""
 
     def __cinit__(self, PoolLedger ledger not None, pool, bint used_is_cheap):
-        self.ledger, self.pool, self.used_is_cheap = ledger, pool, used_is_cheap
+        self.ledger, self.used_is_cheap = ledger, used_is_cheap
+        self.pool_reference = weakref.ref(pool)  # the very object that its blocks hold
         self.total_bytes, self.used_bytes = pool.total_bytes, pool.used_bytes
 
     cdef int catch_up(self, bint thorough, int64_t just_freed, int cause) except -1:
@@ -79,6 +82,10 @@ cdef class Mirror:
         return segment.used > 0 or (
             steady and segment.stream == stream and address + size <= segment.address + segment.size
         )
+
+    cdef bint would_empty_segment(self, int64_t address, int64_t size) noexcept:
+        cdef Node* segment = self.ledger.spans.segment_at(address)
+        return segment == NULL or segment.used == size
 
     cdef bint must_check_used(self, int64_t size, int64_t growth) noexcept:
         """Blocks from before the watch die unseen, and would go on counting towards the peak.

@@ -3,10 +3,13 @@
 A MemoryHook would not do: it is local to one thread.
 """
 
+import sys
+
 cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from libc.stdint cimport INT64_MAX, int64_t, intptr_t, uint32_t
 
 from memviz.core._history cimport ASKED, REFUSED
 from memviz.core._stacks cimport current_stack
@@ -34,7 +37,7 @@ cdef class Token:
         if self.mirror is None or is_finalizing():
             return
         # A flush before this free can't have taken its segment, so it is recorded first.
-        if watching:
+        if watching and self.mirror.would_empty_segment(self.address, self.size):
             catch_up(self.mirror, False, self.size, ASKED)
         self.mirror.ledger.free(now_ns(), self.address, self.serial)
 
@@ -48,18 +51,42 @@ cdef void catch_up(Mirror mirror, bint thorough, int64_t just_freed, int cause) 
         report_fault("reading the counters of CuPy's pool", error)
 
 
+cdef extern from *:
+    """
+    #define memviz_read(field, owner) Py_TYPE(field)->tp_descr_get(field, owner, NULL)
+    """
+    # An attribute, through its descriptor and so without the search for it.
+    object read "memviz_read" (object field, object owner)
+
+ctypedef intptr_t (*StreamHandle)(int) except? -1
+
+
+cdef StreamHandle compiled_stream_handle() except? NULL:
+    """What CuPy's own pool calls for the current stream, at half the cost of the public way."""
+    exports = getattr(sys.modules.get("cupy_backends.cuda.stream"), "__pyx_capi__", {})
+    capsule = exports.get("get_stream_ptr")
+    if not PyCapsule_IsValid(capsule, "intptr_t (int)"):
+        return NULL
+    return <StreamHandle>PyCapsule_GetPointer(capsule, "intptr_t (int)")
+
+
 @cython.final
 cdef class Tap(Layer):
     """`mirrors` maps a device's index to its Mirror; `discover()` adds those that are missing."""
 
     cdef dict mirrors
+    cdef StreamHandle stream_handle
     cdef object discover, default_pool, pooled_type, current_stream, current_device, foreign
+    cdef object device_field, pool_field, address_field, size_field
 
     def __init__(self, cupy, dict mirrors not None, discover):
         self.mirrors, self.discover = mirrors, discover
         self.default_pool = cupy.get_default_memory_pool()
-        self.pooled_type = cupy.cuda.memory.PooledMemory
+        self.pooled_type = pooled = cupy.cuda.memory.PooledMemory
+        self.device_field, self.pool_field = pooled.device_id, pooled.pool
+        self.address_field, self.size_field = pooled.ptr, pooled.size
         self.current_stream = cupy.cuda.get_current_stream
+        self.stream_handle = compiled_stream_handle()
         self.current_device = cupy.cuda.device.get_device_id
 
     def start(self):
@@ -104,22 +131,27 @@ cdef class Tap(Layer):
     cdef record(self, memory, int64_t requested, uint32_t stack):
         if type(memory) is not self.pooled_type:
             return
-        device, pool = memory.device_id, memory.pool()
+        device, pool = read(self.device_field, memory), read(self.pool_field, memory)
         cdef Mirror mirror = self.mirrors.get(device)
-        if mirror is None and memory.pool is not self.foreign:
+        if mirror is None and pool is not self.foreign:
             self.discover(device)
             mirror = self.mirrors.get(device)
-        if mirror is None or mirror.pool is not pool:
-            self.foreign = memory.pool
+        if mirror is None or mirror.pool_reference is not pool:
+            self.foreign = pool
             return
-        cdef int64_t stream = cuda_stream_key(self.current_stream(device).ptr)
+        cdef int64_t stream = self.stream_on(device)
         cdef Token token = Token.__new__(Token)
-        token.address, token.size = memory.ptr, memory.size
+        token.address, token.size = read(self.address_field, memory), read(self.size_field, memory)
         memory._memviz_token = token
         token.serial = mirror.allocated(
             token.address, requested, token.size, stream, stack, under_way == 1
         )
         token.mirror = mirror
+
+    cdef int64_t stream_on(self, device) except? -1:
+        if self.stream_handle != NULL:
+            return cuda_stream_key(self.stream_handle(device))
+        return cuda_stream_key(self.current_stream(device).ptr)
 
     cdef refused(self, size, uint32_t stack):
         cdef Mirror mirror
@@ -130,7 +162,6 @@ cdef class Tap(Layer):
             self.discover(device)
             mirror = self.mirrors[device]
             catch_up(mirror, True, 0, REFUSED)
-            stream = cuda_stream_key(self.current_stream(device).ptr)
-            mirror.ledger.failure(now_ns(), min(size, INT64_MAX), stream, stack)
+            mirror.ledger.failure(now_ns(), min(size, INT64_MAX), self.stream_on(device), stack)
         except Exception as error:
             report_fault("recording CuPy's out-of-memory error", error)

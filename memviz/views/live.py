@@ -1,4 +1,4 @@
-"""Keeps a watch's widgets up to date from a background thread, so that a busy cell can't stall them."""
+"""Updates a watch's widgets from a background thread, which a busy cell can't stall."""
 
 import os
 import threading

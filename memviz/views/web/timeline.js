@@ -24,7 +24,7 @@ function drawTimeline(pool, marks, span, width, pointerX) {
     top = Math.max(top, data.reserved[i], inside ? data.reserved_high[i] : 0);
   });
 
-  const step = 2 ** Math.ceil(Math.log2(top / 5));
+  const step = 2 ** Math.ceil(Math.log2(top / 7));
   top = Math.ceil(top / step) * step;
   const y = (bytes) => floor - (bytes / top) * PLOT.height;
   const grid = [];
@@ -97,10 +97,12 @@ function drawReadout(data, span, x, pointerX, floor) {
   if (high < 0) return null;
   const inUse = low === high ? formatBytes(high) : `${formatBytes(low)} to ${formatBytes(high)}`;
   const onLeft = pointerX > (x(span.from) + x(span.to)) / 2;
-  const place = { x: pointerX + (onLeft ? -8 : 8), "text-anchor": onLeft ? "end" : "start" };
-  const lines = [formatTime(from), `in use ${inUse}`, `reserved ${formatBytes(reserved)}`];
+  const lines = [formatTime(Number(from.toFixed(2))), `in use ${inUse}`, `reserved ${formatBytes(reserved)}`];
+  const width = 12 + 6.4 * Math.max(...lines.map((line) => line.length));
+  const left = onLeft ? pointerX - 8 - width : pointerX + 8;
   return svg("g", { class: "mv-readout" },
     svg("path", { d: `M${pointerX},${PLOT.top}V${floor}` }),
-    lines.map((line, n) => svg("text", { ...place, y: PLOT.top + 14 * (n + 1) }, line)),
+    svg("rect", { x: left, y: PLOT.top + 2, width, height: 50, rx: 4 }),
+    lines.map((line, n) => svg("text", { x: left + 6, y: PLOT.top + 3 + 14 * (n + 1) }, line)),
   );
 }
