@@ -37,7 +37,10 @@ def test_reuse_is_last_in_first_out_and_by_exact_size(device):
         pool.free(blocks[index])
     assert pool.allocate(999).address not in {block.address for block in blocks}
     assert [pool.allocate(1000).address for _ in range(3)] == [blocks[i].address for i in (0, 2, 1)]
-    assert [(b.size_bytes, b.hits, b.misses) for b in pool.buckets()] == [(1031, 0, 1), (1032, 3, 3)]
+    assert [(b.size_bytes, b.hits, b.misses) for b in pool.buckets()] == [
+        (1031, 0, 1),
+        (1032, 3, 3),
+    ]
 
 
 def flushes_after(pool, nbytes):

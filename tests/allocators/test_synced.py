@@ -99,7 +99,8 @@ def test_arrays_are_views_with_a_shape_and_dtype(device):
 
 
 @pytest.mark.parametrize(
-    "layout", [(5, "uint8"), ((-1, -1), None), ((7, -1), None), (None, "U5"), (None, object), (1.5,)]
+    "layout",
+    [(5, "uint8"), ((-1, -1), None), ((7, -1), None), (None, "U5"), (None, object), (1.5,)],
 )
 def test_a_bad_layout_moves_nothing(host, layout):
     buffer = memviz.SyncedMemory(48, device=host)

@@ -33,7 +33,10 @@ def agreed(cp):
         p for p in RECORDER.read(libraries=["cupy"]).pools if (p.name, p.device) == ("cupy", name)
     )
     counters = reading.counters
-    assert (counters.in_use_bytes, counters.reserved_bytes) == (pool.used_bytes(), pool.total_bytes())
+    assert (counters.in_use_bytes, counters.reserved_bytes) == (
+        pool.used_bytes(),
+        pool.total_bytes(),
+    )
     return reading
 
 

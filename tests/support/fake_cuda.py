@@ -95,7 +95,9 @@ def install():
         if name in runtime.__pyx_capi__:
             callback = _immortal(ctypes.PYFUNCTYPE(result, *arguments)(function))
             signature = _immortal(get_name(runtime.__pyx_capi__[name]))
-            runtime.__pyx_capi__[name] = new_capsule(ctypes.cast(callback, c_void_p), signature, None)
+            runtime.__pyx_capi__[name] = new_capsule(
+                ctypes.cast(callback, c_void_p), signature, None
+            )
     return driver
 
 

@@ -1,0 +1,96 @@
+"""A real JupyterLab on this machine, open in a real Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.tools import ROOT, program, wait_for
+
+IDLE = """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"""
+
+
+class Lab:
+    def __init__(self, browser, folder, url, token):
+        self._browser, self._folder, self._url, self._token = browser, folder, url, token
+        self.errors = []
+
+    def open(self, *cells, width=1280, height=1400):
+        """A new page on a new notebook, whose kernel is ready."""
+        import nbformat
+
+        name = secrets.token_hex(4)
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, self._folder / f"{name}.ipynb")
+        page = self._browser.new_page(viewport={"width": width, "height": height})
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
+        page.goto(f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+        wait_until_idle(page)
+        return page
+
+
+def wait_until_idle(page):
+    page.wait_for_function(f"({IDLE})() === 'idle'")
+
+
+def is_busy(page):
+    return page.evaluate(IDLE) == "busy"
+
+
+def command(page, name, arguments=None):
+    page.evaluate("([n, a]) => void jupyterapp.commands.execute(n, a)", [name, arguments or {}])
+
+
+def run_cell(page, index):
+    page.evaluate("i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i }", index)
+    command(page, "notebook:run-cell")
+
+
+@contextlib.contextmanager
+def running_lab(folder):
+    chromium = program("chromium", "chromium-browser", "google-chrome")
+    playwright = pytest.importorskip("playwright.sync_api")
+    pytest.importorskip("jupyterlab")
+    token, runtime = secrets.token_hex(16), folder / "runtime"
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
+    environment = {name: str(folder / f".{name}") for name in folders}
+    environment |= {"JUPYTER_RUNTIME_DIR": str(runtime), "PYTHONPATH": str(ROOT)}
+    options = [
+        *("--no-browser", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
+        f"--IdentityProvider.token={token}",
+        f"--ServerApp.root_dir={folder}",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        *(["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ]
+
+    def url():
+        for file in runtime.glob("jpserver-*.json"):
+            with contextlib.suppress(ValueError):
+                return json.loads(file.read_text())["url"]
+        assert server.poll() is None, (folder / "log").read_text()
+
+    with open(folder / "log", "w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *options],
+            env=os.environ | environment,
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        address = wait_for(url, 60)
+        with playwright.sync_playwright() as driver:
+            browser = driver.chromium.launch(executable_path=chromium)
+            yield Lab(browser, folder, address, token)
+            browser.close()
+    finally:
+        server.terminate()
+        server.wait(30)
