@@ -1,0 +1,48 @@
+# Everything is installed into .venv. Needs Python 3.11 or later, make and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# The CUDA major version that the driver supports, or nothing without a GPU.
+CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+CUPY := cupy-cuda$(if $(filter 12,$(CUDA)),12,13)x
+COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
+
+.PHONY: demo lab test lint benchmark
+
+demo: $(VENV)/.memviz
+	$(BIN)/memviz demo
+
+lab: $(VENV)/.lab
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS) notebooks/tour.ipynb
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.memviz
+	$(BIN)/python benchmarks/overhead.py
+	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.memviz: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
+	@echo "Building memviz in $(VENV). This takes a minute."
+	$(PIP) --editable . $(if $(filter-out 10 11,$(CUDA)),'$(CUPY)[ctk]')
+	@touch $@
+
+$(VENV)/.lab $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(VENV)/.memviz
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+# Without a GPU, the tests run CuPy's real pool over a faked driver.
+$(VENV)/.test: pyproject.toml | $(VENV)/.memviz
+	$(PIP) --editable '.[test]' '$(CUPY); sys_platform == "linux"'
+	@touch $@
