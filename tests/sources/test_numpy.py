@@ -113,7 +113,7 @@ def test_stop_gives_numpy_its_own_handler_back():
         api = ctypes.pythonapi
         api.PyCapsule_GetPointer.restype = ctypes.c_void_p
         api.PyCapsule_GetPointer.argtypes = [ctypes.py_object, ctypes.c_char_p]
-        core = np._core if hasattr(np._core, "multiarray") else np.core
+        core = np.core if np.__version__.startswith("1.") else np._core
         table = api.PyCapsule_GetPointer(core.multiarray._ARRAY_API, None)
         capsule = ctypes.cast(table, ctypes.POINTER(ctypes.POINTER(ctypes.py_object)))[306][0]
         handler = lambda: api.PyCapsule_GetPointer(capsule, b"mem_handler")
