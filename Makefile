@@ -15,7 +15,8 @@ demo: $(VENV)/.memviz
 	$(BIN)/memviz demo
 
 lab: $(VENV)/.lab
-	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS) notebooks/tour.ipynb
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS) \
+		--LabApp.default_url=/lab/tree/notebooks/tour.ipynb
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest

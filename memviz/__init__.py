@@ -3,6 +3,14 @@
 The names below are the whole public interface; the modules behind them are not part of it.
 """
 
+import importlib.util
+
+if importlib.util.find_spec("memviz.core._ledger") is None:
+    raise ImportError(
+        f"The memviz in {__path__[0]} has not been built. Run Python outside the clone to use an "
+        "installed memviz, or build this one with `pip install --editable .`."
+    )
+
 from memviz.allocators._shard import Block
 from memviz.allocators.allocator import Allocator
 from memviz.allocators.arena import ArenaPool

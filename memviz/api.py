@@ -1,12 +1,12 @@
 """`watch()`: wires the sources, the recorder and the readers together."""
 
 import importlib
-import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Self
 
 from memviz.analysis.summary import Summary, summarize
 from memviz.core._stacks import capture_stacks
+from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.readings import Part, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 LIBRARIES = ("cupy", "numpy")
 
 _active: "Watch | None" = None
-_changing = threading.RLock()
+_changing = fork_safe_lock()
 
 
 def watch(
@@ -143,8 +143,7 @@ class Watch:
         if not isinstance(host, str) or not host:
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with _changing:
-            if _active is not self:
-                raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
+            self._check_running()
             old = self._server
             if old is not None and old._is_at(port, host):
                 return old
@@ -154,6 +153,10 @@ class Watch:
             if old is not None:
                 old._close()
             return self._server
+
+    def _check_running(self) -> None:
+        if _active is not self:
+            raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
 
     def _refresh(self) -> None:
         if self._last_reading is None:
@@ -182,6 +185,7 @@ class Watch:
         self.show()
 
     def __enter__(self) -> Self:
+        self._check_running()
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -87,6 +87,14 @@ def test_a_cell_that_makes_its_pool_again_shows_one_pool(host):
     pool.free(block)
 
 
+def test_a_cell_that_makes_its_pool_before_its_watch_keeps_the_name(host):
+    for _ in range(3):
+        pool = memviz.BucketPool(host, name="frames")
+        watch = memviz.watch()
+        pool.free(pool.allocate(100))
+        assert figures(watch, "frames").allocations == 1
+
+
 def test_dead_pools_are_remembered_only_up_to_a_bound(host):
     watch = memviz.watch()
     for _ in range(200):
@@ -124,6 +132,13 @@ def test_a_bad_call_is_named_and_leaves_the_running_watch(libraries, options, me
     with pytest.raises(ValueError, match=message):
         memviz.watch(*libraries, **options)
     assert "running" in repr(running)
+
+
+def test_a_stopped_watch_does_not_pretend_to_start_again():
+    watch = memviz.watch()
+    watch.stop()
+    with pytest.raises(RuntimeError, match="stopped"), watch:
+        pass
 
 
 def test_outside_a_notebook_show_prints_the_summary(capsys):

@@ -15,16 +15,19 @@ cdef inline int64_t round_up(int64_t nbytes, int64_t step) noexcept:
 cdef class Cache:
     """One device's free lists. An address of 0 means none."""
 
-    cpdef int64_t rounded(self, int64_t nbytes) noexcept:
+    cdef void add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept:
+        self.put(address, size, stream)
+
+    cdef int64_t rounded(self, int64_t nbytes) noexcept:
         return nbytes
 
-    cpdef int64_t take(self, int64_t size, int64_t stream) noexcept:
+    cdef int64_t take(self, int64_t size, int64_t stream) noexcept:
         return 0
 
-    cpdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
+    cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
         pass
 
-    cpdef int64_t pop_segment(self) noexcept:
+    cdef int64_t pop_segment(self) noexcept:
         """Gives up a wholly free segment."""
         return 0
 
@@ -43,15 +46,15 @@ cdef class ArenaCache(Cache):
     def __cinit__(self):
         self.spans = Spans(True)
 
-    def add_segment(self, int64_t address, int64_t size, int64_t stream):
+    cdef void add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept:
         self.spans.add_segment(address, size, stream)
         if stream == SHARED_STREAM:
             self.unused_from, self.unused_to = address, address + size
 
-    cpdef int64_t rounded(self, int64_t nbytes) noexcept:
+    cdef int64_t rounded(self, int64_t nbytes) noexcept:
         return round_up(nbytes, 512)
 
-    cpdef int64_t take(self, int64_t size, int64_t stream) noexcept:
+    cdef int64_t take(self, int64_t size, int64_t stream) noexcept:
         cdef Node* span = self.spans.best_fit(size, stream)
         cdef int64_t address = span.address if span != NULL else 0
         cdef int64_t unused = self.unused_to - self.unused_from
@@ -70,10 +73,10 @@ cdef class ArenaCache(Cache):
             self.unused_from = address + size
         return address
 
-    cpdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
+    cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
         self.spans.restore(address, size, stream)
 
-    cpdef int64_t pop_segment(self) noexcept:
+    cdef int64_t pop_segment(self) noexcept:
         cdef Node* segment
         # The search goes on from the last one found, so that a flush visits each segment once.
         while self.spans.releasable_bytes:
@@ -100,7 +103,7 @@ cdef class BucketCache(Cache):
         self.by_page, self.by_power = rounding == "page", rounding == "round"
         self.cutoff_bytes = <int64_t>1 << cutoff
 
-    cpdef int64_t rounded(self, int64_t nbytes) noexcept:
+    cdef int64_t rounded(self, int64_t nbytes) noexcept:
         cdef int64_t size = 4096
         if self.by_page:
             return round_up(nbytes, 2 << 20 if nbytes > 2 << 20 else size)
@@ -112,7 +115,7 @@ cdef class BucketCache(Cache):
             size <<= 1
         return size
 
-    cpdef int64_t take(self, int64_t size, int64_t stream) noexcept:
+    cdef int64_t take(self, int64_t size, int64_t stream) noexcept:
         cdef Node* block = self.blocks.ceiling(Key(stream, size, INT64_MIN))
         if block == NULL or block.key.first != stream or block.key.second != size:
             return 0
@@ -120,12 +123,12 @@ cdef class BucketCache(Cache):
         self.blocks.remove(block.key)
         return address
 
-    cpdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
+    cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
         self.age -= 1
         cdef Node* block = self.blocks.insert(Key(stream, size, self.age))
         if block != NULL:
             block.address = address
 
-    cpdef int64_t pop_segment(self) noexcept:
+    cdef int64_t pop_segment(self) noexcept:
         cdef Node* block = self.blocks.root
         return self.take(block.key.second, block.key.first) if block != NULL else 0

@@ -1,13 +1,13 @@
 """What every allocator does around its policy: checking, locking, counting and recording.
 
 The policy (`take`, `give_back`, `drop_cache`) runs on one thread at a time. A free never waits
-for that: it is queued for the thread that is inside. So a finaliser can free at any moment.
+for that: it is counted at once, and queued for the thread that is inside. So a finaliser can
+free at any moment.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
-from memviz.allocators._gate cimport Gate
+from memviz.allocators._gate cimport Gate, inside_a_gate
 from memviz.allocators._shard cimport Block, Shard
 from memviz.core._history cimport CLOSED
 from memviz.core._ledger cimport HIT, MISS
@@ -30,9 +30,10 @@ cdef class Engine:
 
     def _start(self, tuple shards):
         self._shards = shards
-        self.only_caches = (<Shard>shards[0]).cache is not None and all([
+        self.built_in = all([
             getattr(type(self), hook) is getattr(Engine, hook) for hook in ("take", "give_back")
         ])
+        self.only_caches = self.built_in and (<Shard>shards[0]).cache is not None
 
     cpdef Block allocate(self, nbytes, stream=None, device=None):
         """A block of at least `nbytes`, or `OutOfMemoryError`.
@@ -57,12 +58,8 @@ cdef class Engine:
             raise self.refuse(shard, nbytes, key, stack, "no device is that large")
         cdef Block block = self.new_block(shard, nbytes)
         block.stream, block.captured = key, capturing
-        if self.only_caches and self.gate.is_free():
-            block.size_bytes = shard.cache.rounded(block.nbytes)
-            block.address = shard.cache.take(block.size_bytes, key)
-            if block.address:
-                self.hand_out(block, stack, True)
-                return block
+        if self.gate.is_free() and self.from_cache(block, stack):
+            return block
         try:
             self.place(block, stack)
             return block
@@ -72,25 +69,35 @@ cdef class Engine:
 
     cdef Block new_block(self, Shard shard, int64_t nbytes):
         cdef Block block = Block.__new__(Block)
-        block.allocator, block.shard, block.nbytes, block._live = self, shard, nbytes, True
+        block.allocator, block.shard, block.nbytes, block.live = self, shard, nbytes, True
         return block
 
+    cdef bint from_cache(self, Block block, uint32_t stack) noexcept:
+        if not self.only_caches:
+            return False
+        block.size_bytes = block.shard.cache.rounded(block.nbytes)
+        block.address = block.shard.cache.take(block.size_bytes, block.stream)
+        if block.address:
+            self.hand_out(block, stack, True)
+        return block.address != 0
+
     cdef int place(self, Block block, uint32_t stack) except -1:
-        if self.gate.is_mine():
-            # A finaliser is allocating in the middle of the policy, so it gets its own segment.
-            block.size_bytes, block.direct = block.nbytes, True
-            block.address = block.shard.reserve(block.nbytes, block.stream, stack)
-            self.hand_out(block, stack, False)
+        # A thread that is inside a policy, as a finaliser may be, could deadlock by waiting. If
+        # it can't go in at once and the cache has nothing, it gets a segment of its own.
+        if not self.gate.enter(not inside_a_gate()):
+            if not self.from_cache(block, stack):
+                block.size_bytes, block.direct = block.nbytes, True
+                block.address = block.shard.reserve(block.nbytes, block.stream, stack)
+                self.hand_out(block, stack, False)
             return 0
-        self.gate.enter(True)
         try:
-            self._settle_waiting()
+            self.return_waiting()
             try:
                 return self.ask_policy(block, stack)
             except MemoryError:
                 if not self.waiting:
                     raise
-            self._settle_waiting()
+            self.return_waiting()
             return self.ask_policy(block, stack)
         finally:
             self.leave()
@@ -99,7 +106,13 @@ cdef class Engine:
         cdef Shard shard = block.shard
         cdef int64_t reserves = shard.reserves
         self.stack = stack
-        block.address, block.size_bytes = self.take(block.nbytes, block.stream, shard.device)
+        answer = self.take(block.nbytes, block.stream, shard.device)
+        try:
+            block.address, block.size_bytes = answer
+        except (TypeError, ValueError, OverflowError):
+            raise TypeError(
+                f"{type(self).__name__}.take() must return (address, size), not {answer!r}."
+            ) from None
         if block.size_bytes < block.nbytes or not shard.is_cached(block.address, block.size_bytes):
             raise RuntimeError(
                 f"{type(self).__name__}.take() answered a request for {block.nbytes:,} B with "
@@ -134,13 +147,11 @@ cdef class Engine:
         if direct and not self._frees_directly and freed.shard.cache is not None:
             raise ValueError(f"{type(self).__name__} can't free a block straight to the device.")
         if freed.nbytes == 0:
-            freed._live = False
+            freed.live = False
             return
         cdef bint capturing = freed.captured or freed.shard.is_capturing()
-        if not self.only_caches:
-            PyErr_CheckSignals()  # so that a Ctrl-C now pending can't cut the policy short
         self.check_free(block)  # other threads may have run
-        freed._live = False
+        freed.live = False
         freed.direct = freed.direct or (direct and self._frees_directly)
         if capturing:
             self.captured.append(freed)
@@ -158,40 +169,39 @@ cdef class Engine:
                 f"Can't free {block!r} to {self.name!r}: it belongs to "
                 f"{(<Block>block).allocator.name!r}."
             )
-        if not (<Block>block)._live:
+        if not (<Block>block).live:
             raise InvalidFreeError(f"Can't free {block!r} to {self.name!r}: it was freed before.")
         return 0
 
     cdef int submit(self, Block block) except -1:
-        if self.only_caches and not (block.direct or self._closed) and self.gate.is_free():
-            return self.settle(block)
-        if not self.gate.enter(False):
-            self.waiting.append(block)
-            return 0
-        try:
-            return self.settle(block)
-        finally:
-            self.leave()
-
-    cdef int settle(self, Block block) except -1:
         cdef Shard shard = block.shard
         shard.requested_bytes -= block.nbytes
         shard.in_use_bytes -= block.size_bytes
         shard.ledger.free(now_ns(), block.address, 0)
-        if block.direct:
-            shard.release(block.address)
-        elif self.only_caches:
+        if self.only_caches and not (block.direct or self._closed) and self.gate.is_free():
             shard.cache.put(block.address, block.size_bytes, block.stream)
+        elif not self.gate.enter(False):
+            self.waiting.append(block)
+        else:
+            try:
+                self.return_block(block)
+            finally:
+                self.leave()
+        return 0
+
+    cdef int return_block(self, Block block) except -1:
+        if block.direct:
+            block.shard.release(block.address)
         else:
             self.give_back(block)
         if self._closed:
             self._flush(CLOSED)
         return 0
 
-    cpdef int _settle_waiting(self) except -1:
+    cdef int return_waiting(self) except -1:
         while self.waiting:
             try:
-                self.settle(self.waiting.pop(0))
+                self.return_block(self.waiting.pop(0))
             except Exception:
                 # The caller of that free has long returned, as with an error in __del__.
                 write_unraisable()
@@ -199,7 +209,7 @@ cdef class Engine:
 
     cdef int leave(self) except -1:
         try:
-            return self._settle_waiting()
+            return self.return_waiting()
         finally:
             self.gate.leave()
 
@@ -209,7 +219,7 @@ cdef class Engine:
             return function(*arguments)
         self.gate.enter(True)
         try:
-            self._settle_waiting()
+            self.return_waiting()
             return function(*arguments)
         finally:
             self.leave()
@@ -223,7 +233,13 @@ cdef class Engine:
         if shard.cache is None:
             return shard.reserve(nbytes, stream, self.stack), nbytes
         size = shard.cache.rounded(nbytes)
-        return shard.cache.take(size, stream) or self._miss(size, stream, shard), size
+        while not (address := shard.cache.take(size, stream)):
+            self._miss(size, stream, shard)
+        return address, size
+
+    def _grow(self, Shard shard, int64_t size, int64_t stream):
+        """Reserves a segment into the cache, in one step that Ctrl-C can't split."""
+        shard.cache.add_segment(shard.reserve(size, stream, self.stack), size, stream)
 
     cpdef give_back(self, Block block):
         """Policy: takes a freed block, to cache it or to `release` its segment."""
@@ -259,6 +275,8 @@ cdef class Engine:
         cdef int64_t released, total = 0
         before = [shard.reserved_bytes for shard in self._shards]
         self.drop_cache()
+        if self._closed and not self.built_in:
+            self.release_forgotten()
         for shard, reserved in zip(self._shards, before):
             released = reserved - shard.reserved_bytes
             if released > 0:
@@ -267,8 +285,18 @@ cdef class Engine:
                 total += released
         return total
 
-    def _adopt(self, int64_t address, int64_t nbytes):
-        """A block over memory that exists already. The caller is inside `_exclusively`."""
+    cdef int release_forgotten(self) except -1:
+        """A policy that Ctrl-C cut short may have lost track of a segment."""
+        cdef Shard shard
+        for shard in self._shards:
+            if shard.ledger.spans.releasable_bytes and not self.waiting:
+                for address, size in list(shard.segments.items()):
+                    if not self.waiting and shard.is_cached(address, size):
+                        shard.release(address)
+        return 0
+
+    cdef Block block_over(self, int64_t address, int64_t nbytes):
+        """A block over memory that exists already."""
         cdef Block block = self.new_block(self._shards[0], nbytes)
         cdef uint32_t stack = current_stack()
         block.address, block.size_bytes = address, nbytes

@@ -1,5 +1,7 @@
 cimport cython
 
+cdef bint inside_a_gate() noexcept
+
 
 @cython.final
 cdef class Gate:

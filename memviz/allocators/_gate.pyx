@@ -6,6 +6,14 @@ import threading
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 
+
+cdef extern from *:
+    """
+    #include "interpreter.h"
+    static MEMVIZ_THREAD_LOCAL int memviz_gates_held;
+    """
+    int gates_held "memviz_gates_held"
+
 cdef long forks = 0
 
 
@@ -16,6 +24,10 @@ def _count_fork():
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_count_fork)
+
+
+cdef bint inside_a_gate() noexcept:
+    return gates_held > 0
 
 
 @cython.final
@@ -36,13 +48,17 @@ cdef class Gate:
         return self.owner == <unsigned long>PyThread_get_thread_ident()
 
     cdef bint enter(self, bint wait) except -1:
+        global gates_held
         self.is_free()
         if not self.lock.acquire(wait):
             return False
         self.owner = PyThread_get_thread_ident()
+        gates_held += 1
         return True
 
     cdef int leave(self) except -1:
+        global gates_held
+        gates_held -= 1
         self.owner = 0
         self.lock.release()
         return 0

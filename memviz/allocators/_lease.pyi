@@ -1,8 +1,5 @@
-from types import ModuleType
-
 from memviz.allocators._engine import Engine
 from memviz.allocators._shard import Block
-from memviz.hooks._cupy_chain import Layer
 
 class Lease:
     address: int
@@ -10,8 +7,7 @@ class Lease:
     def __init__(self, block: Block) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
-class NumpyRoute:
+class Upstream:
     def __init__(self, allocator: Engine) -> None: ...
-
-class CupyRoute(Layer):
-    def __init__(self, allocator: Engine, cupy: ModuleType, out_of_memory: type) -> None: ...
+    def malloc(self, nbytes: int) -> int: ...
+    def free(self, address: int, nbytes: int) -> None: ...

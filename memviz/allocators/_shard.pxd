@@ -6,6 +6,7 @@ from memviz.core._ledger cimport PoolLedger
 
 
 @cython.final
+@cython.no_gc
 cdef class Shard:
     cdef readonly object device
     cdef readonly PoolLedger ledger
@@ -14,14 +15,15 @@ cdef class Shard:
     cdef public Cache cache
     cdef public int64_t limit_bytes
     cdef readonly int cuda_index
-    cdef readonly int64_t requested_bytes, in_use_bytes, reserved_bytes, hits, misses
-    cdef int64_t reserves
+    cdef readonly int64_t in_use_bytes, reserved_bytes
+    cdef int64_t requested_bytes, hits, misses, reserves, reserving_bytes
+    cdef object registration
 
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0
     cdef int add_segment(
         self, int64_t address, int64_t size, int64_t stream, uint32_t stack
     ) except -1
-    cpdef release(self, int64_t address)
+    cdef release(self, int64_t address)
     cdef int64_t stream_key(self, stream, bint* capturing) except? -1
     cpdef bint is_capturing(self) except -1
     cdef bint is_cached(self, int64_t address, int64_t size) noexcept
@@ -37,8 +39,6 @@ cdef class Block:
     """What the block takes up, after rounding."""
     cdef readonly int64_t stream
     """Equal for blocks that were allocated on one stream."""
-    cdef public object _owner
-    cdef readonly bint _live
-    cdef object allocator
+    cdef object allocator, owner
     cdef Shard shard
-    cdef bint captured, direct
+    cdef bint live, captured, direct

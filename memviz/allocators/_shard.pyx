@@ -5,27 +5,42 @@ from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._ledger cimport PoolLedger
 from memviz.core._tree cimport Node
-from memviz.core.interpreter cimport now_ns
+from memviz.core.interpreter cimport is_finalizing, now_ns
 from memviz.core.streams cimport PER_THREAD_STREAM, cuda_stream_key
 
 from memviz.core.errors import OutOfMemoryError
 from memviz.core.units import whole_number
 
 
+# Hidden from the collector, so that it dies after every finaliser that might still use a block.
 @cython.final
+@cython.no_gc
 cdef class Shard:
     """Counts for itself, apart from the ledger. `upstream` has `malloc` and `free`."""
 
-    def __cinit__(self, device, int cuda_index, PoolLedger ledger not None):
+    def __cinit__(self, device, int cuda_index, PoolLedger ledger not None, registration):
         self.device = self.upstream = device
-        self.cuda_index, self.ledger = cuda_index, ledger
+        self.cuda_index, self.ledger, self.registration = cuda_index, ledger, registration
         self.segments = {}
         self.limit_bytes = INT64_MAX
 
+    def __dealloc__(self):
+        # The allocator and all its blocks are gone, so nothing could free what is left.
+        if self.segments and not is_finalizing():
+            for block in self.ledger.read_layout()[1]:
+                self.ledger.free(now_ns(), block[0], 0)
+            for address in list(self.segments):
+                self.release(address)
+
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0:
-        if size > self.limit_bytes - self.reserved_bytes:
+        if size > self.limit_bytes - self.reserved_bytes - self.reserving_bytes:
             raise OutOfMemoryError(f"the pool may reserve no more than {self.limit_bytes:,} B")
-        cdef int64_t address = self.upstream.malloc(size)
+        cdef int64_t address
+        self.reserving_bytes += size
+        try:
+            address = self.upstream.malloc(size)
+        finally:
+            self.reserving_bytes -= size
         self.add_segment(address, size, stream, stack)
         return address
 
@@ -38,19 +53,15 @@ cdef class Shard:
         self.ledger.reserve(now_ns(), address, size, stream, stack)
         return 0
 
-    cpdef release(self, int64_t address):
+    cdef release(self, int64_t address):
         size = self.segments.pop(address)
         self.reserved_bytes -= size
         # The ledger goes first: once the device has it back, the address can come again.
         self.ledger.release(now_ns(), address)
         self.upstream.free(address, size)
 
-    def abandon(self):
-        """Frees every block and releases every segment."""
-        for block in self.ledger.read_layout()[1]:
-            self.ledger.free(now_ns(), block[0], 0)
-        for address in list(self.segments):
-            self.release(address)
+    def counts(self):
+        return self.requested_bytes, self.in_use_bytes, self.reserved_bytes, self.hits, self.misses
 
     cdef int64_t stream_key(self, stream, bint* capturing) except? -1:
         cdef int64_t handle = 0
@@ -103,5 +114,5 @@ cdef class Block:
         return self.shard.device
 
     def __repr__(self):
-        state = "" if self._live else ", freed"
+        state = "" if self.live else ", freed"
         return f"<Block of {self.nbytes:,} B at {self.address:#x} on {self.device.name}{state}>"

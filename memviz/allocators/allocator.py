@@ -1,23 +1,22 @@
 """The one interface of every allocator."""
 
 import re
-import sys
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
 from memviz.allocators._caches import Cache
 from memviz.allocators._engine import Engine
+from memviz.allocators._lease import Upstream
 from memviz.allocators._shard import Shard
 from memviz.allocators.install import Installation, uninstall
 from memviz.allocators.stats import Stats
-from memviz.allocators.upstream import Upstream
 from memviz.analysis.buckets import Buckets, buckets_of
 from memviz.analysis.segments import Segments, segments_of
 from memviz.core._ledger import PoolLedger
 from memviz.core.events import Cause
 from memviz.core.names import checked_name
 from memviz.core.readings import Detail, Part, PoolReading
-from memviz.core.recorder import RECORDER, Pool
+from memviz.core.recorder import RECORDER, Pool, Registration
 from memviz.core.sites import site_of
 from memviz.core.units import format_bytes
 from memviz.devices.cuda import CudaDevice
@@ -53,9 +52,9 @@ class Allocator(Engine):
             name = re.sub(r"(?<=.)(Allocator|Pool)$", "", type(self).__name__).lower()
         sources = self._sources(device)
         pool = Pool(checked_name(name), self._detail, on_upstream=isinstance(sources[0], Allocator))
-        self._start(tuple(self._add_shard(pool, source) for source in sources))
+        registration = Registration(pool)
+        self._start(tuple(self._add_shard(pool, source, registration) for source in sources))
         self._pool = pool
-        RECORDER.add_pool(pool)
 
     def _sources(self, given: Any) -> Sequence[Source]:
         if given is None:
@@ -75,21 +74,22 @@ class Allocator(Engine):
             raise ValueError(f"device must list devices of one kind, not {given!r}.")
         return sources
 
-    def _add_shard(self, pool: Pool, source: Source) -> Shard:
+    def _add_shard(self, pool: Pool, source: Source, registration: Registration) -> Shard:
         device = source.device if isinstance(source, Allocator) else source
         label = f"{device.name}:{len(pool.ledgers)}" if device.name in pool.ledgers else device.name
         ledger = PoolLedger(
             RECORDER.history, has_segments=pool.detail == "segments", keyed=self._has_keyed_buckets
         )
         pool.ledgers[label] = ledger
-        shard = Shard(device, device.index if isinstance(device, CudaDevice) else -1, ledger)
+        cuda_index = device.index if isinstance(device, CudaDevice) else -1
+        shard = Shard(device, cuda_index, ledger, registration)
         shard.cache = self._new_cache()
         if isinstance(source, Allocator):
             shard.upstream = Upstream(source)
         return shard
 
     def _new_cache(self) -> Cache | None:
-        """A built-in pool's free lists. Where they have no block, its `_miss` is called."""
+        """A built-in pool's free lists. Where they have no block, its `_miss` must `_grow` them."""
         return None
 
     @property
@@ -122,7 +122,7 @@ class Allocator(Engine):
         """
         if self._closed:
             raise RuntimeError(f"Allocator {self.name!r} is closed, and can't be installed.")
-        return Installation(self)
+        return Installation(self, role=(self._pool.wanted_name, *self._pool.ledgers))
 
     def uninstall(self) -> None:
         """Undoes every `install()` of this allocator."""
@@ -133,7 +133,7 @@ class Allocator(Engine):
         shards = self._shards if device is None else [self._shard(device)]
         labels = dict(zip(self._shards, self._pool.ledgers, strict=True))
         where = ", ".join(labels[shard] for shard in shards)
-        return self._exclusively(Stats._of, self.name, where, shards, self._pool.note)
+        return Stats._of(self.name, where, shards, self._pool.note)
 
     def buckets(self, device: Which = None) -> Buckets:
         """Blocks in use and cached, hits and misses, for each bucket."""
@@ -144,7 +144,7 @@ class Allocator(Engine):
         return segments_of(self.name, self._read(device, "layout"), site_of)
 
     def _read(self, device: Which, *parts: Part) -> list[PoolReading]:
-        readings = self._exclusively(RECORDER.read_pool, self._pool, *parts)
+        readings = RECORDER.read_pool(self._pool, *parts)
         return readings if device is None else [readings[self._shards.index(self._shard(device))]]
 
     def _look_up(self, device: object) -> Shard:
@@ -167,7 +167,7 @@ class Allocator(Engine):
     def _explain_failure(self, shard: Shard, nbytes: int, reason: str) -> str:
         cached = shard.reserved_bytes - shard.in_use_bytes
         releasable = self._read(shard.device)[0].releasable_bytes
-        advice = "Free some blocks, or ask for less."
+        advice = "Free some blocks, or ask for less." if shard.in_use_bytes else "Ask for less."
         if releasable:
             advice = f"release_cached() would give back {format_bytes(releasable)}."
         return (
@@ -175,16 +175,6 @@ class Allocator(Engine):
             f"{reason.rstrip('.')}. It has {format_bytes(shard.in_use_bytes)} in use and "
             f"{format_bytes(cached)} cached. {advice}"
         )
-
-    def __del__(self) -> None:
-        # Blocks hold their allocator, so nothing is left that could free or use these segments.
-        if sys.is_finalizing() or not hasattr(self, "_pool"):
-            return
-        try:
-            for shard in self._shards:
-                shard.abandon()
-        finally:
-            RECORDER.retire_pool(self._pool)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_pool"):

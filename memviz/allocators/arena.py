@@ -9,8 +9,7 @@ from memviz.allocators.allocator import Allocator, Source, Which
 from memviz.core.errors import OutOfMemoryError
 from memviz.core.events import SHARED_STREAM
 from memviz.core.units import whole_number
-from memviz.devices.cuda import CudaDevice
-from memviz.devices.driver import load_cupy
+from memviz.devices.cuda import CudaDevice, load_cupy
 
 _STEP = 512
 _DEFAULT_INIT_BYTES = 2**28
@@ -46,10 +45,13 @@ class ArenaPool(Allocator):
         init_bytes = whole_number("init_bytes", init_bytes, 1, 2**60)
         if init_bytes > limit:
             raise ValueError(f"init_bytes ({init_bytes:,}) is above max_bytes ({limit:,}).")
+        if can_grow not in (True, False):
+            raise TypeError(f"can_grow must be True or False, not {can_grow!r}.")
         super().__init__(cast(Source, device), name=name)
         self._init_bytes = min(init_bytes + -init_bytes % _STEP, limit - limit % _STEP)
         self._can_grow = can_grow
-        self._not_started = list(self._shards)
+        self._is_first_request = True
+        self._started: set[Shard] = set()
         for shard in self._shards:
             shard.limit_bytes = limit if can_grow else self._init_bytes
         if isinstance(self.device, CudaDevice):
@@ -63,20 +65,25 @@ class ArenaPool(Allocator):
     def _new_cache(self) -> ArenaCache:
         return ArenaCache()
 
-    def _miss(self, size: int, stream: int, shard: Shard) -> int:
-        if not self._can_grow and not shard.segments and shard not in self._not_started:
-            self._not_started.append(shard)  # release_cached() took the only segment it may have
-        while self._not_started:
-            self._add_segment(self._not_started[0], self._init_bytes, SHARED_STREAM)
-            del self._not_started[0]
-        cache = cast(ArenaCache, shard.cache)
-        if address := cache.take(size, stream):
-            return address
-        if not self._can_grow:
+    def _miss(self, size: int, stream: int, shard: Shard) -> None:
+        if self._is_first_request:
+            self._is_first_request = False
+            for each in self._shards:
+                self._reserve_initial_size(each)
+        # A refusal at the first request is made good later, and so is release_cached() having
+        # taken the only segment that a pool may have.
+        elif not shard.segments and (shard not in self._started or not self._can_grow):
+            self._reserve_initial_size(shard)
+        elif self._can_grow:
+            self._grow(shard, size, stream)
+        else:
             raise OutOfMemoryError("no free block on this stream fits, and can_grow is False")
-        self._add_segment(shard, size, stream)
-        return cache.take(size, stream)
 
-    def _add_segment(self, shard: Shard, size: int, stream: int) -> None:
-        address = self.reserve(size, stream, shard.device)
-        cast(ArenaCache, shard.cache).add_segment(address, size, stream)
+    def _reserve_initial_size(self, shard: Shard) -> None:
+        try:
+            self._grow(shard, self._init_bytes, SHARED_STREAM)
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"init_bytes is {self._init_bytes:,}, too much for {shard.device.name} ({error})"
+            ) from None
+        self._started.add(shard)

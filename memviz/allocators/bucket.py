@@ -50,18 +50,18 @@ class BucketPool(Allocator):
     def _new_cache(self) -> BucketCache:
         return BucketCache(str(self._rounding), self._cutoff)
 
-    def _miss(self, size: int, stream: int, shard: Shard) -> int:
+    def _miss(self, size: int, stream: int, shard: Shard) -> None:
         if shard.is_capturing():  # releasing memory would end the capture
-            return self.reserve(size, stream, shard.device)
+            return self._grow(shard, size, stream)
         free, total = shard.device.mem_info()
         headroom = total * self._reserve_percent // 100
         if free <= headroom or size > free - headroom:
             self._flush(Cause.HEADROOM)
         try:
-            return self.reserve(size, stream, shard.device)
+            return self._grow(shard, size, stream)
         except MemoryError:
             self._flush(Cause.REFUSED)
-        return self.reserve(size, stream, shard.device)
+        return self._grow(shard, size, stream)
 
 
 def _reserve_percent(given: int | None) -> int:

@@ -1,13 +1,14 @@
 """Makes an allocator CuPy's or NumPy's."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from memviz.allocators._engine import Engine
-from memviz.allocators._lease import CupyRoute, NumpyRoute
+from memviz.allocators._routes import CupyRoute, NumpyRoute
 from memviz.core.errors import OutOfMemoryError
-from memviz.devices.driver import load_cupy
+from memviz.devices.cuda import load_cupy
 
 A = TypeVar("A", bound=Engine)
 
@@ -15,29 +16,48 @@ _installed: dict["Installation[Any]", Callable[[], None]] = {}
 
 
 class Installation(Generic[A]):
-    """Is in force from the moment it is made. Leaving a `with` block on it ends it."""
+    """Is in force from the moment it is made. Leaving a `with` block on it ends it.
 
-    def __init__(self, allocator: A) -> None:
-        self._allocator = allocator
+    It keeps its allocator alive, except while a later one of the same `role` covers it. So when
+    a cell makes and installs its pool again, the old pool goes once nothing else refers to it.
+    """
+
+    def __init__(self, allocator: A, role: object) -> None:
+        self._allocator = weakref.ref(allocator, lambda _: self.__exit__())
+        self._role = role
+        self._kept: A | None = allocator
+        self._entered: A | None = None
         on_gpu = allocator._shards[0].cuda_index >= 0
         _installed[self] = _into_cupy(allocator) if on_gpu else _into_numpy(allocator)
+        _keep_the_uncovered()
 
     def __enter__(self) -> A:
-        return self._allocator
+        allocator = self._entered = self._allocator()
+        if allocator is None or self not in _installed:
+            raise RuntimeError("This installation has ended. Call install() again.")
+        return allocator
 
     def __exit__(self, *error: object) -> None:
         undo = _installed.pop(self, None)
         if undo is not None:
+            _keep_the_uncovered()
             undo()
+        self._kept = self._entered = None
 
     def __repr__(self) -> str:
-        state = "installed" if self in _installed else "no longer installed"
-        return f"<{self._allocator!r}, {state}>"
+        return f"<{self._allocator()!r}, installed>" if self in _installed else "<uninstalled>"
+
+
+def _keep_the_uncovered() -> None:
+    roles = set()
+    for installation in reversed(_installed.copy()):
+        installation._kept = None if installation._role in roles else installation._allocator()
+        roles.add(installation._role)
 
 
 def uninstall(allocator: Engine) -> None:
     for installation in _installed.copy():
-        if installation._allocator is allocator:
+        if installation._allocator() is allocator:
             installation.__exit__()
 
 

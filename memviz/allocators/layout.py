@@ -19,6 +19,8 @@ def checked_layout(
     dtype = np.dtype(np.uint8 if dtype is None else dtype)
     if dtype.hasobject or dtype.subdtype or dtype.itemsize == 0:
         raise TypeError(f"dtype must be plain data of a fixed size, not {dtype}.")
+    if isinstance(shape, str | type | np.dtype):
+        raise TypeError(f"shape must be a length or lengths. For a type, pass dtype={shape!r}.")
     given = (-1,) if shape is None else shape if isinstance(shape, Sequence) else (shape,)
     lengths = [whole_number("A length in shape", length, -1) for length in given]
     known = math.prod(length for length in lengths if length != -1) * dtype.itemsize

@@ -3,9 +3,10 @@
 from contextlib import AbstractContextManager
 
 from memviz.allocators.allocator import Allocator
-from memviz.devices.default import checked_host
+from memviz.devices._driver import PinnedMemory
+from memviz.devices.cuda import load_cupy
+from memviz.devices.default import checked_host, cuda_is_usable
 from memviz.devices.host import HostDevice
-from memviz.devices.pinned import PinnedMemory
 
 
 class PinnedAllocator(Allocator):
@@ -30,13 +31,15 @@ class PinnedAllocator(Allocator):
             raise TypeError(f"lock must work in a `with` statement, and {lock!r} does not.")
         host = checked_host(device)
         super().__init__(host, name=name)
-        self._shards[0].upstream = self._memory = PinnedMemory(host, lock)
+        self._is_pinned = cuda_is_usable()
+        cuda = load_cupy().cuda if self._is_pinned else None
+        self._shards[0].upstream = self._memory = PinnedMemory(host, cuda, lock)
         if not self.is_pinned:
             self._pool.note = "not pinned, since CUDA is not usable; this is ordinary host memory"
 
     @property
     def is_pinned(self) -> bool:
-        return self._memory.is_pinned
+        return self._is_pinned
 
     def drop_cache(self) -> None:
         self._memory.catch_up()

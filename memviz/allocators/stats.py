@@ -25,21 +25,9 @@ class Stats(Tabular):
 
     @classmethod
     def _of(cls, name: str, device: str, shards: Sequence[Shard], note: str | None) -> Self:
-        def total(counter: str) -> int:
-            return sum(getattr(shard, counter) for shard in shards)
-
-        in_use, reserved = total("in_use_bytes"), total("reserved_bytes")
-        return cls(
-            name,
-            device,
-            requested_bytes=total("requested_bytes"),
-            in_use_bytes=in_use,
-            cached_bytes=reserved - in_use,
-            reserved_bytes=reserved,
-            hits=total("hits"),
-            misses=total("misses"),
-            note=note,
-        )
+        counts = [shard.counts() for shard in shards]
+        requested, in_use, reserved, hits, misses = map(sum, zip(*counts, strict=True))
+        return cls(name, device, requested, in_use, reserved - in_use, reserved, hits, misses, note)
 
     def _tables(self) -> list[Table]:
         sizes = (self.requested_bytes, self.in_use_bytes, self.cached_bytes, self.reserved_bytes)

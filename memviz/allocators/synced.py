@@ -1,8 +1,7 @@
 """One buffer with a host copy and a device copy. After Caffe's SyncedMemory."""
 
 import sys
-import threading
-from typing import Any
+from typing import Any, NoReturn
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -15,6 +14,7 @@ from memviz.allocators.synced_homes import device_home, host_home
 from memviz.allocators.transfers import CudaTransfers, HostTransfers, Push, host_bytes, host_view
 from memviz.core._stacks import current_stack
 from memviz.core.events import Call, Head
+from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.recorder import RECORDER
 from memviz.core.units import format_bytes, whole_number
@@ -53,7 +53,7 @@ class SyncedMemory:
         self._transfers = (
             CudaTransfers(self._device) if isinstance(self._device, CudaDevice) else HostTransfers()
         )
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._head = Head.UNINITIALIZED
         self._on_host: Any = None
         self._on_device: Any = None
@@ -217,6 +217,9 @@ class SyncedMemory:
     def _check_open(self) -> None:
         if self._closed:
             raise RuntimeError(f"SyncedMemory {self.name!r} is closed.")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A SyncedMemory can't be copied or pickled. Copy its cpu_data().")
 
     def __del__(self) -> None:
         if hasattr(self, "_buffer") and not sys.is_finalizing():

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from memviz.allocators._lease import Lease
 from memviz.allocators._shard import handle_of
 from memviz.allocators.buffers import borrow_bytes
-from memviz.devices.cuda import CudaDevice
-from memviz.devices.driver import load_cupy
+from memviz.devices.cuda import CudaDevice, load_cupy
 
 Bytes = NDArray[np.uint8]
 

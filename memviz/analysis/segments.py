@@ -125,5 +125,12 @@ def _table(name: str, pool: PoolReading, segments: list[Segment]) -> Table:
         if segments
         else "Nothing is reserved."
     )
-    columns = ["address", ">size", ">in use", ">blocks", ">largest free", "█ in use  ░ free"]
+    columns = [
+        "address",
+        ">size",
+        ">in use",
+        ">blocks",
+        ">largest free",
+        "█ used  ▒ partly  ░ free",
+    ]
     return Table(f"Segments of {name} on {pool.device}", [*columns, "held most by"], rows, notes)

@@ -20,8 +20,6 @@ cdef struct Traffic:
     int64_t copied_bytes[2]
     int64_t copy_ns[2]
 
-# On a timeline SYNCED lies between the two sides, so that low and high span the heads visited.
-cdef int[4] LEVEL = [0, 1, 3, 2]
 cdef uint32_t last_number = 0
 
 
@@ -55,7 +53,6 @@ cdef class BufferLedger:
     cdef Traffic traffic
     cdef int64_t size, closed_ns
     cdef int head, last_call
-    cdef bint moved
     cdef uint32_t last_stack
 
     def __cinit__(self, History history not None, HeadTotals totals not None, int64_t size):
@@ -64,7 +61,7 @@ cdef class BufferLedger:
         self.number, self.history, self.totals, self.size = last_number, history, totals, size
         self.timeline = Timeline(256)
         totals.buffers[0] += 1
-        self.changed(now_ns())
+        self.changed(now_ns(), 0)
 
     def transition(self, int head, int call, uint32_t stack):
         cdef int64_t now = now_ns()
@@ -76,8 +73,7 @@ cdef class BufferLedger:
         self.totals.buffers[self.head] -= 1
         self.totals.buffers[head] += 1
         self.head, self.last_call, self.last_stack = head, call, stack
-        self.moved = True
-        self.changed(now)
+        self.changed(now, 1 << head)
 
     def copy(self, int side, int64_t size, int64_t took_ns, int call, uint32_t stack, stream):
         """`side` is the head of the copy written. A size of 0 adds time to an earlier copy."""
@@ -87,24 +83,24 @@ cdef class BufferLedger:
         record.code, record.stack, record.after = call, stack, side
         count_copy(&self.traffic, side == HEAD_AT_GPU, size, took_ns)
         count_copy(&self.totals.traffic, side == HEAD_AT_GPU, size, took_ns)
-        self.changed(now)
+        self.changed(now, 1 << (HEADS + (side == HEAD_AT_GPU)) if size else 0)
 
     def close(self):
         """Whether it made any transition within the window."""
         if not self.closed_ns:
             self.closed_ns = self.changed_ns = now_ns()
             self.totals.buffers[self.head] -= 1
-        return self.moved
+        return self.last_call != 0
 
-    cdef void changed(self, int64_t now) noexcept:
+    cdef void changed(self, int64_t now, int64_t tags) noexcept:
         self.changed_ns = now
-        self.timeline.add(now, LEVEL[self.head], self.traffic.copies[0], self.traffic.copies[1])
+        self.timeline.add(now, self.head, 0, tags)
 
     def begin_window(self, int64_t now):
         memset(&self.traffic, 0, sizeof(Traffic))
-        self.moved = False
+        self.last_call = 0
         self.timeline.clear()
-        self.changed(now)
+        self.changed(now, 0)
 
     def read(self, parts):
         return (

@@ -72,7 +72,7 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
-        self.changed(now)
+        self.changed(now, False)
         return self.serial
 
     cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept:
@@ -97,7 +97,7 @@ cdef class PoolLedger:
         self.charge(block.stack, -1, block.size)
         describe(self.history.add(FREE, now, self.number), block)
         self.blocks.remove(block)
-        self.changed(now)
+        self.changed(now, False)
         return True
 
     cpdef void reserve(
@@ -119,7 +119,7 @@ cdef class PoolLedger:
         self.buckets.segment(1, size)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
-        self.changed(now)
+        self.changed(now, False)
 
     cpdef void release(self, int64_t now, int64_t address) noexcept:
         cdef Node* segment = self.spans.segment_at(address)
@@ -130,7 +130,7 @@ cdef class PoolLedger:
         self.counters.reserved_bytes -= segment.size
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
-        self.changed(now)
+        self.changed(now, False)
 
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept:
         """Follows the releases that it sums up."""
@@ -145,7 +145,7 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
         self.counters.failures += 1
-        self.changed(now)
+        self.changed(now, True)
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
@@ -162,7 +162,7 @@ cdef class PoolLedger:
         counters.earlier_unattributed_bytes = min(counters.earlier_unattributed_bytes, after)
         cdef Record* record = self.history.add(SAMPLE, now, self.number)
         record.size, record.amount = in_use, reserved
-        self.changed(now)
+        self.changed(now, False)
 
     cpdef void forget(self, int64_t now, int64_t address) noexcept:
         """Stops vouching for one wholly free segment, or for all (0). The totals stand."""
@@ -198,7 +198,7 @@ cdef class PoolLedger:
             row.allocations += 1
             row.allocated_bytes += size
 
-    cdef void changed(self, int64_t now) noexcept:
+    cdef void changed(self, int64_t now, bint failed) noexcept:
         cdef Counters* counters = &self.counters
         if counters.in_use_bytes > counters.peak_in_use_bytes:
             counters.peak_in_use_bytes = counters.in_use_bytes
@@ -207,7 +207,7 @@ cdef class PoolLedger:
         counters.peak_requested_bytes = max(counters.peak_requested_bytes, counters.requested_bytes)
         counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
         counters.changed_ns = now
-        self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, counters.failures)
+        self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
 
     def begin_window(self, int64_t now):
         """Starts the peaks, counts and timeline again, from the blocks now live."""
@@ -224,7 +224,7 @@ cdef class PoolLedger:
             row.allocations = row.allocated_bytes = 0
             row = <StackRow*>self.stacks.next(&cursor)
         self.timeline.clear()
-        self.changed(now)
+        self.changed(now, False)
 
     def read(self, parts):
         """Plain data for readings.PoolReading. Call it through `read_together`."""

@@ -2,10 +2,10 @@ cimport cython
 from libc.stdint cimport int64_t
 
 cdef enum:
-    SERIES = 3
+    SERIES = 2
 
 cdef struct Interval:
-    int64_t first_ns, last_ns
+    int64_t first_ns, last_ns, tags
     int64_t low[SERIES]
     int64_t high[SERIES]
     int64_t last[SERIES]
@@ -17,7 +17,7 @@ cdef class Timeline:
     cdef Py_ssize_t count, room, bound
     cdef int shift
 
-    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t c) noexcept
+    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept
     cdef void clear(self) noexcept
     cdef bytes read(self)
     cdef void make_room(self) noexcept

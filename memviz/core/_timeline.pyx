@@ -1,4 +1,4 @@
-"""Three series over a whole run, in bounded space, with no extreme lost."""
+"""Two series over a whole run, in bounded space, with no extreme lost."""
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -13,6 +13,7 @@ cdef enum:
 cdef inline void absorb(Interval* into, const Interval* later) noexcept:
     cdef int series
     into.last_ns = later.last_ns
+    into.tags |= later.tags
     for series in range(<int>SERIES):
         into.low[series] = min(into.low[series], later.low[series])
         into.high[series] = max(into.high[series], later.high[series])
@@ -23,7 +24,8 @@ cdef inline void absorb(Interval* into, const Interval* later) noexcept:
 cdef class Timeline:
     """Intervals of 2**shift nanoseconds, which double when there are too many.
 
-    Only intervals with events are kept, so an idle hour costs no resolution.
+    Only intervals with events are kept, so an idle hour costs no resolution. Tags are bits,
+    and an interval has those of all its events.
     """
 
     def __cinit__(self, Py_ssize_t bound):
@@ -35,12 +37,12 @@ cdef class Timeline:
     def __dealloc__(self):
         free(self.intervals)
 
-    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t c) noexcept:
+    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept:
         cdef Interval point
         point.first_ns = point.last_ns = time_ns
         point.low[0] = point.high[0] = point.last[0] = a
         point.low[1] = point.high[1] = point.last[1] = b
-        point.low[2] = point.high[2] = point.last[2] = c
+        point.tags = tags
         if self.count == self.room:
             self.make_room()
         cdef Interval* newest = self.intervals + self.count - 1

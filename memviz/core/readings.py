@@ -80,16 +80,17 @@ class BlockRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """Intervals that had events. Each keeps the low, high and last value of three series.
+    """Intervals that had events. Each keeps the low, high and last value of two series, and tags.
 
-    A pool's are in use, reserved and failures. A buffer's are its level (uninitialized, CPU,
-    synced, GPU), copies to the host and copies to the device.
+    A pool's series are in use and reserved, and its tag is 1 for a failure. A buffer's first
+    series is its head. Its tags are `1 << head` for each head entered, 16 for a copy to the host
+    and 32 for one to the device.
     """
 
     data: bytes
 
     def _column(self, index: int) -> list[int]:
-        return memoryview(self.data).cast("q")[index::11].tolist()
+        return memoryview(self.data).cast("q")[index::9].tolist()
 
     def first_ns(self) -> list[int]:
         return self._column(0)
@@ -97,14 +98,17 @@ class Timeline:
     def last_ns(self) -> list[int]:
         return self._column(1)
 
+    def tags(self) -> list[int]:
+        return self._column(2)
+
     def low(self, series: int) -> list[int]:
-        return self._column(2 + series)
+        return self._column(3 + series)
 
     def high(self, series: int) -> list[int]:
         return self._column(5 + series)
 
     def last(self, series: int) -> list[int]:
-        return self._column(8 + series)
+        return self._column(7 + series)
 
 
 @dataclass(frozen=True)

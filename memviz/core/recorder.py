@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import sys
 import time
 from collections import deque
 from collections.abc import Collection
@@ -48,6 +49,7 @@ class Pool:
     note: str | None = None
     ledgers: dict[str, PoolLedger] = field(default_factory=dict)
     name: str | None = None
+    is_dead: bool = False
 
 
 @dataclass(eq=False)
@@ -68,6 +70,7 @@ class Recorder:
         self._buffers: dict[Buffer, None] = {}
         self._retired_pools: deque[Pool] = deque()
         self._closed_buffers: deque[Buffer] = deque(maxlen=MAX_RETIRED)
+        self._closed_count = 0
         self._marks: deque[Mark] = deque(maxlen=MAX_MARKS)
         self._mark_numbers = itertools.count(1)
         self._start_ns = time.monotonic_ns()
@@ -87,24 +90,33 @@ class Recorder:
         if not (self._in_window and any(c.allocations or c.failures for c in counters)):
             self._drop(pool)
             return
+        pool.is_dead = True
         self._retired_pools.append(pool)
         if len(self._retired_pools) > MAX_RETIRED:
             self._drop(self._retired_pools.popleft())
 
     def _drop(self, pool: Pool) -> None:
         self._pools.pop(pool, None)
-        if pool.name is not None and self._names.get(pool.name) is pool:
-            del self._names[pool.name]
+        self._unname(pool)
+
+    def _unname(self, pool: Pool) -> None:
+        name, pool.name = pool.name, None
+        if name is not None and self._names.get(name) is pool:
+            self._names.pop(name, None)
 
     def name_of(self, pool: Pool) -> str:
-        """Settles names as late as it can: a cell that runs again makes its new pool while
-        the old one is still alive, and should not get a suffix for that."""
-        if pool.name is None:
-            for other in (*self._pools.copy(), pool):
-                if other.name is None and other.wanted_name == pool.wanted_name:
-                    other.name = self._claim(other)
-        assert pool.name is not None
-        return pool.name
+        """Settles names as late as it can, and for live pools first: a cell that runs again
+        makes its new pool while the old one is still there, and should get no suffix for that."""
+        while (name := pool.name) is None:
+            namesakes = [p for p in self._pools.copy() if p.wanted_name == pool.wanted_name]
+            if pool not in namesakes:
+                return pool.wanted_name
+            for other in namesakes:
+                if other.is_dead:
+                    self._unname(other)
+            for other in sorted(namesakes, key=lambda other: other.is_dead):
+                other.name = other.name or self._claim(other)
+        return name
 
     def _claim(self, pool: Pool) -> str:
         if pool.is_library:
@@ -126,6 +138,7 @@ class Recorder:
         """Drops a buffer, unless the open window has something to tell about it."""
         if buffer.ledger.close() and self._in_window:
             self._closed_buffers.append(buffer)
+            self._closed_count += 1
         self._buffers.pop(buffer, None)
 
     def mark(self, name: str) -> None:
@@ -138,6 +151,7 @@ class Recorder:
         """Starts peaks, counts and timelines again, from what is live now."""
         self.end_window()
         self._closed_buffers.clear()
+        self._closed_count = 0
         self._marks.clear()
         self._start_ns = time.monotonic_ns()
         self._totals.begin_window(self._start_ns)
@@ -170,6 +184,8 @@ class Recorder:
             [self._totals, *(ledger for *_, ledger in places), *(b.ledger for b in recent)],
             frozenset(parts),
         )
+        for pool, *_ in places:
+            self.name_of(pool)  # which may rename a dead pool that comes before it
         pools = [
             (pool, _pool_reading(pool, self.name_of(pool), device, data))
             for (pool, device, _), data in zip(places, raw, strict=False)
@@ -179,7 +195,7 @@ class Recorder:
             time_ns=time.monotonic_ns(),
             pools=tuple(read for pool, read in pools if pool.shown_when_idle or not read.is_idle),
             buffers=tuple(map(_buffer_reading, recent, raw[len(places) :])),
-            buffer_count=len(buffers),
+            buffer_count=len(self._buffers) + self._closed_count,
             open_buffers=tuple(zip(Head, heads, strict=True)),
             traffic=Traffic.from_ledger(traffic),
             marks=tuple(self._marks),
@@ -230,3 +246,15 @@ def _buffer_reading(buffer: Buffer, raw: Any) -> BufferReading:
 
 
 RECORDER = Recorder()
+
+
+class Registration:
+    """A pool is live in the recorder for as long as this object is."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        RECORDER.add_pool(pool)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            RECORDER.retire_pool(self._pool)

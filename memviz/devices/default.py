@@ -5,9 +5,8 @@ import importlib.util
 import os
 import sys
 
-from memviz.devices.cuda import CudaDevice
+from memviz.devices.cuda import CudaDevice, load_cupy
 from memviz.devices.device import Device
-from memviz.devices.driver import load_cupy
 from memviz.devices.host import HostDevice
 
 # NVIDIA's driver, WSL's, and Jetson's.

@@ -6,7 +6,7 @@ from memviz.devices.capacity import host_capacity_bytes
 from memviz.devices.device import Device
 
 
-class HostDevice(Device):
+class HostDevice(Ram, Device):
     """Real RAM with a capacity: by default the machine's, or its cgroup's if that is less.
 
     The capacity counts only what is allocated through this object.
@@ -20,20 +20,7 @@ class HostDevice(Device):
     def __init__(self, capacity_bytes: int | None = None) -> None:
         if capacity_bytes is None:
             capacity_bytes = host_capacity_bytes()
-        self._ram = Ram(whole_number("capacity_bytes", capacity_bytes, 1, 2**62))
-
-    @property
-    def capacity_bytes(self) -> int:
-        return self._ram.capacity_bytes
-
-    def malloc(self, nbytes: int, alignment: int = 512) -> int:
-        return self._ram.malloc(nbytes, alignment)
-
-    def free(self, address: int, nbytes: int) -> None:
-        self._ram.free(address, nbytes)
-
-    def mem_info(self) -> tuple[int, int]:
-        return self.capacity_bytes - self._ram.used_bytes, self.capacity_bytes
+        super().__init__(whole_number("capacity_bytes", capacity_bytes, 1, 2**62))
 
     def __repr__(self) -> str:
         return f"HostDevice(capacity {format_bytes(self.capacity_bytes)})"

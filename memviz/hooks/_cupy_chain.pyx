@@ -9,10 +9,9 @@ cdef class Layer:
     def push(self, bint at_bottom):
         """Goes over the current allocator, or `at_bottom`, under memviz's other layers."""
         cdef Layer above = chain()[-1] if at_bottom and chain() else None
-        cuda = sys.modules["cupy"].cuda
         if above is None:
-            self.below = cuda.get_allocator()
-            cuda.set_allocator(self.malloc)
+            self.below = call_globally("get_allocator")
+            call_globally("set_allocator", self.malloc)
         else:
             self.below, above.below = above.below, self.malloc
         self.active = True
@@ -22,16 +21,24 @@ cdef class Layer:
         self.active = False
         for layer in chain():
             if layer is self and above is None:
-                sys.modules["cupy"].cuda.set_allocator(self.below)
+                call_globally("set_allocator", self.below)
             elif layer is self:
                 above.below = self.below
             above = layer
 
 
+def call_globally(function, *arguments):
+    """Reaches the process's allocator, also from inside `cupy.cuda.using_allocator`."""
+    cuda = sys.modules["cupy"].cuda
+    with cuda.using_allocator(None):
+        cuda.memory._set_thread_local_allocator(None)
+        return getattr(cuda, function)(*arguments)
+
+
 cdef list chain():
     """The layers that CuPy's requests go through, from the top."""
     layers = []
-    allocator = sys.modules["cupy"].cuda.get_allocator()
+    allocator = call_globally("get_allocator")
     while isinstance(getattr(allocator, "__self__", None), Layer):
         layers.append(allocator.__self__)
         allocator = allocator.__self__.below

@@ -7,12 +7,13 @@ which every context falls back on. It stays there until the last array that it k
 
 import warnings
 
-from cpython.exc cimport PyErr_Fetch, PyErr_Restore, PyErr_SetInterrupt
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_SetPointer
 from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
+from memviz.core._deferred cimport raise_later
 from memviz.core._ledger cimport UNKNOWN, PoolLedger
 from memviz.core._stacks cimport current_stack
 from memviz.core.interpreter cimport is_finalizing, now_ns
@@ -21,10 +22,6 @@ from memviz.core.faults import report_fault
 
 
 cdef extern from "numpy/arrayobject.h":
-    """
-    #include "interpreter.h"
-    static MEMVIZ_THREAD_LOCAL int memviz_inside_pool;
-    """
     ctypedef struct PyDataMemAllocator:
         void* ctx
         void* (*malloc)(void*, size_t) noexcept nogil
@@ -38,8 +35,6 @@ cdef extern from "numpy/arrayobject.h":
     PyObject* PyDataMem_DefaultHandler
     object PyDataMem_GetHandler()
     int _import_array() except -1
-    # A pool's own arrays must not come from the pool.
-    bint inside_pool "memviz_inside_pool"
 
 cdef struct Pending:
     PyObject* kind
@@ -100,7 +95,7 @@ cdef void on_free(void* context, void* data, size_t size) noexcept with gil:
     cdef bint pooled = False
     if pool_blocks:
         PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
-        pooled = free_to_pool(data)
+        pooled = pool_blocks.pop(<uintptr_t>data, None) is not None
         PyErr_Restore(pending.kind, pending.value, pending.traceback)
     if not pooled:
         if ledger is not None:
@@ -114,7 +109,7 @@ cdef void* allocate(size_t size, bint zeroed) noexcept:
     cdef Pending pending
     cdef void* data
     PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
-    if routes and not inside_pool:
+    if routes:
         data = from_pool(routes[len(routes) - 1], size)
         if zeroed and data != NULL:
             memset(data, 0, size)
@@ -141,25 +136,18 @@ cdef void record(void* data, size_t size) noexcept:
 
 
 cdef void* from_pool(route, size_t size) noexcept:
-    global inside_pool
-    cdef bint was_inside = inside_pool
-    inside_pool = True
     try:
         lease = route.lease(size or 1)
-        pool_blocks[lease.address] = (route, lease)
-        # Another thread may have uninstalled the pool meanwhile, and this array must come back.
-        update_capsule()
-        return <void*><uintptr_t>lease.address
+        if lease is not None:
+            pool_blocks[lease.address] = (route, lease)
+            # Another thread may have uninstalled the pool meanwhile, and this must come back.
+            update_capsule()
+            return <void*><uintptr_t>lease.address
     except MemoryError:
         return NULL
-    except KeyboardInterrupt:
-        # No exception can pass through NumPy from here, so it is raised again afterwards.
-        PyErr_SetInterrupt()
     except BaseException as error:
-        if not route.closed():
+        if not raise_later(error):
             report_fault("allocating an array from an installed pool", error)
-    finally:
-        inside_pool = was_inside
     return from_numpy(size, False)
 
 
@@ -168,21 +156,8 @@ cdef void* move_in_pool(void* data, size_t size) noexcept:
     cdef void* moved = from_pool(route, size)
     if moved != NULL:
         memcpy(moved, data, min(size, <size_t>lease.nbytes))
-        lease = None
-        free_to_pool(data)
+        del pool_blocks[<uintptr_t>data]
     return moved
-
-
-cdef bint free_to_pool(void* data) noexcept:
-    global inside_pool
-    cdef bint was_inside = inside_pool
-    entry = pool_blocks.pop(<uintptr_t>data, None)
-    if entry is None:
-        return False
-    inside_pool = True
-    entry = None
-    inside_pool = was_inside
-    return True
 
 
 cdef void update_capsule() noexcept:
@@ -216,7 +191,10 @@ def stop_recording():
 
 
 def add_route(route):
-    """Sends new arrays to `route.lease(nbytes)`, whose result frees its block when it dies."""
+    """Sends new arrays to `route.lease(nbytes)`, whose result frees its block when it dies.
+
+    Where that gives None, NumPy allocates the array.
+    """
     warn_of_custom_handler()
     routes.append(route)
     update_capsule()

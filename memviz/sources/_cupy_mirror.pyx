@@ -115,8 +115,8 @@ cdef class Mirror:
         if growth < 0:
             self.ledger.sample(now, used, counters.reserved_bytes)
             self.explain_release(now, -growth, cause)
-        if unseen > max(growth, 0):
-            # Something that bypassed the tap was served from the cache, we can't say where.
+        if unseen > 0:
+            # Something bypassed the tap, and may lie anywhere in what we took to be cached.
             self.ledger.forget(now, 0)
         self.ledger.sample(now, used, total)
         return 0

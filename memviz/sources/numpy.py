@@ -10,7 +10,7 @@ RECORDER.add_pool(
         "numpy",
         detail="blocks",
         is_library=True,
-        note="arrays made while nothing was watching are not counted",
+        note="only arrays made under this watch or an earlier one are counted",
         ledgers={"host": _ledger},
     )
 )

@@ -22,14 +22,13 @@ Frame = dict[str, Any]
 def frame_of(reading: Reading, site_of: Callable[[int], Site], *, running: bool) -> Frame:
     """Times are seconds since the watch began."""
     start_ns = reading.start_ns
-    pools = [pool for pool in reading.pools if not pool.is_idle] or list(reading.pools)
-    shown = sorted(pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
+    shown = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
     lanes = sorted(reading.buffers, key=lambda buffer: -buffer.changed_ns)[:MAX_LANES]
     return {
         "running": running,
         "time": _seconds(reading.time_ns, start_ns),
         "pools": [_pool(pool, start_ns) for pool in sorted(shown, key=lambda pool: pool.number)],
-        "more_pools": len(pools) - len(shown),
+        "more_pools": len(reading.pools) - len(shown),
         "lanes": [
             _lane(buffer, start_ns, site_of) for buffer in sorted(lanes, key=lambda b: b.number)
         ],
@@ -63,6 +62,7 @@ def _pool(pool: PoolReading, start_ns: int) -> Frame:
         "peak_in_use": summary.peak_in_use_bytes,
         "peak_reserved": summary.peak_reserved_bytes,
         "allocations": summary.allocations,
+        "failures": summary.failures,
         "hit_rate": format_hit_rate(summary.hits, summary.misses),
         "notes": list(summary.notes),
         "buckets": _buckets(pool),
@@ -74,7 +74,7 @@ def _pool(pool: PoolReading, start_ns: int) -> Frame:
             in_use=timeline.last(0),
             reserved_high=timeline.high(1),
             reserved=timeline.last(1),
-            failures=timeline.last(2),
+            failed=timeline.tags(),
         ),
     }
 
@@ -127,13 +127,5 @@ def _lane(buffer: BufferReading, start_ns: int, site_of: Callable[[int], Site]) 
         "copied": summary.copied_bytes,
         "copy_time": format_duration(summary.copy_time_ns),
         "last_move": last_move,
-        "timeline": _columns(
-            timeline,
-            start_ns,
-            low=timeline.low(0),
-            high=timeline.high(0),
-            level=timeline.last(0),
-            to_host=timeline.last(1),
-            to_device=timeline.last(2),
-        ),
+        "timeline": _columns(timeline, start_ns, head=timeline.last(0), tags=timeline.tags()),
     }

@@ -149,8 +149,9 @@ def test_a_device_that_refuses_the_initial_size_is_asked_again():
     other = memviz.DirectAllocator(tight)
     in_the_way = other.allocate(1)
     pool = memviz.ArenaPool([roomy, tight], init_bytes=MiB)
-    with pytest.raises(memviz.OutOfMemoryError):
+    with pytest.raises(memviz.OutOfMemoryError, match="init_bytes is 1,048,576, too much for"):
         pool.allocate(1, device=tight)
+    pool.free(pool.allocate(1, device=roomy))
     other.free(in_the_way)
     pool.allocate(1, device=tight)
     assert (pool.mem_usage(roomy), pool.mem_usage("host:1")) == ((MiB, MiB), (MiB - 512, MiB))
@@ -162,6 +163,7 @@ def test_a_device_that_refuses_the_initial_size_is_asked_again():
         ({"init_bytes": 0}, "init_bytes must be"),
         ({"init_bytes": 2048, "max_bytes": 1024}, "above max_bytes"),
         ({"max_bytes": 1e9}, "max_bytes must be an integer"),
+        ({"can_grow": "no"}, "can_grow must be"),
         ({"device": []}, "one or more different devices"),
         ({"device": [memviz.HostDevice()] * 2}, "one or more different devices"),
     ],

@@ -271,7 +271,7 @@ def test_finalisers_free_at_any_moment(make, watch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_finaliser_may_free_and_allocate_inside_allocate(kind, watch, monkeypatch):
-    monkeypatch.setattr("memviz.devices.pinned.cuda_is_usable", lambda: False)
+    monkeypatch.setattr("memviz.allocators.pinned.cuda_is_usable", lambda: False)
 
     class InterruptedDevice(memviz.HostDevice):
         def malloc(self, *arguments):

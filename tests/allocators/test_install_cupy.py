@@ -185,3 +185,12 @@ def test_a_pool_that_dies_during_a_capture_frees_afterwards(fake_gpus):
         assert address in fake_gpus.live
     memviz.CudaDevice(0).mem_info()
     assert address not in fake_gpus.live
+
+
+def test_ending_inside_using_allocator_still_restores(cp):
+    original, watch, pool = cp.cuda.get_allocator(), memviz.watch("cupy"), memviz.BucketPool()
+    pool.install()
+    with cp.cuda.using_allocator(cp.cuda.get_allocator()):
+        pool.uninstall()
+        watch.stop()
+    assert cp.cuda.get_allocator() == original

@@ -120,3 +120,25 @@ def test_exit_with_live_arrays_is_quiet():
         kept.append(kept)
     """)
     assert result.stderr == ""
+
+
+def test_a_cell_that_installs_its_pool_again_leaves_one_pool(host):
+    watch, outputs = memviz.watch("numpy"), []
+    for _ in range(4):
+        pool = memviz.ArenaPool(host, name="again", init_bytes=MiB)
+        outputs.append(pool.install())  # as a notebook keeps a cell's result
+        array = np.empty(100)
+    assert pool.name == "again"
+    assert host.capacity_bytes - host.mem_info()[0] == MiB
+    pool.uninstall()
+    np.empty(100)
+    assert figures(watch, "numpy").allocations == 1
+    assert pool.stats().requested_bytes == array.nbytes
+
+
+def test_a_pool_that_only_its_installation_holds_stays_installed(host):
+    with memviz.BucketPool(host).install():
+        with memviz.BucketPool(host).install():
+            pass
+        np.empty(968, "uint8")
+        assert host.capacity_bytes - host.mem_info()[0] == 1000

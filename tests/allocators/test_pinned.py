@@ -1,3 +1,4 @@
+import multiprocessing
 import threading
 
 import pytest
@@ -7,7 +8,7 @@ from tests.support.tools import in_threads
 
 
 def test_without_cuda_it_says_that_it_is_not_pinned(monkeypatch):
-    monkeypatch.setattr("memviz.devices.pinned.cuda_is_usable", lambda: False)
+    monkeypatch.setattr("memviz.allocators.pinned.cuda_is_usable", lambda: False)
     watch, allocator = memviz.watch(), memviz.PinnedAllocator()
     assert not allocator.is_pinned
     for shown in (allocator, allocator.stats(), watch.summary()):
@@ -41,14 +42,19 @@ def test_the_lock_is_held_around_each_portable_driver_call(fake_gpus, monkeypatc
     assert calls == [("allocate", True, True), True]
 
 
-def test_a_free_under_the_lock_is_put_off_and_does_not_deadlock(host):
-    lock = threading.Lock()
+@pytest.mark.parametrize("kind", [threading.Lock, threading.RLock, multiprocessing.Lock])
+@pytest.mark.parametrize("thread", ["the same", "another"])
+def test_a_free_under_the_lock_does_not_wait_for_it(host, kind, thread):
+    lock = kind()
     allocator = memviz.PinnedAllocator(host, lock=lock)
     block = allocator.allocate(1000)
 
     def finaliser(_):
         with lock:
-            allocator.free(block)
+            if thread == "another":
+                in_threads(lambda _: allocator.free(block))
+            else:
+                allocator.free(block)
 
     in_threads(finaliser)
     allocator.release_cached()

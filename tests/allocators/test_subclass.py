@@ -1,8 +1,5 @@
 """A user's own policy, right and wrong."""
 
-import os
-import threading
-
 import numpy as np
 import pytest
 
@@ -77,54 +74,32 @@ def test_a_policy_may_use_numpy_while_installed(host):
     assert pool.stats().in_use_bytes == array.nbytes
 
 
-def test_a_broken_policy_is_reported_once_and_numpy_goes_on():
-    result = run_python("""
-        import memviz, numpy as np
-        class Broken(memviz.Allocator):
-            def take(self, *request):
-                raise KeyError("oops")
-        with Broken(memviz.HostDevice()).install():
-            assert np.ones(100).sum() + np.zeros(100).sum() == 100
-    """)
-    assert result.stderr.count("memviz failed while") == 1
-    assert "oops" in result.stderr
-
-
-def test_ctrl_c_inside_an_installed_policy_reaches_the_program(host):
-    class Interrupted(memviz.Allocator):
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt, SystemExit])
+def test_an_error_inside_an_installed_policy_reaches_the_program(host, error):
+    class Broken(memviz.Allocator):
         def take(self, *request):
-            raise KeyboardInterrupt
+            raise error
 
     def work():
         np.empty(100)
         for _ in range(1000):
             pass
 
-    with Interrupted(host).install(), pytest.raises(KeyboardInterrupt):
+    with Broken(host).install(), pytest.raises(error):
         work()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_a_child_forked_while_another_thread_is_in_the_policy_can_allocate(host):
-    inside, go_on = threading.Event(), threading.Event()
-
-    class Slow(memviz.Allocator):
-        def take(self, nbytes, stream, device):
-            if nbytes == 1:
-                inside.set()
-                go_on.wait()
-            return super().take(nbytes, stream, device)
-
-    pool = Slow(host)
-    thread = threading.Thread(target=pool.allocate, args=(1,))
-    thread.start()
-    inside.wait()
-    if (child := os.fork()) == 0:
-        threading.Timer(20, os._exit, [1]).start()
-        os._exit(pool.allocate(42).nbytes)
-    go_on.set()
-    thread.join()
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 42
+def test_off_the_main_thread_it_is_logged_once_and_numpy_goes_on():
+    result = run_python("""
+        import concurrent.futures, memviz, numpy as np
+        class Broken(memviz.Allocator):
+            def take(self, *request):
+                raise KeyError("oops")
+        with Broken(memviz.HostDevice()).install(), concurrent.futures.ThreadPoolExecutor() as pool:
+            assert pool.submit(lambda: np.ones(100).sum() + np.zeros(100).sum()).result() == 100
+    """)
+    assert result.stderr.count("memviz failed while") == 1
+    assert "oops" in result.stderr
 
 
 def test_names_get_a_suffix_only_on_a_real_clash(host):
@@ -156,3 +131,12 @@ def test_a_bad_stream_or_device_is_named(host):
     with pytest.raises(ValueError, match="not configured for cuda:0: it is on host"):
         pool.allocate(8, device=0)
     assert pool.allocate(8, device="host").device is host
+
+
+def test_an_answer_of_the_wrong_kind_names_take(host):
+    class Terse(memviz.Allocator):
+        def take(self, nbytes, stream, device):
+            return self.reserve(nbytes, stream, device)
+
+    with pytest.raises(TypeError, match=r"Terse.take\(\) must return \(address, size\)"):
+        Terse(host).allocate(8)

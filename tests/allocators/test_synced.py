@@ -1,3 +1,4 @@
+import copy
 import gc
 import weakref
 
@@ -79,14 +80,14 @@ def test_a_copy_is_recorded_with_its_name_line_bytes_and_time(device):
     buffer.mutable_cpu_data()
     cursor = RECORDER.history.cursor
     _, line = buffer.gpu_data(), here()
-    copy, move = events_since(cursor, Kind.COPY, Kind.TRANSITION)
-    assert site_of(copy.stack).label == site_of(move.stack).label == line
+    copied, move = events_since(cursor, Kind.COPY, Kind.TRANSITION)
+    assert site_of(copied.stack).label == site_of(move.stack).label == line
     for _ in range(10):
         buffer.cpu_data(), buffer.gpu_data()
     (seen,) = watch.summary().buffers
     assert (seen.name, seen.device, seen.head) == ("weights", device.name, "SYNCED")
     assert (seen.copies_to_device, seen.copies_to_host, seen.copied_bytes) == (1, 0, MiB)
-    assert seen.copy_time_ns == copy.amount > 0
+    assert seen.copy_time_ns == copied.amount > 0
 
 
 def test_arrays_are_views_with_a_shape_and_dtype(device):
@@ -100,7 +101,15 @@ def test_arrays_are_views_with_a_shape_and_dtype(device):
 
 @pytest.mark.parametrize(
     "layout",
-    [(5, "uint8"), ((-1, -1), None), ((7, -1), None), (None, "U5"), (None, object), (1.5,)],
+    [
+        (5, "uint8"),
+        ((-1, -1), None),
+        ((7, -1), None),
+        (None, "U5"),
+        (None, object),
+        (1.5,),
+        ("f4",),
+    ],
 )
 def test_a_bad_layout_moves_nothing(host, layout):
     buffer = memviz.SyncedMemory(48, device=host)
@@ -180,6 +189,11 @@ def test_running_out_leaves_the_head_and_the_data():
     with pytest.raises(memviz.OutOfMemoryError):
         buffer.gpu_data()
     assert (buffer.head, buffer.cpu_data().sum()) == (CPU, 2000)
+
+
+def test_a_copy_that_would_share_one_side_is_refused(host):
+    with pytest.raises(TypeError, match="can't be copied"):
+        copy.copy(memviz.SyncedMemory(8, device=host))
 
 
 def test_an_empty_buffer_works(device):

@@ -320,3 +320,25 @@ def test_real_work_and_a_refusal_by_the_driver_match():
     assert (seen.failures, seen.flushes) == (1, 1)
     assert "numpy" not in [pool.name for pool in watch.summary().pools]
     assert "test_install_cupy.py" in next(s.site for s in watch.summary().sites if s.allocations)
+
+
+def test_a_segment_taken_between_two_watches_is_not_shown_as_cached(cp):
+    with memviz.watch("cupy"):
+        cp.empty(16 * MiB, "uint8")
+    unseen = cp.empty(16 * MiB, "uint8")
+    cp.empty(32 * MiB, "uint8")
+    assert checkpoint(memviz.watch("cupy"), cp).before_watch_bytes == unseen.nbytes
+    assert sum(row.cached_bytes for row in agreed(cp).size_classes) == 0
+
+
+@pytest.mark.gpu
+def test_watching_and_scraping_do_not_start_cuda():
+    run_python("""
+        import ctypes, urllib.request, cupy, memviz
+        watch = memviz.watch()
+        watch.summary()
+        urllib.request.urlopen(watch.serve_metrics(port=0).url).read()
+        not_initialised = 3
+        count = ctypes.c_int()
+        assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)) == not_initialised
+    """)

@@ -1,3 +1,5 @@
+import functools
+import operator
 from array import array
 
 import memviz
@@ -9,8 +11,8 @@ def floats(columns, name):
 
 
 def pool_in(watch, name):
-    (pool,) = (pool for pool in watch._frame()["pools"] if pool["name"] == name)
-    return pool
+    pools = [pool for pool in watch._frame()["pools"] if pool["name"] == name]
+    return min(pools, key=lambda pool: pool["device"])
 
 
 def test_a_frame_stays_small_and_keeps_a_spike(host):
@@ -41,9 +43,10 @@ def test_a_lane_has_the_heads_copies_and_last_line(host):
     (lane,) = watch._frame()["lanes"]
     assert (lane["head"], lane["to_device"], lane["to_host"]) == ("SYNCED", 5000, 5000)
     assert lane["last_move"] == f"cpu_data() at views/{line.rpartition('/')[2]}"
-    levels = floats(lane["timeline"], "level")
-    assert len(levels) <= 256
-    assert (levels[-1], max(floats(lane["timeline"], "high"))) == (2, 3)
+    heads, tags = floats(lane["timeline"], "head"), list(map(int, floats(lane["timeline"], "tags")))
+    assert len(heads) <= 256
+    assert heads[-1] == memviz.Head.SYNCED.value
+    assert functools.reduce(operator.or_, tags[:-1]) == 2 | 4 | 16 | 32  # ping-pong is never synced
 
 
 def test_the_most_recently_active_buffers_get_the_lanes(host):

@@ -9,8 +9,13 @@ function panel(name, title, key) {
   return { body, root: html("section", { class: `mv-panel mv-${name}` }, heading, body) };
 }
 
+function largestAtWork(pools) {
+  const working = pools.filter((pool) => pool.allocations || pool.failures);
+  return [...(working.length ? working : pools)].sort((a, b) => b.peak_reserved - a.peak_reserved)[0];
+}
+
 function render({ model, el }) {
-  const state = { pool: null, range: Infinity, pointerX: null, frames: 0 };
+  const state = { pool: null, range: Infinity, pointerX: null, frames: 0, quiet: false };
   const status = html("span", { class: "mv-status" });
   const ranges = RANGES.map(([label, seconds]) => {
     const button = html("button", { type: "button" }, label);
@@ -19,8 +24,9 @@ function render({ model, el }) {
   });
   const chips = html("div", { class: "mv-pools" });
   const notes = html("div", { class: "mv-notes" });
+  const failureKey = legend(["failure", "out of memory"]);
   const timeline = panel("timeline", "Memory over time",
-    legend(["in-use", "in use"], ["swing", "brief peaks"], ["cached", "reserved"]));
+    [legend(["in-use", "in use"], ["swing", "brief peaks"], ["cached", "reserved"]), failureKey]);
   const buckets = panel("bucket-panel", "Buckets", legend(["in-use", "in use"], ["cached", "cached"]));
   const heads = panel("heads", "Head states", [
     legend(["gpu", "at GPU"], ["synced", "synced"], ["cpu", "at CPU"]),
@@ -49,6 +55,8 @@ function render({ model, el }) {
       }
       const button = buttons.get(pool.id);
       button.setAttribute("aria-pressed", pool === chosen);
+      button.dataset.failed = pool.failures > 0;
+      button.title = `${pool.name} on ${pool.device}`;
       button.replaceChildren(
         html("span", {}, html("b", {}, pool.name), html("small", {}, ` on ${pool.device}`)),
         html("span", {}, formatBytes(pool.in_use), html("small", {}, ` of ${formatBytes(pool.reserved)} reserved`)),
@@ -59,9 +67,10 @@ function render({ model, el }) {
   function draw() {
     const frame = model.get("frame");
     const span = { from: Math.max(frame.time - state.range, 0), to: Math.max(frame.time, 0.1) };
-    const pool = frame.pools.find(({ id }) => id === state.pool) ??
-      frame.pools.reduce((a, b) => (b.peak_reserved > a.peak_reserved ? b : a), frame.pools[0]);
+    const pool = frame.pools.find(({ id }) => id === state.pool) ?? largestAtWork(frame.pools);
     status.textContent = frame.running ? "live" : "stopped";
+    if (frame.running && state.quiet) status.textContent += `, no change since ${formatTime(Number(frame.time.toFixed(1)))}`;
+    failureKey.hidden = !pool?.failures;
     status.dataset.running = frame.running;
     ranges.forEach((button, i) => button.setAttribute("aria-pressed", RANGES[i][1] === state.range));
     drawChips(frame, pool);
@@ -83,7 +92,11 @@ function render({ model, el }) {
     ].join(" · ");
   }
 
+  let quieting;
   function onFrame() {
+    state.quiet = false;
+    clearTimeout(quieting);
+    quieting = setTimeout(() => { state.quiet = true; draw(); }, 2000);
     draw();
     root.dataset.frames = ++state.frames;
   }
@@ -103,6 +116,7 @@ function render({ model, el }) {
   model.on("change:frame", onFrame);
   onFrame();
   return () => {
+    clearTimeout(quieting);
     resizing.disconnect();
     model.off("change:frame", onFrame);
   };

@@ -16,7 +16,7 @@ function drawTimeline(pool, marks, span, width, pointerX) {
       steps.reserved.push([x0, x1, data.reserved_high[i]]);
       steps.high.push([x0, x1, data.in_use_high[i]]);
       steps.low.push([x0, x1, data.in_use_low[i]]);
-      if (data.failures[i] > (i ? data.failures[i - 1] : 0)) failures.push(x0);
+      if (data.failed[i]) failures.push(x0);
     }
     steps.reserved.push([x1, x2, data.reserved[i]]);
     steps.high.push([x1, x2, data.in_use[i]]);
@@ -48,7 +48,7 @@ function drawTimeline(pool, marks, span, width, pointerX) {
     area("in-use", steps.low, Math.min),
     drawMarks(marks, span, x, floor),
     [...new Set(failures.map(Math.round))].map((at) =>
-      svg("path", { class: "mv-failure", d: `M${at},${PLOT.top}V${floor}` })),
+      svg("path", { class: "mv-failure", d: `M${at - 1},${floor}V${PLOT.top + 6}l-4,-6h10l-4,6V${floor}Z` })),
     timeAxis(span, x, floor),
     drawReadout(data, span, x, pointerX, floor),
   );
@@ -73,12 +73,12 @@ function drawMarks(marks, span, x, floor) {
     if (at < lineFrom) continue;
     lineFrom = at + 12;
     drawn.push(svg("path", { class: "mv-mark", d: `M${at},${PLOT.top - 2}V${floor}` }));
-    if (at < labelFrom) continue;
     const label = mark.name.length > 20 ? `${mark.name.slice(0, 19)}…` : mark.name;
     const labelWidth = label.length * 6.5;
-    if (at + labelWidth > x(span.to) + PLOT.right) continue;
-    labelFrom = at + labelWidth + 8;
-    drawn.push(svg("text", { x: at, y: PLOT.top - 5 }, label));
+    const left = Math.min(at, x(span.to) + PLOT.right - labelWidth);
+    if (left < labelFrom) continue;
+    labelFrom = left + labelWidth + 8;
+    drawn.push(svg("text", { x: left, y: PLOT.top - 5 }, label));
   }
   return drawn;
 }

@@ -1,0 +1,1 @@
+cdef bint raise_later(error) noexcept
