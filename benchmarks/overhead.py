@@ -53,9 +53,9 @@ def run_loops(xp: ModuleType, settings: Mapping[str, Setting], finish: Callable[
         finish()
 
     for title, loop, steps in [
-        ("empty(1024)", empty, 5000),
-        ("a + b, 1,024 floats", add, 5000),
-        ("a conjugate-gradient step", conjugate_gradient, 200),
+        ("empty(1024)", empty, 1000),
+        ("a + b, 1,024 floats", add, 1000),
+        ("a conjugate-gradient step", conjugate_gradient, 40),
     ]:
         run = functools.partial(loop, steps)
         variants = {name: (setting, run) for name, setting in settings.items()}

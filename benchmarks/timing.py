@@ -10,7 +10,7 @@ import numpy as np
 
 import memviz
 
-ROUNDS = 15
+ROUNDS = 101
 DEPTH = 25
 
 Loop = Callable[[], object]
