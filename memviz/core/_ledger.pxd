@@ -60,7 +60,7 @@ cdef class PoolLedger:
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
-    cpdef void forget(self, int64_t now, int64_t address) noexcept
+    cpdef void forget(self, int64_t now) noexcept
     cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
     cdef list read_stacks(self)

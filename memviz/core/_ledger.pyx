@@ -110,7 +110,7 @@ cdef class PoolLedger:
             last = self.spans.next_segment(address)
         if last != NULL and last.address < address + size:
             # Segments can't overlap: what we knew of the layout is out of date.
-            self.forget(now, 0)
+            self.forget(now)
         if not self.spans.add_segment(address, size, 0):
             self.counters.lost_events += 1
             return
@@ -164,24 +164,17 @@ cdef class PoolLedger:
         record.size, record.amount = in_use, reserved
         self.changed(now, False)
 
-    cpdef void forget(self, int64_t now, int64_t address) noexcept:
-        """Stops vouching for one wholly free segment, or for all (0). The totals stand."""
+    cpdef void forget(self, int64_t now) noexcept:
+        """Stops vouching for where the segments and their free spans are. The totals stand."""
         cdef Counters* counters = &self.counters
-        cdef Node* segment = self.spans.segment_at(address)
-        cdef int64_t size = 0
-        if address == 0:
-            size = counters.reserved_bytes - counters.unattributed_reserved_bytes
-            self.spans.clear()
-            self.layout += 1
-            self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
-        elif segment != NULL:
-            size = segment.size
-            self.spans.remove_segment(segment)
+        cdef int64_t size = counters.reserved_bytes - counters.unattributed_reserved_bytes
         if size == 0:
             return
+        self.spans.clear()
+        self.layout += 1
+        self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
         counters.unattributed_reserved_bytes += size
-        cdef Record* record = self.history.add(GAP, now, self.number)
-        record.address, record.size = address, size
+        self.history.add(GAP, now, self.number).size = size
 
     cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept:
         cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)

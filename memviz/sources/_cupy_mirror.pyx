@@ -1,8 +1,7 @@
-"""Works out the segments of CuPy's pool on one device, which CuPy does not announce.
+"""Follows CuPy's pool on one device.
 
-A miss reserves a segment of exactly the block's size, and a flush releases the wholly free
-segments of one stream or of all. So a block's address and the pool's `total_bytes()` tell what
-happened. Where they don't, the layout is dropped as unknown; the totals are always CuPy's own.
+A miss reserves a segment of exactly the block's size, so a block outside every known segment is
+either a miss or a hit in memory from before. CuPy's counters tell which, and win for the totals.
 """
 
 import weakref
@@ -10,153 +9,135 @@ import weakref
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.core._history cimport ASKED, REFUSED
 from memviz.core._ledger cimport HIT, MISS, Counters, PoolLedger
 from memviz.core._table cimport Table
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport now_ns
+from memviz.core.streams cimport cuda_stream_key
 
-cdef struct StreamRow:
-    int64_t key, stream, releasable_bytes
+cdef enum:
+    MAX_EARLIER_ADDRESSES = 65536
+
+# An address found to lie in a segment from before, which holds until any such is released.
+cdef struct EarlierAddress:
+    int64_t address, stream
 
 
 @cython.final
 cdef class Mirror:
-    """Makes no CUDA call, so any thread may bring it up to date."""
+    """It is `unsettled` when the pool's counters may have news. Asking them is no CUDA call."""
 
-    def __cinit__(self, PoolLedger ledger not None, pool, bint used_is_cheap):
-        self.ledger, self.used_is_cheap = ledger, used_is_cheap
+    def __cinit__(self, PoolLedger ledger not None, pool, int device, current_stream):
+        self.ledger, self.pool, self.device = ledger, pool, device
         self.pool_reference = weakref.ref(pool)  # the very object that its blocks hold
-        self.total_bytes, self.used_bytes = pool.total_bytes, pool.used_bytes
-
-    cdef int catch_up(self, bint thorough, int64_t just_freed, int cause) except -1:
-        """Records what the pool did since the last event. No request may be under way."""
-        cdef int64_t cursor = self.ledger.history.cursor
-        cdef int64_t used, total = self.total_bytes()
-        if total == self.ledger.counters.reserved_bytes and not thorough:
-            return 0
-        used = self.used_bytes()
-        # CuPy 13 takes locks for its counters, so another thread may have come in between.
-        if cursor == self.ledger.history.cursor:
-            self.settle(now_ns(), used + just_freed, total, cause)
-        return 0
+        self.current_stream = current_stream
+        self.earlier_addresses = Table(sizeof(EarlierAddress))
 
     cdef int64_t allocated(
-        self, int64_t address, int64_t requested, int64_t size, int64_t stream, uint32_t stack,
-        bint alone,
+        self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone
     ) except -1:
         """Unless this request is `alone`, the pool's counters may include others under way."""
-        cdef Counters* counters = &self.ledger.counters
-        cdef int64_t cursor = self.ledger.history.cursor
-        cdef int64_t total = self.total_bytes()
-        cdef int64_t used = counters.in_use_bytes
-        if alone and self.must_check_used(size, total - counters.reserved_bytes):
-            used = self.used_bytes() - size
-        alone = alone and cursor == self.ledger.history.cursor
+        cdef Node* segment = self.ledger.spans.segment_at(address)
+        cdef EarlierAddress* earlier = NULL
+        cdef int64_t stream
+        cdef bint hit = True
+        if segment == NULL:
+            earlier = <EarlierAddress*>self.earlier_addresses.find(address)
+        cdef bint known = segment != NULL or earlier != NULL
+        if known:
+            stream = segment.stream if segment != NULL else earlier.stream
+        else:
+            stream = self.stream()
+        if self.unsettled or not known:
+            hit = self.look_closer(size, known, alone)
 
-        cdef bint hit = self.is_hit(address, size, stream, total - counters.reserved_bytes, alone)
         cdef int64_t now = now_ns()
         if not hit:
-            total -= size
-        if alone:
-            self.settle(now, used, total, ASKED if hit else REFUSED)
-        elif not hit and total < counters.reserved_bytes:
-            self.explain_release(now, self.ledger.spans.releasable_bytes, REFUSED)
-        if not hit:
             self.ledger.reserve(now, address, size, stream, stack)
+        elif not known:
+            if self.earlier_addresses.count >= MAX_EARLIER_ADDRESSES:
+                self.earlier_addresses.clear()
+            earlier = <EarlierAddress*>self.earlier_addresses.insert(address)
+            if earlier != NULL:
+                earlier.stream = stream
         return self.ledger.allocate(
             now, address, requested, size, stream, stack, HIT if hit else MISS
         )
 
-    cdef bint is_hit(
-        self, int64_t address, int64_t size, int64_t stream, int64_t growth, bint alone
-    ) noexcept:
-        cdef Node* segment = self.ledger.spans.segment_at(address)
-        cdef bint steady = growth == 0 if alone else growth >= 0
-        if segment == NULL:
-            # It can only have come from a segment that we never saw reserved.
-            return steady and growth < size <= (
-                self.ledger.counters.unattributed_reserved_bytes - self.ledger.unplaced_bytes
-            )
-        # A wholly free segment may have been released, and its address given out again.
-        return segment.used > 0 or (
-            steady and segment.stream == stream and address + size <= segment.address + segment.size
+    cdef bint look_closer(self, int64_t size, bint known, bint alone) except -1:
+        """Whether a block was a hit. Records what the pool did before it, such as a flush."""
+        cdef Counters* counters = &self.ledger.counters
+        cdef int64_t growth = self.pool.total_bytes()
+        growth -= counters.reserved_bytes
+        # The mirror was settled when a lone request began, so a flush since was its own doing.
+        cdef bint hit = known or (
+            growth < size <= counters.unattributed_reserved_bytes - self.ledger.unplaced_bytes
+            and not (alone and self.flush_cause)
         )
+        cdef int64_t reserved = 0 if hit else size
+        if alone and (self.unsettled or growth != reserved):
+            self.settle(size, reserved)
+        self.end_flush()
+        return hit
 
-    cdef bint would_empty_segment(self, int64_t address, int64_t size) noexcept:
-        cdef Node* segment = self.ledger.spans.segment_at(address)
-        return segment == NULL or segment.used == size
+    cdef int64_t stream(self) except? -1:
+        return cuda_stream_key(self.current_stream(self.device).ptr)
 
-    cdef bint must_check_used(self, int64_t size, int64_t growth) noexcept:
-        """Blocks from before the watch die unseen, and would go on counting towards the peak.
-
-        Before CuPy 14.1, `used_bytes()` walks every block. There it is asked only when the
-        answer could matter, and at most once for each 1/4096 that the pool's use has grown.
-        """
+    cdef void freed_unseen(self, int64_t size) noexcept:
+        """A block has died whose allocation we did not see."""
         cdef Counters* counters = &self.ledger.counters
-        cdef int64_t in_use = counters.in_use_bytes + size
-        if self.used_is_cheap or (growth != 0 and growth != size):
-            return True
-        if counters.unattributed_bytes == 0:
-            return False
-        if in_use > counters.reserved_bytes + growth:
-            return True
-        if in_use > counters.peak_in_use_bytes:
-            self.unchecked_bytes += in_use - counters.peak_in_use_bytes
-        if self.unchecked_bytes <= in_use >> 12:
-            return False
-        self.unchecked_bytes = 0
-        return True
+        if counters.unattributed_bytes >= size:
+            self.ledger.sample(now_ns(), counters.in_use_bytes - size, counters.reserved_bytes)
 
-    cdef int settle(self, int64_t now, int64_t used, int64_t total, int cause) except -1:
-        cdef Counters* counters = &self.ledger.counters
-        cdef int64_t growth = total - counters.reserved_bytes
-        cdef int64_t unseen = used - counters.in_use_bytes + min(counters.unattributed_bytes, 0)
-        if growth < 0:
-            self.ledger.sample(now, used, counters.reserved_bytes)
-            self.explain_release(now, -growth, cause)
-        if unseen > 0:
-            # Something bypassed the tap, and may lie anywhere in what we took to be cached.
-            self.ledger.forget(now, 0)
-        self.ledger.sample(now, used, total)
-        return 0
-
-    cdef int explain_release(self, int64_t now, int64_t released, int cause) except -1:
+    cdef void released(self, int64_t address, int64_t size, int cause, uint32_t stack) noexcept:
+        """Memory on this device is going back to the driver. It may not be the pool's."""
         cdef PoolLedger ledger = self.ledger
-        cdef bint everything = released >= ledger.spans.releasable_bytes
-        cdef int64_t address, stream = 0
-        cdef bint one_stream = not everything and stream_holding(ledger, released, &stream)
-        cdef Node* segment = ledger.spans.next_segment(0)
-        while segment != NULL:
-            address = segment.address
-            if segment.used == 0:
-                if everything or (one_stream and segment.stream == stream):
-                    ledger.release(now, address)
-                elif not one_stream:
-                    ledger.forget(now, address)
-            segment = ledger.spans.next_segment(address)
-        if released:
-            ledger.flush(now, released, cause, 0)
+        cdef Node* segment = ledger.spans.next_segment(address - 1)
+        cdef int64_t now = now_ns()
+        if segment != NULL and segment.address >= address + size:
+            segment = NULL
+        if segment == NULL:
+            if ledger.counters.unattributed_reserved_bytes == 0:
+                return
+            if self.earlier_addresses.count:
+                self.earlier_addresses.clear()
+        elif segment.address == address and segment.size == size and segment.used == 0:
+            self.flushed_bytes += size
+            ledger.release(now, address)
+        else:
+            ledger.forget(now)
+        self.unsettled = True
+        self.flushed_ns, self.flush_cause, self.flush_stack = now, cause, stack
+
+    cdef int settle(self, int64_t allocated, int64_t reserved) except -1:
+        """Takes the pool's counters, less what is about to be recorded. Nothing is under way."""
+        cdef Counters* counters = &self.ledger.counters
+        cdef int64_t cursor = self.ledger.history.cursor
+        cdef int64_t total = self.pool.total_bytes() - reserved
+        cdef int64_t used = self.pool.used_bytes() - allocated
+        if cursor != self.ledger.history.cursor:
+            return 0  # CuPy 13 takes locks for its counters, and another thread came in between
+        cdef int64_t now = now_ns()
+        if used - counters.in_use_bytes + min(counters.unattributed_bytes, 0) > 0:
+            # Something bypassed the tap, and may lie anywhere in what we took to be cached.
+            self.ledger.forget(now)
+        if self.flush_cause and total < counters.reserved_bytes:
+            self.flushed_bytes += counters.reserved_bytes - total
+        if total != counters.reserved_bytes and self.earlier_addresses.count:
+            self.earlier_addresses.clear()
+        self.end_flush()
+        self.ledger.sample(now, used, total)
+        # Less than our own blocks means that one was freed by hand, which no event will show.
+        self.unsettled = counters.unattributed_bytes < 0
         return 0
 
-
-cdef bint stream_holding(PoolLedger ledger, int64_t size, int64_t* stream) except -1:
-    """Whether just one stream has exactly this much in wholly free segments, and which."""
-    cdef Table streams = Table(sizeof(StreamRow))
-    cdef StreamRow* row
-    cdef Node* segment = ledger.spans.next_segment(0)
-    while segment != NULL:
-        row = <StreamRow*>streams.insert(2 * segment.stream + 1)
-        if row == NULL:
-            return False
-        row.stream = segment.stream
-        row.releasable_bytes += segment.size if segment.used == 0 else 0
-        segment = ledger.spans.next_segment(segment.address)
-    cdef Py_ssize_t cursor = 0, matches = 0
-    row = <StreamRow*>streams.next(&cursor)
-    while row != NULL:
-        if row.releasable_bytes == size:
-            stream[0] = row.stream
-            matches += 1
-        row = <StreamRow*>streams.next(&cursor)
-    return matches == 1
+    cdef void end_flush(self) noexcept:
+        """Releases that no other event came between are one flush."""
+        if self.flushed_bytes:
+            self.ledger.flush(
+                max(self.flushed_ns, self.ledger.counters.changed_ns),
+                self.flushed_bytes,
+                self.flush_cause,
+                self.flush_stack,
+            )
+        self.flushed_bytes = self.flush_cause = 0

@@ -1,118 +1,190 @@
-"""Sees each request to CuPy's default pool, and hangs a token on the block to see it freed.
+"""Sees what CuPy's default pool does, on every thread. (A MemoryHook sees only its own.)
 
-A MemoryHook would not do: it is local to one thread.
+Requests come through a layer over CuPy's allocator. Frees and releases are the deaths of CuPy's
+PooledMemory and Memory objects, so the destructors of those two types are wrapped. They stay so
+while there is a watch, or a block or segment that the next one should know the fate of.
 """
 
-import sys
-
 cimport cython
-from cpython.dict cimport PyDict_Next
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from libc.stdint cimport INT64_MAX, int64_t, intptr_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
 from memviz.core._history cimport ASKED, REFUSED
 from memviz.core._stacks cimport current_stack
+from memviz.core._table cimport Table
 from memviz.core.interpreter cimport is_finalizing, now_ns
-from memviz.core.streams cimport cuda_stream_key
 from memviz.hooks._cupy_chain cimport Layer
 from memviz.sources._cupy_mirror cimport Mirror
 
 from memviz.core.faults import report_fault
 
-# Requests under way. CuPy counts a segment before it lets go of the GIL to reserve it, so its
-# counters can be compared with the ledger only when this is 0.
+
+cdef extern from *:
+    """
+    #include "interpreter.h"
+    static MEMVIZ_THREAD_LOCAL int memviz_requesting;
+    #define memviz_read(field, owner) Py_TYPE(field)->tp_descr_get(field, owner, NULL)
+    """
+    ctypedef void (*destructor)(PyObject*) noexcept
+    ctypedef struct PyTypeObject:
+        destructor tp_dealloc
+
+    int requesting "memviz_requesting"
+    # An attribute, through its descriptor: quick, and safe on an object that is being destroyed.
+    object read "memviz_read" (object field, PyObject* owner)
+
+cdef struct LiveBlock:
+    uint64_t memory
+    int64_t address, serial
+    PyObject* mirror
+
+# For each device index. Mirrors last, so that the next watch knows the blocks still live.
+mirrors = {}
+cdef dict by_device = mirrors
+cdef Table live_blocks = Table(sizeof(LiveBlock))
+
+cdef object pooled_type = None, memory_type, device_field, pool_field, address_field, size_field
+cdef destructor destroy_block = NULL, destroy_memory = NULL
+cdef bint watching = False, any_unsettled = False
+
+# CuPy lets go of the GIL between changing its counters and calling the driver, so they can be
+# compared with the ledger only when no request, free or release is under way.
 cdef Py_ssize_t under_way = 0
-cdef bint watching = False
 
 
-@cython.final
-@cython.no_gc
-@cython.freelist(64)
-cdef class Token:
+cdef void settle_all(bint thorough) noexcept:
+    global any_unsettled
     cdef Mirror mirror
-    cdef int64_t address, size, serial
-
-    def __dealloc__(self):
-        if self.mirror is None or is_finalizing():
-            return
-        # A flush before this free can't have taken its segment, so it is recorded first.
-        if watching and self.mirror.would_empty_segment(self.address, self.size):
-            catch_up(self.mirror, False, self.size, ASKED)
-        self.mirror.ledger.free(now_ns(), self.address, self.serial)
-
-
-cdef void catch_up(Mirror mirror, bint thorough, int64_t just_freed, int cause) noexcept:
     if under_way:
         return
+    any_unsettled = False
     try:
-        mirror.catch_up(thorough, just_freed, cause)
+        for mirror in list(by_device.values()):
+            if (thorough or mirror.unsettled) and not under_way:
+                mirror.settle(0, 0)
+            any_unsettled |= mirror.unsettled
     except Exception as error:
         report_fault("reading the counters of CuPy's pool", error)
 
 
-cdef extern from *:
-    """
-    #define memviz_read(field, owner) Py_TYPE(field)->tp_descr_get(field, owner, NULL)
-    """
-    # An attribute, through its descriptor and so without the search for it.
-    object read "memviz_read" (object field, object owner)
+cdef void on_block_death(PyObject* memory) noexcept:
+    global under_way
+    cdef LiveBlock* block
+    if is_finalizing():
+        destroy_block(memory)
+        return
+    if any_unsettled or live_blocks.find(<uint64_t>memory) == NULL:
+        guarded(before_block_death, memory)
+    block = <LiveBlock*>live_blocks.find(<uint64_t>memory)
+    if block != NULL:
+        (<Mirror>block.mirror).end_flush()
+        (<Mirror>block.mirror).ledger.free(now_ns(), block.address, block.serial)
+        live_blocks.remove(block)
+    under_way += 1
+    destroy_block(memory)
+    under_way -= 1
 
-ctypedef intptr_t (*StreamHandle)(int) except? -1
+
+cdef before_block_death(PyObject* memory):
+    if any_unsettled and watching:
+        settle_all(False)
+    if live_blocks.find(<uint64_t>memory) != NULL or not read(address_field, memory):
+        return
+    cdef Mirror mirror = by_device.get(read(device_field, memory))
+    if mirror is not None and mirror.pool_reference is read(pool_field, memory):
+        mirror.freed_unseen(read(size_field, memory))
 
 
-cdef StreamHandle compiled_stream_handle() except? NULL:
-    """What CuPy's own pool calls for the current stream, at half the cost of the public way."""
-    exports = getattr(sys.modules.get("cupy_backends.cuda.stream"), "__pyx_capi__", {})
-    capsule = exports.get("get_stream_ptr")
-    if not PyCapsule_IsValid(capsule, "intptr_t (int)"):
-        return NULL
-    return <StreamHandle>PyCapsule_GetPointer(capsule, "intptr_t (int)")
+cdef void on_memory_death(PyObject* memory) noexcept:
+    global under_way
+    if not is_finalizing():
+        guarded(before_memory_death, memory)
+    under_way += 1
+    destroy_memory(memory)
+    under_way -= 1
+
+
+cdef before_memory_death(PyObject* memory):
+    global any_unsettled
+    cdef int64_t address = read(address_field, memory)
+    cdef Mirror mirror = by_device.get(read(device_field, memory))
+    if mirror is not None and address:
+        cause = REFUSED if requesting else ASKED
+        mirror.released(address, read(size_field, memory), cause, current_stack())
+        any_unsettled |= mirror.unsettled
+    if not watching:
+        update_destructors()
+
+
+cdef void guarded(object (*function)(PyObject*), PyObject* memory) noexcept:
+    """A destructor may run with an exception on its way up, and must not raise one."""
+    cdef PyObject* kind
+    cdef PyObject* value
+    cdef PyObject* traceback
+    PyErr_Fetch(&kind, &value, &traceback)
+    try:
+        function(memory)
+    except Exception as error:
+        report_fault("recording that CuPy freed memory", error)
+    PyErr_Restore(kind, value, traceback)
+
+
+cdef update_destructors():
+    cdef Mirror mirror
+    cdef bint needed = watching or live_blocks.count
+    for mirror in by_device.values():
+        needed |= mirror.ledger.spans.next_segment(0) != NULL
+    if not needed:
+        for mirror in by_device.values():
+            mirror.earlier_addresses.clear()
+    (<PyTypeObject*>pooled_type).tp_dealloc = on_block_death if needed else destroy_block
+    (<PyTypeObject*>memory_type).tp_dealloc = on_memory_death if needed else destroy_memory
 
 
 @cython.final
 cdef class Tap(Layer):
-    """`mirrors` maps a device's index to its Mirror; `discover()` adds those that are missing."""
+    """`discover(device)` adds the mirrors that are missing."""
 
-    cdef dict mirrors
-    cdef StreamHandle stream_handle
-    cdef object discover, default_pool, pooled_type, current_stream, current_device, foreign
-    cdef object device_field, pool_field, address_field, size_field
+    cdef object discover, default_pool, current_device, foreign_pool
 
-    def __init__(self, cupy, dict mirrors not None, discover):
-        self.mirrors, self.discover = mirrors, discover
-        self.default_pool = cupy.get_default_memory_pool()
-        self.pooled_type = pooled = cupy.cuda.memory.PooledMemory
-        self.device_field, self.pool_field = pooled.device_id, pooled.pool
-        self.address_field, self.size_field = pooled.ptr, pooled.size
-        self.current_stream = cupy.cuda.get_current_stream
-        self.stream_handle = compiled_stream_handle()
+    def __init__(self, cupy, discover):
+        global pooled_type, memory_type, destroy_block, destroy_memory
+        global device_field, pool_field, address_field, size_field
+        self.discover, self.default_pool = discover, cupy.get_default_memory_pool()
         self.current_device = cupy.cuda.device.get_device_id
+        if pooled_type is None:
+            pooled, memory_type = cupy.cuda.memory.PooledMemory, cupy.cuda.memory.Memory
+            device_field, pool_field = pooled.device_id, pooled.pool
+            address_field, size_field = pooled.ptr, pooled.size
+            destroy_block = (<PyTypeObject*>pooled).tp_dealloc
+            destroy_memory = (<PyTypeObject*>memory_type).tp_dealloc
+            pooled_type = pooled
 
     def start(self):
         global watching
         self.push(True)
         watching = True
+        update_destructors()
 
     def stop(self):
         global watching
         watching = False
+        update_destructors()
         self.remove()
 
     def refresh(self):
-        for mirror in list(self.mirrors.values()):
-            catch_up(mirror, True, 0, ASKED)
+        settle_all(True)
 
     def malloc(self, size, /):
-        global under_way
+        global under_way, requesting
         if not self.active:
             return self.below(size)
         cdef uint32_t stack = current_stack()
-        cdef Py_ssize_t position = 0
-        cdef PyObject* mirror
-        while PyDict_Next(self.mirrors, &position, NULL, &mirror):
-            catch_up(<Mirror>mirror, False, 0, ASKED)
+        if any_unsettled:
+            settle_all(False)
         under_way += 1
+        requesting += 1
         try:
             pointer = self.below(size)
         except BaseException as error:
@@ -120,6 +192,8 @@ cdef class Tap(Layer):
             if isinstance(error, MemoryError):
                 self.refused(size, stack)
             raise
+        finally:
+            requesting -= 1
         try:
             self.record(pointer.mem, size, stack)
         except Exception as error:
@@ -129,29 +203,25 @@ cdef class Tap(Layer):
         return pointer
 
     cdef record(self, memory, int64_t requested, uint32_t stack):
-        if type(memory) is not self.pooled_type:
+        cdef PyObject* pooled = <PyObject*>memory
+        if type(memory) is not pooled_type or not self.active:
             return
-        device, pool = read(self.device_field, memory), read(self.pool_field, memory)
-        cdef Mirror mirror = self.mirrors.get(device)
-        if mirror is None and pool is not self.foreign:
+        device, pool = read(device_field, pooled), read(pool_field, pooled)
+        cdef Mirror mirror = by_device.get(device)
+        if mirror is None and pool is not self.foreign_pool:
             self.discover(device)
-            mirror = self.mirrors.get(device)
+            mirror = by_device.get(device)
         if mirror is None or mirror.pool_reference is not pool:
-            self.foreign = pool
+            self.foreign_pool = pool
             return
-        cdef int64_t stream = self.stream_on(device)
-        cdef Token token = Token.__new__(Token)
-        token.address, token.size = read(self.address_field, memory), read(self.size_field, memory)
-        memory._memviz_token = token
-        token.serial = mirror.allocated(
-            token.address, requested, token.size, stream, stack, under_way == 1
-        )
-        token.mirror = mirror
-
-    cdef int64_t stream_on(self, device) except? -1:
-        if self.stream_handle != NULL:
-            return cuda_stream_key(self.stream_handle(device))
-        return cuda_stream_key(self.current_stream(device).ptr)
+        cdef int64_t address = read(address_field, pooled), size = read(size_field, pooled)
+        cdef int64_t serial = mirror.allocated(address, requested, size, stack, under_way == 1)
+        cdef LiveBlock* block = <LiveBlock*>live_blocks.insert(<uint64_t>pooled)
+        if block == NULL:
+            raise MemoryError
+        block.address, block.serial, block.mirror = address, serial, <PyObject*>mirror
+        if not watching:  # another thread has just stopped the watch
+            update_destructors()
 
     cdef refused(self, size, uint32_t stack):
         cdef Mirror mirror
@@ -160,8 +230,10 @@ cdef class Tap(Layer):
         try:
             device = self.current_device()
             self.discover(device)
-            mirror = self.mirrors[device]
-            catch_up(mirror, True, 0, REFUSED)
-            mirror.ledger.failure(now_ns(), min(size, INT64_MAX), self.stream_on(device), stack)
+            mirror = by_device[device]
+            settle_all(True)
+            mirror.end_flush()
+            stream = mirror.stream()
+            mirror.ledger.failure(now_ns(), min(size, INT64_MAX), stream, stack)
         except Exception as error:
             report_fault("recording CuPy's out-of-memory error", error)

@@ -1,7 +1,6 @@
 """CuPy's default memory pool, on every device, left in place."""
 
 import gc
-import re
 import sys
 from typing import Any
 
@@ -9,13 +8,11 @@ from memviz.core._ledger import PoolLedger
 from memviz.core.recorder import RECORDER, Pool
 from memviz.hooks.imports import ImportHook
 from memviz.sources._cupy_mirror import Mirror
-from memviz.sources._cupy_tap import Tap
+from memviz.sources._cupy_tap import Tap, mirrors
 
 _pool = Pool("cupy", is_library=True)
 RECORDER.add_pool(_pool)
 
-# Mirrors outlive a watch, so that the next one knows the blocks that are still live.
-_mirrors: dict[int, Mirror] = {}
 _tap: Tap | None = None
 _import_hook: ImportHook | None = None
 
@@ -30,14 +27,14 @@ def start() -> None:
 
 def _attach() -> None:
     global _tap
-    tap = Tap(sys.modules["cupy"], _mirrors, _discover)
+    tap = Tap(sys.modules["cupy"], _discover)
     tap.start()
     _tap = tap
     refresh()
 
 
 def refresh() -> None:
-    """Catches up with what no event shows: a flush, or the death of a block from before."""
+    """Catches up with the pool's counters, for what no event showed."""
     tap = _tap
     if tap is not None:
         _discover()
@@ -58,11 +55,10 @@ def _discover(in_use: int | None = None) -> None:
     """Mirrors the pool of each device that holds memory, and of the one now `in_use`."""
     cupy = sys.modules["cupy"]
     for index, pool in _device_pools(cupy).items():
-        if index not in _mirrors and (index == in_use or pool.total_bytes()):
-            version = tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2]))
+        if index not in mirrors and (index == in_use or pool.total_bytes()):
             ledger = PoolLedger(RECORDER.history, has_segments=True)
-            mirror = _mirrors.setdefault(index, Mirror(ledger, pool, version >= (14, 1)))
-            _pool.ledgers[f"cuda:{index}"] = mirror.ledger
+            mirror = Mirror(ledger, pool, index, cupy.cuda.get_current_stream)
+            _pool.ledgers[f"cuda:{index}"] = mirrors.setdefault(index, mirror).ledger
 
 
 def _device_pools(cupy: Any) -> dict[int, Any]:

@@ -1,6 +1,7 @@
 """CuPy's real pool, on a GPU and on the faked driver. Its own counters are the truth."""
 
 import csv
+import ctypes
 import gc
 import gzip
 import random
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import memviz
 from memviz.core.events import Cause, Kind
 from memviz.core.recorder import RECORDER
+from memviz.core.sites import site_of
 from tests.support.tools import (
     HAS_GPU,
     ROOT,
@@ -138,7 +140,7 @@ def test_random_programs_keep_totals_and_peaks_exact(cp, steps, limit, begin):
 
     def after_step(action):
         truth.append((pool.used_bytes(), pool.total_bytes()))
-        if not begin and action == "allocate":
+        if not begin:
             agreed(cp)
 
     misses = play(cp, steps[begin:], live, streams, after_step)
@@ -148,8 +150,9 @@ def test_random_programs_keep_totals_and_peaks_exact(cp, steps, limit, begin):
     sites = [site for site in watch.summary().sites if site.device == "cuda:0"]
     assert sum(site.in_use_bytes for site in sites) == seen.in_use_bytes
     assert sum(site.at_peak_bytes for site in sites) == seen.peak_in_use_bytes
-    if not begin and all(action != "flush a stream" for action, *_ in steps):
-        assert seen.misses == misses
+    assert seen.misses == misses
+    assert "lower bounds" not in "".join(seen.notes)
+    if not begin:
         reading = agreed(cp)
         assert sum(row.cached_blocks for row in reading.size_classes) == pool.n_free_blocks()
         assert sum(row.cached_bytes for row in reading.size_classes) == pool.free_bytes()
@@ -171,14 +174,43 @@ def test_real_traces_match_after_every_row(cp, name):
     assert checkpoint(watch, cp).peak_in_use_bytes == peak_used
 
 
-def test_a_flush_of_one_stream_releases_only_its_segments(cp):
+def test_a_flush_of_one_stream_releases_its_segments_and_names_its_line(cp):
     watch, streams = memviz.watch("cupy"), [cp.cuda.Stream(), cp.cuda.Stream()]
-    for size, stream in enumerate(streams, 1):
+    for stream in streams:
         with stream:
-            cp.empty(size * MiB, "uint8")
-    cp.get_default_memory_pool().free_all_blocks(streams[1])
+            address = cp.empty(MiB, "uint8").data.ptr
+    cursor = RECORDER.history.cursor
+    _, line = cp.get_default_memory_pool().free_all_blocks(streams[1]), here()
     checkpoint(watch, cp)
+    release, flush = events_since(cursor)
+    assert (release.kind, release.address, release.stream) == (Kind.RELEASE, address, stream.ptr)
+    assert (flush.code, flush.size, site_of(flush.stack).label) == (Cause.ASKED, MiB, line)
     assert agreed(cp).releasable_bytes == MiB
+
+
+def test_an_exception_survives_the_frees_that_it_causes(cp):
+    earlier = [cp.empty(MiB, "uint8")]
+    watch = memviz.watch("cupy")
+    with pytest.raises(ZeroDivisionError):
+        print(earlier.pop(), cp.empty(100), cp.cuda.Memory(100), 1 / 0)
+    assert agreed(cp).counters.in_use_bytes == checkpoint(watch, cp).in_use_bytes == 0
+
+
+def test_cupys_destructors_are_its_own_again_once_nothing_is_followed(cp):
+    def destructors():
+        get_slot, tp_dealloc = ctypes.pythonapi.PyType_GetSlot, 52
+        get_slot.restype, get_slot.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_int]
+        return {
+            get_slot(kind, tp_dealloc) for kind in (cp.cuda.Memory, cp.cuda.memory.PooledMemory)
+        }
+
+    original = destructors()
+    with memviz.watch("cupy"):
+        assert not destructors() & original
+        array = cp.empty(100)
+    del array
+    cp.get_default_memory_pool().free_all_blocks()
+    assert destructors() == original
 
 
 def test_memory_from_before_shows_as_such_and_leaves_the_peak_right(cp):
