@@ -4,6 +4,7 @@ The names below are the whole public interface; the modules behind them are not 
 """
 
 import importlib.util
+from typing import TYPE_CHECKING
 
 if importlib.util.find_spec("memviz.core._ledger") is None:
     raise ImportError(
@@ -16,14 +17,18 @@ from memviz.allocators.allocator import Allocator
 from memviz.allocators.arena import ArenaPool
 from memviz.allocators.bucket import BucketPool
 from memviz.allocators.direct import DirectAllocator
-from memviz.allocators.host import HostAllocator
 from memviz.allocators.pinned import PinnedAllocator
-from memviz.allocators.synced import SyncedMemory
 from memviz.api import Watch, watch
-from memviz.core.errors import InvalidFreeError, OutOfMemoryError
+from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
 from memviz.core.events import Head
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.host import HostDevice
+from memviz.recording import Recording
+from memviz.recording import open as open  # not in __all__, or `import *` would hide the built-in
+
+if TYPE_CHECKING:
+    from memviz.allocators.host import HostAllocator
+    from memviz.allocators.synced import SyncedMemory
 
 __version__ = "0.1.0"
 
@@ -34,13 +39,29 @@ __all__ = [
     "BucketPool",
     "CudaDevice",
     "DirectAllocator",
+    "FormatError",
     "Head",
     "HostAllocator",
     "HostDevice",
     "InvalidFreeError",
     "OutOfMemoryError",
     "PinnedAllocator",
+    "Recording",
     "SyncedMemory",
     "Watch",
     "watch",
 ]
+
+# These import NumPy, which under `memviz run` is for the script to do.
+_ON_FIRST_USE = {"HostAllocator": "host", "SyncedMemory": "synced"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'memviz' has no attribute {name!r}")
+        module = importlib.import_module(f"memviz.allocators.{_ON_FIRST_USE[name]}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_FIRST_USE})

@@ -2,25 +2,35 @@
 
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
-from memviz.analysis.summary import Summary, summarize
+from memviz.analysis.summary import Summary
 from memviz.core._stacks import capture_stacks
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
+from memviz.core.origin import this_process
+from memviz.core.playback import Playback, pieces_of
 from memviz.core.readings import Part, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
-from memviz.core.sites import ipython_shell, site_of
+from memviz.core.sites import Site, site_of
 from memviz.core.units import whole_number
 from memviz.devices.default import cupy_is_installed, gpu_is_present
+from memviz.recording import Run
 
 if TYPE_CHECKING:
     from memviz.metrics.server import MetricsServer
-    from memviz.views.frame import Frame
-    from memviz.views.live import LiveView
 
 LIBRARIES = ("cupy", "numpy")
 
+
+class Follower(Protocol):
+    """Passes from each watch to the next, as the recording of `memviz run` does."""
+
+    def watch_started(self, watch: "Watch") -> None: ...
+    def watch_stopping(self, watch: "Watch") -> None: ...
+
+
+followers: list[Follower] = []
 _active: "Watch | None" = None
 _changing = fork_safe_lock()
 
@@ -74,13 +84,13 @@ def _pick(libraries: tuple[str, ...]) -> tuple[str, ...]:
     return libraries or (("cupy",) if gpu_is_present() and cupy_is_installed() else LIBRARIES)
 
 
-class Watch:
+class Watch(Run):
     """A window on the recorder, made by `watch()`. Its peaks and counts start when it does."""
 
     def __init__(self, sources: dict[str, ModuleType]) -> None:
         self._sources = sources
         self._server: MetricsServer | None = None
-        self._view: LiveView | None = None
+        self._playback: Playback | None = None
         self._last_reading: Reading | None = None
         self._last_summary: Summary | None = None
 
@@ -91,6 +101,8 @@ class Watch:
         RECORDER.begin_window()
         if self._server is not None:
             self._server._read_from(self._read)
+        for follower in followers:
+            follower.watch_started(self)
 
     def stop(self) -> None:
         """Restores the libraries, stops the server and freezes the figures and the view."""
@@ -98,7 +110,11 @@ class Watch:
         with _changing:
             if _active is not self:
                 return
-            self._last_reading = self._read("buckets", "stacks", "timeline", "buffers")
+            for follower in followers:
+                follower.watch_stopping(self)
+            self._playback = self._freeze()
+            self._last_reading = self._playback.read("buckets", "stacks", "timeline", "buffers")
+            self._label = "stopped"
             for source in self._sources.values():
                 source.stop()
             _active = None
@@ -112,27 +128,13 @@ class Watch:
 
     def summary(self) -> Summary:
         """Pools, top sites and synced buffers. It prints as tables, and has `to_dict()`."""
-        return self._last_summary or summarize(self._read("stacks", "buffers"), site_of)
+        return self._last_summary or super().summary()
 
     def mark(self, name: str) -> None:
         """Names this moment on the timeline. On a stopped watch it does nothing."""
         name = checked_name(name)
         if _active is self:
             RECORDER.mark(name)
-
-    def show(self) -> None:
-        """Displays the live view. Outside a notebook, prints the summary."""
-        shell = ipython_shell()
-        if not hasattr(shell, "kernel"):
-            print(self.summary())
-            return
-        from IPython.display import display
-
-        from memviz.views.live import LiveView
-
-        if self._view is None:
-            self._view = LiveView(self._frame, self._revision)
-        display(self._view.new_widget(shell))  # type: ignore[no-untyped-call]
 
     def serve_metrics(self, port: int = 9464, host: str = "127.0.0.1") -> "MetricsServer":
         """Serves Prometheus metrics until `stop()`. Port 0 picks a free one; see the result's
@@ -175,14 +177,20 @@ class Watch:
         self._refresh()
         return RECORDER.revision
 
-    def _frame(self) -> "Frame":
-        from memviz.views.frame import frame_of
+    def _site_of(self, stack: int) -> Site:
+        return site_of(stack)
 
-        reading = self._read("buckets", "timeline", "buffers")
-        return frame_of(reading, site_of, running=reading is not self._last_reading)
-
-    def _ipython_display_(self) -> None:
-        self.show()
+    def _freeze(self) -> Playback:
+        with _changing:
+            if self._playback is not None:
+                return self._playback
+            self._refresh()
+            checkpoint = RECORDER.checkpoint(RECORDER.places(self._sources))
+            records, lost, _ = RECORDER.history.since(RECORDER.start_cursor, checkpoint["cursor"])
+            playback = Playback.restore(checkpoint, RECORDER.names())
+            playback.pieces = list(pieces_of(records, RECORDER.start_cursor + lost))
+            playback.origin = this_process()
+            return playback
 
     def __enter__(self) -> Self:
         self._check_running()

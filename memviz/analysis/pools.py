@@ -1,10 +1,14 @@
 """Each pool's figures for a window, and each device's totals."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from memviz.core.readings import PoolReading
+from memviz.core.readings import COUNTS, PEAKS, RESERVED, PoolReading
 from memviz.core.units import format_bytes
+
+_MAY_BE_UNKNOWN = (*RESERVED, *COUNTS)
 
 
 @dataclass(frozen=True)
@@ -15,22 +19,32 @@ class PoolSummary:
     device: str
     requested_bytes: int | None
     in_use_bytes: int
-    cached_bytes: int
-    reserved_bytes: int
+    cached_bytes: int | None
+    reserved_bytes: int | None
     peak_requested_bytes: int | None
     peak_in_use_bytes: int
-    peak_reserved_bytes: int
+    peak_reserved_bytes: int | None
     before_watch_bytes: int
     """The part of `in_use_bytes` that was allocated before the watch."""
     unattributed_bytes: int
     """The part of `in_use_bytes` whose allocation memviz did not see."""
-    allocations: int
-    frees: int
+    allocations: int | None
+    frees: int | None
     hits: int | None
     misses: int | None
-    flushes: int
-    failures: int
+    flushes: int | None
+    failures: int | None
     notes: tuple[str, ...]
+    estimates: tuple[str, ...]
+    """The names of the fields above that are estimates."""
+    lower_bounds: tuple[str, ...]
+    """The names of those whose true value may be higher."""
+
+    def printed(self, field: str) -> str:
+        """A field of bytes, with its signs of doubt."""
+        nbytes = getattr(self, field)
+        signs = "≥ " * (field in self.lower_bounds) + "~" * (field in self.estimates)
+        return signs * (nbytes is not None) + format_bytes(nbytes)
 
 
 @dataclass(frozen=True)
@@ -39,13 +53,13 @@ class DeviceSummary:
 
     device: str
     in_use_bytes: int
-    reserved_bytes: int
+    reserved_bytes: int | None
 
 
 def summarize_pool(pool: PoolReading) -> PoolSummary:
     counters = pool.counters
     before_watch = counters.earlier_bytes + counters.earlier_unattributed_bytes
-    return PoolSummary(
+    summary = PoolSummary(
         name=pool.name,
         device=pool.device,
         requested_bytes=pool.requested_bytes,
@@ -66,16 +80,22 @@ def summarize_pool(pool: PoolReading) -> PoolSummary:
         flushes=counters.flushes,
         failures=counters.failures,
         notes=tuple(_notes(pool, before_watch)),
+        estimates=pool.estimates,
+        lower_bounds=pool.lower_bounds or (PEAKS if counters.unseen_bytes else ()),
     )
+    unknown: dict[str, Any] = {field: None for field in _MAY_BE_UNKNOWN if field in pool.unknown}
+    return dataclasses.replace(summary, **unknown) if unknown else summary
 
 
 def _notes(pool: PoolReading, before_watch: int) -> list[str]:
     counters = pool.counters
-    notes = [pool.note] if pool.note else []
+    notes = list(pool.notes)
     if counters.failures:
         plural = "s" if counters.failures > 1 else ""
         notes.append(f"{counters.failures:,} request{plural} ran out of memory")
-    if before_watch:
+    if counters.pending_bytes:
+        notes.append(f"{format_bytes(counters.pending_bytes)} of the cache waits for other streams")
+    if before_watch and not pool.lower_bounds:  # a file that starts in mid-run has its own note
         notes.append(f"{format_bytes(before_watch)} in use is from before the watch")
     if counters.unseen_bytes:
         notes.append(
@@ -92,10 +112,11 @@ def summarize_devices(pools: Sequence[PoolReading]) -> list[DeviceSummary]:
         here = [pool for pool in pools if pool.device == device]
         # What a pool on top has reserved, the one below counts as in use.
         twice = sum(pool.counters.reserved_bytes for pool in here if pool.on_upstream)
+        known = not any("reserved_bytes" in pool.unknown for pool in here)
         return DeviceSummary(
             device,
             sum(pool.counters.in_use_bytes for pool in here) - twice,
-            sum(pool.counters.reserved_bytes for pool in here) - twice,
+            sum(pool.counters.reserved_bytes for pool in here) - twice if known else None,
         )
 
     return [totals(device) for device in sorted({pool.device for pool in pools})]

@@ -59,6 +59,7 @@ def segments_in(pool: PoolReading, site_of: Callable[[int], Site]) -> list[Segme
     blocks = [
         LiveBlock(b.address, b.size_bytes, b.requested_bytes, b.stream, site_of(b.stack).label)
         for b in pool.blocks
+        if not b.pending
     ]
     if pool.detail == "blocks":
         return [Segment(pool.device, b.address, b.size_bytes, b.stream, (b,)) for b in blocks]

@@ -30,11 +30,14 @@ def weight(site: SiteSummary) -> tuple[int, int, int]:
     return max(site.at_peak_bytes, site.in_use_bytes), site.in_use_bytes, site.allocated_bytes or 0
 
 
-def summarize_sites(pool: PoolReading, site_of: Callable[[int], Site]) -> list[SiteSummary]:
+def summarize_sites(
+    pool: PoolReading, site_of: Callable[[int], Site], most: int = MAX_SITES
+) -> list[SiteSummary]:
     """The top sites, then one entry for the others, and one for what we did not see."""
 
     def total(site: Site, rows: list[StackRow]) -> SiteSummary:
         sums = StackRow._make(map(sum, zip(*rows, strict=True)))
+        counted = "allocations" not in pool.unknown
         return SiteSummary(
             pool.name,
             pool.device,
@@ -42,21 +45,21 @@ def summarize_sites(pool: PoolReading, site_of: Callable[[int], Site]) -> list[S
             sums.in_use_bytes,
             sums.at_peak_bytes,
             sums.blocks,
-            sums.allocations,
-            sums.allocated_bytes,
+            sums.allocations if counted else None,
+            sums.allocated_bytes if counted else None,
         )
 
     # By label, since a comprehension or a lambda is another function on the same line.
     by_line: defaultdict[str, list[StackRow]] = defaultdict(list)
     described: dict[str, Site] = {}
-    for row in sorted(pool.stacks):
+    for row in pool.stacks:
         site = site_of(row.stack)
         described.setdefault(site.label, site)
         by_line[site.label].append(row)
     others = by_line.pop(OTHER_SITES.label, [])
     sites = sorted((total(described[label], by_line[label]) for label in by_line), key=weight)[::-1]
-    others += [row for site in sites[MAX_SITES:] for row in by_line[site.site]]
-    del sites[MAX_SITES:]
+    others += [row for site in sites[most:] for row in by_line[site.site]]
+    del sites[most:]
     if others:
         sites.append(total(OTHER_SITES, others))
 

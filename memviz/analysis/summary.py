@@ -1,4 +1,4 @@
-"""What `watch.summary()` returns."""
+"""What `summary()` returns, for a watch or a recording."""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,29 +22,38 @@ MAX_CODE_PRINTED = 44
 class Summary(Tabular):
     """Pools, top sites and synced buffers. Peaks and counts are since the watch began."""
 
-    duration_ns: int
+    duration_ns: int | None
+    """None for a file that has no times."""
     pools: tuple[PoolSummary, ...]
     devices: tuple[DeviceSummary, ...]
     sites: tuple[SiteSummary, ...]
     buffers: tuple[BufferSummary, ...]
     """The most recently active ones, of `buffer_count`."""
     buffer_count: int
+    cut_short: bool
+    """The file ends before its run did, so these are the figures of an earlier moment."""
+    notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
         data = dataclasses.asdict(self, dict_factory=_with_lists)
         return {**data, "findings": []}
 
+    def _brief(self, sites: int) -> str:
+        """The pools and only so many sites, for the end of a job's log."""
+        tables = [self._pool_table(), self._site_table(sites)]
+        return "\n\n".join(table.text() for table in tables[: 1 + bool(self.sites)])
+
     def _tables(self) -> list[Table]:
         tables = [self._pool_table()]
         if self.sites:
-            tables.append(self._site_table())
+            tables.append(self._site_table(MAX_ROWS_PRINTED))
         if self.buffers:
             tables.append(self._buffer_table())
         return tables
 
     def _pool_table(self) -> Table:
-        sizes = attrgetter(
+        sizes = (
             "in_use_bytes",
             "cached_bytes",
             "reserved_bytes",
@@ -55,7 +64,7 @@ class Summary(Tabular):
             [
                 pool.name,
                 pool.device,
-                *map(format_bytes, sizes(pool)),
+                *map(pool.printed, sizes),
                 format_count(pool.allocations),
                 format_hit_rate(pool.hits, pool.misses),
             ]
@@ -64,19 +73,22 @@ class Summary(Tabular):
         for total in self.devices:
             if sum(pool.device == total.device for pool in self.pools) > 1:
                 in_use, reserved = total.in_use_bytes, total.reserved_bytes
-                now = map(format_bytes, (in_use, reserved - in_use, reserved))
+                cached = None if reserved is None else reserved - in_use
+                now = map(format_bytes, (in_use, cached, reserved))
                 rows.append(["(total)", total.device, *now, "", "", "", ""])
         notes = [f"{p.name} on {p.device}: {note}." for p in self.pools for note in p.notes]
         columns = ["pool", "device", ">in use", ">cached", ">reserved", ">peak in use"]
         return Table(
-            f"Pools, over {format_duration(self.duration_ns)}",
+            f"Pools, over {format_duration(self.duration_ns)}" if self.duration_ns else "Pools",
             [*columns, ">peak reserved", ">allocations", ">hit rate"],
             rows,
-            notes if self.pools else ["No pool has been used yet."],
+            [*self.notes, *(notes if self.pools else ["No pool has been used."])],
         )
 
-    def _site_table(self) -> Table:
+    def _site_table(self, most: int) -> Table:
         several_devices = len({pool.name for pool in self.pools}) < len(self.pools)
+        # Other tools' files name the function, but hold no source.
+        last_column = "code" if any(site.code for site in self.sites) else "function"
         rows = [
             [
                 shorten(site.site),
@@ -84,12 +96,12 @@ class Summary(Tabular):
                 format_bytes(site.in_use_bytes),
                 format_bytes(site.at_peak_bytes),
                 format_count(site.allocations),
-                _clip(site.code or ""),
+                _clip(getattr(site, last_column) or ""),
             ]
-            for site in self.sites[:MAX_ROWS_PRINTED]
+            for site in self.sites[:most]
         ]
-        columns = ["site", "pool", ">in use", ">at peak", ">allocations", "code"]
-        return Table("Top sites", columns, rows, _more(len(self.sites), "sites"))
+        columns = ["site", "pool", ">in use", ">at peak", ">allocations", last_column]
+        return Table("Top sites", columns, rows, _more(most, len(self.sites), "sites"))
 
     def _buffer_table(self) -> Table:
         busiest = sorted(self.buffers, key=attrgetter("copied_bytes"), reverse=True)
@@ -108,7 +120,7 @@ class Summary(Tabular):
             for buffer in busiest[:MAX_ROWS_PRINTED]
         ]
         columns = ["buffer", "device", ">size", "head", ">transitions", ">to device", ">to host"]
-        notes = _more(self.buffer_count, "buffers")
+        notes = _more(MAX_ROWS_PRINTED, self.buffer_count, "buffers")
         return Table("Synced memory", [*columns, ">copied", ">copy time"], rows, notes)
 
 
@@ -116,12 +128,14 @@ def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
     pools = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)
     sites = [site for pool in pools for site in summarize_sites(pool, site_of)]
     return Summary(
-        duration_ns=reading.time_ns - reading.start_ns,
+        duration_ns=reading.time_ns - reading.start_ns if reading.remarks.timed else None,
         pools=tuple(map(summarize_pool, pools)),
         devices=tuple(summarize_devices(pools)),
         sites=tuple(sorted(sites, key=weight, reverse=True)),
         buffers=tuple(map(summarize_buffer, reading.buffers)),
         buffer_count=reading.buffer_count,
+        cut_short=reading.remarks.cut_short,
+        notes=reading.remarks.notes,
     )
 
 
@@ -133,5 +147,5 @@ def _clip(code: str) -> str:
     return code if len(code) <= MAX_CODE_PRINTED else code[: MAX_CODE_PRINTED - 1] + "…"
 
 
-def _more(count: int, things: str) -> list[str]:
-    return [f"Showing {MAX_ROWS_PRINTED} of {count:,} {things}."] * (count > MAX_ROWS_PRINTED)
+def _more(shown: int, count: int, things: str) -> list[str]:
+    return [f"Showing {shown} of {count:,} {things}."] * (count > shown)

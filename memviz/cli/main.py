@@ -1,4 +1,4 @@
-"""Parses the command line. Exit 0 is success, and 2 is bad usage."""
+"""Parses the command line. Exit 0 is success, and 2 is bad usage or input."""
 
 import argparse
 import io
@@ -7,22 +7,156 @@ import sys
 from collections.abc import Sequence
 
 from memviz import __version__
-from memviz.cli.demo import demo
+from memviz.api import LIBRARIES
+from memviz.cli import files
+from memviz.cli.messages import explain, say
+from memviz.cli.run import run
+from memviz.cli.settings import Settings
+from memviz.core.units import format_exact, parse_size
+from memviz.formats.files import resolved
+from memviz.recording import MAX_UNPACKED_BYTES
+
+CAP_BYTES = 2**30
+LEAST_CAP_BYTES = 2**16
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="memviz", description="See what holds your GPU memory.")
     parser.add_argument("--version", action="version", version=f"memviz {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    commands.add_parser(
-        "demo", help="run array work through the pools and synced memory, and print the summary"
-    ).set_defaults(run=demo)
-    options = parser.parse_args(arguments)
+    for name, does, add_options, action in _COMMANDS:
+        command = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+        command.set_defaults(action=action)
+        add_options(command)
+    ours, theirs = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = parser.parse_args(ours, argparse.Namespace(command=theirs))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # tables have characters that ASCII lacks
     try:
-        options.run()
+        options.action(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would try the pipe again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (MemoryError, OSError, ValueError) as error:
+        say(f"{explain(error).rstrip('.')}.".replace("?.", "?"))
+        return 2
+    except KeyboardInterrupt:
+        return 130
     return 0
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """For `run`, our options and the script's command, of which argparse would take parts."""
+    index = 1
+    while arguments[:1] == ["run"] and index < len(arguments):
+        word, rest = arguments[index], arguments[index + 1 :]
+        if word == "--":
+            return arguments[:index], rest
+        if word.startswith("-m") and word != "-m":
+            return arguments[:index], ["-m", word[2:], *rest]
+        if word in ("-m", "-") or not word.startswith("-"):
+            return arguments[:index], arguments[index:]
+        index += 2 if word in _RUN_OPTIONS_WITH_VALUES else 1
+    return arguments, []
+
+
+def _size(text: str) -> int:
+    try:
+        return max(parse_size(text), 1)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535.")
+    return int(text)
+
+
+_RUN_OPTIONS_WITH_VALUES = (
+    *("-o", "--output", "--max-size", "--watch"),
+    *("--detail", "--metrics-port", "--metrics-host"),
+)
+
+
+def _run_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "memviz run [options] (script.py | -m module) [arguments]"
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="record to this file")
+    add("--overwrite", action="store_true", help="replace FILE if it exists")
+    add("--max-size", metavar="SIZE", type=_size, default=CAP_BYTES, help=_MAX_SIZE_HELP)
+    add("--watch", action="append", choices=LIBRARIES, help="a library to watch; may be repeated")
+    add("--detail", choices=("full", "counters"), default="full", help="counters leaves out sites")
+    add("--metrics-port", metavar="N", type=_port, help="serve Prometheus metrics on this port")
+    add("--metrics-host", metavar="HOST", default="127.0.0.1", help="default: %(default)s")
+
+
+_MAX_SIZE_HELP = f"drop the oldest events to stay under this (default: {format_exact(CAP_BYTES)})"
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.command in ([], ["-m"]):
+        raise ValueError("run needs a script, or -m and a module: memviz run train.py")
+    if options.max_size < LEAST_CAP_BYTES:
+        raise ValueError(f"--max-size must be {format_exact(LEAST_CAP_BYTES)} or more.")
+    output = None if options.output is None else str(resolved(options.output))
+    if output == os.path.realpath(options.command[0]):
+        raise ValueError("-o names the script itself.")
+    settings = Settings(
+        libraries=options.watch or [],
+        detail=options.detail,
+        output=output,
+        overwrite=options.overwrite,
+        max_size_bytes=options.max_size,
+        metrics_port=options.metrics_port,
+        metrics_host=options.metrics_host,
+    )
+    run(options.command, settings)
+
+
+def _file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="a recording, a PyTorch snapshot or an RMM log, gzipped or not"
+    )
+    parser.add_argument(
+        "--max-unpacked",
+        metavar="SIZE",
+        type=_size,
+        default=MAX_UNPACKED_BYTES,
+        help=f"refuse a file that unpacks to more (default: {format_exact(MAX_UNPACKED_BYTES)})",
+    )
+
+
+def _summary_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+
+
+def _summary(options: argparse.Namespace) -> None:
+    files.summary(options.file, options.json, options.max_unpacked)
+
+
+def _export_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    add = parser.add_argument
+    add("--to", required=True, choices=("perfetto", "csv"), help="the format")
+    add("--table", choices=("events", "blocks", "sites"), help="for csv (default: events)")
+    add("-o", "--output", required=True, metavar="OUT", help="a file, or - for standard output")
+
+
+def _export(options: argparse.Namespace) -> None:
+    files.export(options.file, options.to, options.table, options.output, options.max_unpacked)
+
+
+def _demo(options: argparse.Namespace) -> None:
+    from memviz.cli.demo import demo
+
+    demo()
+
+
+_COMMANDS = (
+    ("run", "run a script under a watch, and print a summary at its end", _run_options, _run),
+    ("summary", "print a file's pools and top sites", _summary_options, _summary),
+    ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),
+    ("demo", "run array work through the pools and synced memory", lambda parser: None, _demo),
+)

@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t
 from memviz.core._spans cimport SIZE_CLASSES, Spans
 from memviz.core._table cimport Table
 
+cdef enum:
+    MAX_KEYS = 4096
 
 cdef struct BucketRow:
     int64_t size

@@ -6,9 +6,6 @@ from libc.stdint cimport int64_t
 from memviz.core._spans cimport SIZE_CLASSES, Spans, size_class
 from memviz.core._table cimport Table
 
-cdef enum:
-    MAX_KEYS = 4096
-
 
 cdef inline void count(
     BucketRow* row, int sign, int64_t size, int64_t requested, int outcome

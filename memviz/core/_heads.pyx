@@ -4,12 +4,13 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memset
 
-from memviz.core._history cimport COPY, TRANSITION, History, Record
+from memviz.core._history cimport CLOSE, COPY, OPEN, TRANSITION, History, Record
 from memviz.core._timeline cimport Timeline
 from memviz.core.interpreter cimport now_ns
 
-# The same numbers as events.Head.
+# The same numbers as events.Head and events.Call.
 cdef enum:
+    CALLS = 7
     HEADS = 4
     HEAD_AT_GPU = 2
 
@@ -35,36 +36,53 @@ cdef class HeadTotals:
 
     cdef Traffic traffic
     cdef int64_t buffers[HEADS]
+    cdef int64_t closed  # of those that made a transition within the window
 
     def begin_window(self, int64_t now):
         memset(&self.traffic, 0, sizeof(Traffic))
+        self.closed = 0
 
     def read(self, parts):
-        return self.traffic, self.buffers
+        return self.traffic, self.buffers, self.closed
+
+    def dump(self):
+        return {"traffic": self.traffic, "heads": self.buffers, "closed": self.closed}
+
+    def restore(self, dict state):
+        self.traffic, self.buffers, self.closed = state["traffic"], state["heads"], state["closed"]
 
 
 @cython.final
 cdef class BufferLedger:
+    """Its events happen now, unless they are given a time."""
+
     cdef readonly uint32_t number
-    cdef readonly int64_t changed_ns
+    cdef readonly int64_t changed_ns, closed_ns
+    cdef readonly int last_call
+    cdef readonly bint is_opened
     cdef History history
     cdef HeadTotals totals
     cdef Timeline timeline
     cdef Traffic traffic
-    cdef int64_t size, closed_ns
-    cdef int head, last_call
+    cdef int64_t size
+    cdef int head
     cdef uint32_t last_stack
 
-    def __cinit__(self, History history not None, HeadTotals totals not None, int64_t size):
+    def __cinit__(self, History history not None, HeadTotals totals not None, uint32_t number=0):
         global last_number
-        last_number += 1
-        self.number, self.history, self.totals, self.size = last_number, history, totals, size
+        last_number += number == 0
+        self.number, self.history, self.totals = number or last_number, history, totals
         self.timeline = Timeline(256)
-        totals.buffers[0] += 1
-        self.changed(now_ns(), 0)
 
-    def transition(self, int head, int call, uint32_t stack):
-        cdef int64_t now = now_ns()
+    def open(self, int64_t size, int64_t now=0):
+        now = now or now_ns()
+        self.size = self.history.add(OPEN, now, self.number).size = size
+        self.totals.buffers[0] += 1
+        self.is_opened = True
+        self.changed(now, 0)
+
+    def transition(self, int head, int call, uint32_t stack, int64_t now=0):
+        now = now or now_ns()
         cdef Record* record = self.history.add(TRANSITION, now, self.number)
         record.size, record.code, record.stack = self.size, call, stack
         record.before, record.after = self.head, head
@@ -75,22 +93,25 @@ cdef class BufferLedger:
         self.head, self.last_call, self.last_stack = head, call, stack
         self.changed(now, 1 << head)
 
-    def copy(self, int side, int64_t size, int64_t took_ns, int call, uint32_t stack, stream):
+    def copy(
+        self, int side, int64_t size, int64_t took_ns, int call, uint32_t stack, int64_t stream,
+        int64_t now=0,
+    ):
         """`side` is the head of the copy written. A size of 0 adds time to an earlier copy."""
-        cdef int64_t now = now_ns(), stream_key = stream
+        now = now or now_ns()
         cdef Record* record = self.history.add(COPY, now, self.number)
-        record.size, record.amount, record.stream = size, took_ns, stream_key
+        record.size, record.amount, record.stream = size, took_ns, stream
         record.code, record.stack, record.after = call, stack, side
         count_copy(&self.traffic, side == HEAD_AT_GPU, size, took_ns)
         count_copy(&self.totals.traffic, side == HEAD_AT_GPU, size, took_ns)
         self.changed(now, 1 << (HEADS + (side == HEAD_AT_GPU)) if size else 0)
 
-    def close(self):
-        """Whether it made any transition within the window."""
+    def close(self, int64_t now=0):
         if not self.closed_ns:
-            self.closed_ns = self.changed_ns = now_ns()
+            self.closed_ns = self.changed_ns = now or now_ns()
+            self.history.add(CLOSE, self.closed_ns, self.number).size = self.size
             self.totals.buffers[self.head] -= 1
-        return self.last_call != 0
+            self.totals.closed += self.last_call != 0
 
     cdef void changed(self, int64_t now, int64_t tags) noexcept:
         self.changed_ns = now
@@ -107,3 +128,20 @@ cdef class BufferLedger:
             self.size, self.head, self.traffic, self.last_call, self.last_stack, self.changed_ns,
             self.closed_ns, self.timeline.read() if "timeline" in parts else b"",
         )
+
+    def dump(self):
+        return {
+            "size": self.size, "head": self.head, "traffic": self.traffic,
+            "last_call": self.last_call, "last_stack": self.last_stack,
+            "changed_ns": self.changed_ns, "closed_ns": self.closed_ns,
+            "timeline": self.timeline.dump(),
+        }
+
+    def restore(self, dict state):
+        if not (0 <= state["head"] < HEADS and 0 <= state["last_call"] <= CALLS):
+            raise ValueError("a buffer is out of range")
+        self.size, self.head, self.traffic = state["size"], state["head"], state["traffic"]
+        self.last_call, self.last_stack = state["last_call"], state["last_stack"]
+        self.changed_ns, self.closed_ns = state["changed_ns"], state["closed_ns"]
+        self.timeline.restore(state["timeline"])
+        self.is_opened = True

@@ -14,6 +14,9 @@ cdef enum Kind:
     MARK
     SAMPLE
     GAP
+    PENDING
+    OPEN
+    CLOSE
 
 cdef enum Cause:
     ASKED = 1
@@ -33,6 +36,9 @@ cdef class History:
     cdef Record scratch
     cdef Py_ssize_t position
     cdef int64_t first
+    cdef bint live
+    cdef public uint32_t thread
+    cdef public object on_failure
     cdef readonly Py_ssize_t capacity
     cdef readonly int64_t cursor
 

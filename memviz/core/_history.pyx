@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
@@ -11,9 +11,14 @@ from memviz.core.interpreter cimport thread_id
 
 @cython.final
 cdef class History:
-    """`cursor` counts every event ever added. The ring's pages are touched as it fills."""
+    """`cursor` counts every event ever added. The ring's pages are touched as it fills.
 
-    def __init__(self, Py_ssize_t capacity):
+    Unless it is `live`, its events come from a file and their thread is `thread`. If set,
+    `on_failure(pool number, requested bytes, stack)` is called as a request fails.
+    """
+
+    def __init__(self, Py_ssize_t capacity, *, bint live=True):
+        self.live = live
         self.resize(capacity)
 
     def __dealloc__(self):
@@ -38,25 +43,24 @@ cdef class History:
         self.cursor += 1
         memset(record, 0, sizeof(Record))
         record.kind, record.time_ns, record.subject = kind, time_ns, subject
-        record.thread = thread_id()
+        record.thread = thread_id() if self.live else self.thread
         return record
 
-    def mark(self, int64_t time_ns, uint32_t number, uint32_t stack):
-        self.add(MARK, time_ns, number).stack = stack
+    def mark(self, int64_t time_ns, uint32_t number, uint32_t stack, int edge=0):
+        cdef Record* record = self.add(MARK, time_ns, number)
+        record.stack, record.code = stack, edge
 
-    def since(self, int64_t cursor):
-        """(records, events lost, next cursor) for all that came at or after a cursor."""
-        cursor = min(cursor, self.cursor)
-        cdef int64_t start = max(cursor, self.first, self.cursor - self.capacity)
-        cdef Py_ssize_t count = self.cursor - start
-        cdef Py_ssize_t wrapped = max(count - self.position, 0)
+    def since(self, int64_t cursor, int64_t until=INT64_MAX):
+        """(records, events lost, next cursor) for all that came from one cursor to another."""
+        until = min(until, self.cursor)
+        cursor = min(cursor, until)
+        cdef int64_t start = min(max(cursor, self.first, self.cursor - self.capacity), until)
+        cdef Py_ssize_t before_wrap, position, count = until - start
         records = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
         cdef Record* out = <Record*>PyBytes_AS_STRING(records)
         if count:
-            memcpy(out, self.ring + self.capacity - wrapped, wrapped * sizeof(Record))
-            memcpy(
-                out + wrapped,
-                self.ring + self.position - (count - wrapped),
-                (count - wrapped) * sizeof(Record),
-            )
-        return records, start - cursor, start + count
+            position = (start - self.first) % self.capacity
+            before_wrap = min(count, self.capacity - position)
+            memcpy(out, self.ring + position, before_wrap * sizeof(Record))
+            memcpy(out + before_wrap, self.ring, (count - before_wrap) * sizeof(Record))
+        return records, start - cursor, until

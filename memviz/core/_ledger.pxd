@@ -14,7 +14,7 @@ cdef enum:
     MISS = 2
 
 cdef struct Counters:
-    int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks
+    int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks, pending_bytes
     # What a library's own counters show beyond the blocks and segments that we saw.
     int64_t unattributed_bytes, unattributed_reserved_bytes
     # The rest starts again with each window.
@@ -27,10 +27,16 @@ cdef struct Counters:
 cdef struct BlockRow:
     int64_t address, requested, size, stream, time_ns, serial
     uint32_t stack, layout
+    bint pending
 
 cdef struct StackRow:
     int64_t key
     int64_t blocks, in_use_bytes, allocations, allocated_bytes, at_peak_bytes, peak
+
+
+cdef inline bint is_range(int64_t address, int64_t size) noexcept:
+    """Whether a ledger can take a block or segment that a file tells of."""
+    return address > 0 and size >= 0 and (address | size) >> 62 == 0
 
 
 @cython.final
@@ -50,17 +56,20 @@ cdef class PoolLedger:
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
         uint32_t stack, int outcome,
     ) noexcept
+    cpdef void defer(self, int64_t now, int64_t address) noexcept
     cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept
     cpdef void reserve(
-        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
+        int64_t tag=*,
     ) noexcept
-    cpdef void release(self, int64_t now, int64_t address) noexcept
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=*) noexcept
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
     cpdef void failure(
-        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept
+    cdef void end_use(self, BlockRow* block) noexcept
     cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
     cdef list read_stacks(self)

@@ -4,14 +4,17 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
+from memviz.core._deferred cimport raise_later
 from memviz.core._history cimport (
-    ALLOCATE, FAILURE, FLUSH, FREE, GAP, RELEASE, RESERVE, SAMPLE, History, Record
+    ALLOCATE, FAILURE, FLUSH, FREE, GAP, PENDING, RELEASE, RESERVE, SAMPLE, History, Record
 )
-from memviz.core._spans cimport Spans
+from memviz.core._spans cimport EXPANDABLE, Spans
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
+
+from memviz.core.faults import report_fault
 
 cdef uint32_t last_number = 0
 
@@ -30,10 +33,12 @@ cdef class PoolLedger:
     memory for its row is counted in `lost_events`.
     """
 
-    def __cinit__(self, History history not None, *, bint has_segments, bint keyed=False):
+    def __cinit__(
+        self, History history not None, *, bint has_segments, bint keyed=False, uint32_t number=0
+    ):
         global last_number
-        last_number += 1
-        self.number, self.history, self.has_segments = last_number, history, has_segments
+        last_number += number == 0
+        self.number, self.history, self.has_segments = number or last_number, history, has_segments
         self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
         self.timeline = Timeline(512)
@@ -54,7 +59,7 @@ cdef class PoolLedger:
             counters.lost_events += 1
             return 0
         self.serial += 1
-        block[0] = BlockRow(address, requested, size, stream, now, self.serial, stack, 0)
+        block[0] = BlockRow(address, requested, size, stream, now, self.serial, stack, 0, False)
         if not self.has_segments:
             counters.reserved_bytes += size
         elif self.spans.carve(address, size, 0):
@@ -75,6 +80,17 @@ cdef class PoolLedger:
         self.changed(now, False)
         return self.serial
 
+    cpdef void defer(self, int64_t now, int64_t address) noexcept:
+        """The block at an address is no longer in use, but waits for another stream."""
+        cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
+        if block == NULL or block.pending:
+            return
+        self.end_use(block)
+        block.pending = True
+        self.counters.pending_bytes += block.size
+        describe(self.history.add(PENDING, now, self.number), block)
+        self.changed(now, False)
+
     cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept:
         """Frees the block at an address, if there is one and it has this serial (or any: 0)."""
         cdef Counters* counters = &self.counters
@@ -88,6 +104,19 @@ cdef class PoolLedger:
         else:
             self.unplaced_bytes -= block.size
         counters.requested_bytes -= block.requested
+        if block.pending:
+            counters.pending_bytes -= block.size
+        else:
+            self.end_use(block)
+        cdef Record* record = self.history.add(FREE, now, self.number)
+        describe(record, block)
+        record.code = block.pending
+        self.blocks.remove(block)
+        self.changed(now, False)
+        return True
+
+    cdef void end_use(self, BlockRow* block) noexcept:
+        cdef Counters* counters = &self.counters
         counters.in_use_bytes -= block.size
         counters.live_blocks -= 1
         counters.frees += 1
@@ -95,38 +124,42 @@ cdef class PoolLedger:
             counters.earlier_bytes -= block.size
         self.buckets.block(-1, block.size, block.requested, UNKNOWN)
         self.charge(block.stack, -1, block.size)
-        describe(self.history.add(FREE, now, self.number), block)
-        self.blocks.remove(block)
-        self.changed(now, False)
-        return True
 
     cpdef void reserve(
-        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
+        int64_t tag=0,
     ) noexcept:
         if not self.has_segments:
             return
-        cdef Node* last = self.spans.segment_at(address)
-        if last == NULL:
-            last = self.spans.next_segment(address)
-        if last != NULL and last.address < address + size:
+        if self.spans.overlaps(address, size):
             # Segments can't overlap: what we knew of the layout is out of date.
             self.forget(now)
         if not self.spans.add_segment(address, size, 0):
             self.counters.lost_events += 1
             return
-        self.spans.segment_at(address).stream = stream
+        cdef Node* segment = self.spans.segment_at(address)
+        segment.stream, segment.tag = stream, tag
+        if tag & EXPANDABLE:
+            self.spans.join(address)
+            self.spans.join(address + size)
         self.counters.reserved_bytes += size
         self.buckets.segment(1, size)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
+        record.code, record.amount = tag & EXPANDABLE, tag >> 1
         self.changed(now, False)
 
-    cpdef void release(self, int64_t now, int64_t address) noexcept:
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept:
+        """Releases the segment at an address, or only `size` bytes of it from there."""
+        if size:
+            self.spans.split(address)
+            self.spans.split(address + size)
         cdef Node* segment = self.spans.segment_at(address)
         if segment == NULL:
             return
         cdef Record* record = self.history.add(RELEASE, now, self.number)
         record.address, record.size, record.stream = address, segment.size, segment.stream
+        record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
         self.counters.reserved_bytes -= segment.size
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
@@ -140,18 +173,30 @@ cdef class PoolLedger:
         self.buckets.fold_empty()
 
     cpdef void failure(
-        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=-1
     ) noexcept:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
+        record.code, record.address = device_free >= 0, max(device_free, 0)
         self.counters.failures += 1
         self.changed(now, True)
+        if self.history.on_failure is None:
+            return
+        try:
+            self.history.on_failure(self.number, requested, stack)
+        except Exception as error:
+            report_fault("reporting an out-of-memory error", error)
+        except BaseException as error:
+            raise_later(error)
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
         cdef Counters* counters = &self.counters
         if in_use == counters.in_use_bytes and reserved == counters.reserved_bytes:
             return
+        cdef Record* record = self.history.add(SAMPLE, now, self.number)
+        record.size, record.address = in_use, in_use - counters.in_use_bytes
+        record.amount, record.stream = reserved, reserved - counters.reserved_bytes
         cdef int64_t before = max(counters.unattributed_bytes, 0)
         counters.unattributed_bytes += in_use - counters.in_use_bytes
         counters.unattributed_reserved_bytes += reserved - counters.reserved_bytes
@@ -160,8 +205,6 @@ cdef class PoolLedger:
         counters.unseen_bytes += max(after - before, 0)
         counters.most_unattributed_bytes = max(counters.most_unattributed_bytes, after)
         counters.earlier_unattributed_bytes = min(counters.earlier_unattributed_bytes, after)
-        cdef Record* record = self.history.add(SAMPLE, now, self.number)
-        record.size, record.amount = in_use, reserved
         self.changed(now, False)
 
     cpdef void forget(self, int64_t now) noexcept:
@@ -173,6 +216,7 @@ cdef class PoolLedger:
         self.spans.clear()
         self.layout += 1
         self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
+        self.unplaced_bytes += counters.pending_bytes
         counters.unattributed_reserved_bytes += size
         self.history.add(GAP, now, self.number).size = size
 
@@ -257,7 +301,7 @@ cdef class PoolLedger:
         while block != NULL:
             blocks.append((
                 block.address, block.size, block.requested, block.stream, block.time_ns,
-                block.stack,
+                block.stack, block.pending,
             ))
             block = <BlockRow*>self.blocks.next(&cursor)
         return segments, blocks

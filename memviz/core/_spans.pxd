@@ -5,12 +5,14 @@ from memviz.core._tree cimport Node, Tree
 
 cdef enum:
     SIZE_CLASSES = 64
+    # A segment's tag is this bit, plus twice the number of its private pool.
+    EXPANDABLE = 1
 
 
 cdef inline int size_class(int64_t size) noexcept:
     """The exponent of the least power of two that holds `size`."""
     cdef int exponent = 0, step = 32
-    size -= 1
+    size = max(size - 1, 0)
     while step:
         if size >> step:
             size >>= step
@@ -27,9 +29,12 @@ cdef class Spans:
     cdef int64_t class_bytes[SIZE_CLASSES]
 
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef void join(self, int64_t address) noexcept
+    cdef void split(self, int64_t address) noexcept
     cdef void remove_segment(self, Node* segment) noexcept
     cdef Node* segment_at(self, int64_t address) noexcept
     cdef Node* next_segment(self, int64_t address) noexcept
+    cdef bint overlaps(self, int64_t address, int64_t size) noexcept
     cdef Node* span_at(self, int64_t address) noexcept
     cdef Node* best_fit(self, int64_t size, int64_t stream) noexcept
     cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept

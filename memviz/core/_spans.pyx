@@ -12,6 +12,10 @@ cdef inline Node* containing(Tree tree, int64_t address) noexcept:
     return node if node != NULL and address < node.address + node.size else NULL
 
 
+cdef inline int64_t releasable(Node* segment) noexcept:
+    return 0 if segment.used else segment.size
+
+
 @cython.final
 cdef class Spans:
     """A pool picks blocks from these, and the ledger follows what any pool picked.
@@ -34,13 +38,58 @@ cdef class Spans:
         self.add_span(address, size, stream)
         return True
 
+    cdef void join(self, int64_t address) noexcept:
+        """Makes one of the segments that meet here, if both are expandable."""
+        cdef Node* low = self.segment_at(address - 1)
+        cdef Node* high = self.segment_at(address)
+        if low == NULL or high == NULL or low == high or not low.tag & high.tag & EXPANDABLE:
+            return
+        low.tag = max(low.tag, high.tag)
+        self.releasable_bytes -= releasable(low) + releasable(high)
+        low.size += high.size
+        low.used += high.used
+        self.releasable_bytes += releasable(low)
+        self.segments.remove(high.key)
+        cdef Node* span = self.span_at(address)
+        cdef Node old
+        if span != NULL:
+            old = span[0]
+            self.carve(address, old.size, old.stream)
+            self.restore(address, old.size, old.stream)
+
+    cdef void split(self, int64_t address) noexcept:
+        """Makes two of the segment that runs across this address."""
+        cdef Node* low = self.segment_at(address)
+        if low == NULL or low.address == address:
+            return
+        cdef Node* high = self.segments.insert(Key(address, 0, 0))
+        if high == NULL:
+            return
+        cdef int64_t end = low.address + low.size
+        cdef Node* span = self.span_at(address)
+        cdef Node old
+        if span != NULL:
+            old = span[0]
+            self.remove_span(span)
+            self.add_span(old.address, address - old.address, old.stream)
+            self.add_span(address, old.address + old.size - address, old.stream)
+        high.address, high.stream, high.tag = address, low.stream, low.tag
+        high.size = high.used = end - address
+        span = self.by_address.ceiling(high.key)
+        while span != NULL and span.address < end:
+            high.used -= span.size
+            span = self.by_address.ceiling(Key(span.address + 1, 0, 0))
+        self.releasable_bytes -= releasable(low)
+        low.size -= high.size
+        low.used -= high.used
+        self.releasable_bytes += releasable(low) + releasable(high)
+
     cdef void remove_segment(self, Node* segment) noexcept:
         cdef Node* span = self.by_address.ceiling(segment.key)
         while span != NULL and span.address < segment.address + segment.size:
             self.remove_span(span)
             span = self.by_address.ceiling(segment.key)
-        if segment.used == 0:
-            self.releasable_bytes -= segment.size
+        self.releasable_bytes -= releasable(segment)
         self.segments.remove(segment.key)
 
     cdef Node* segment_at(self, int64_t address) noexcept:
@@ -49,6 +98,11 @@ cdef class Spans:
     cdef Node* next_segment(self, int64_t address) noexcept:
         """The first segment that starts above this address."""
         return self.segments.ceiling(Key(address + 1, 0, 0))
+
+    cdef bint overlaps(self, int64_t address, int64_t size) noexcept:
+        """Whether any segment lies in this range."""
+        cdef Node* segment = self.segments.floor(Key(address + size - 1, 0, 0))
+        return segment != NULL and segment.address + segment.size > address
 
     cdef Node* span_at(self, int64_t address) noexcept:
         return containing(self.by_address, address)
@@ -68,8 +122,7 @@ cdef class Spans:
         self.add_span(old.address, address - old.address, old.stream)
         self.add_span(address + size, old.address + old.size - address - size, stream)
         cdef Node* segment = self.segment_at(address)
-        if segment.used == 0:
-            self.releasable_bytes -= segment.size
+        self.releasable_bytes -= releasable(segment)
         segment.used += size
         return True
 
@@ -81,8 +134,7 @@ cdef class Spans:
         if segment == NULL:
             return
         segment.used -= size
-        if segment.used == 0:
-            self.releasable_bytes += segment.size
+        self.releasable_bytes += releasable(segment)
         if address > segment.address:
             span = self.span_at(address - 1)
             if span != NULL and span.stream == stream:

@@ -12,6 +12,7 @@ cdef class Table:
     cdef void* insert(self, uint64_t key) noexcept
     cdef void remove(self, void* row) noexcept
     cdef void* next(self, Py_ssize_t* cursor) noexcept
+    cdef bint make_room(self, Py_ssize_t rows) noexcept
     cdef void clear(self) noexcept
     cdef uint64_t* probe(self, uint64_t key) noexcept
     cdef bint resize(self, Py_ssize_t capacity) noexcept

@@ -84,6 +84,12 @@ cdef class Table:
                 return slot
         return NULL
 
+    cdef bint make_room(self, Py_ssize_t rows) noexcept:
+        cdef Py_ssize_t capacity = self.capacity
+        while rows * 3 >= capacity * 2:
+            capacity *= 2
+        return capacity == self.capacity or self.resize(capacity)
+
     cdef void clear(self) noexcept:
         memset(self.slots, 0, self.capacity * self.stride)
         self.count = 0

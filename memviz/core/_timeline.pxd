@@ -20,4 +20,6 @@ cdef class Timeline:
     cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept
     cdef void clear(self) noexcept
     cdef bytes read(self)
+    cdef dict dump(self)
+    cdef restore(self, dict state)
     cdef void make_room(self) noexcept

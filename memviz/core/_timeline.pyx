@@ -4,6 +4,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc, realloc
+from libc.string cimport memcpy
 
 cdef enum:
     FINEST_SHIFT = 16  # 66 microseconds
@@ -78,3 +79,26 @@ cdef class Timeline:
 
     cdef bytes read(self):
         return PyBytes_FromStringAndSize(<char*>self.intervals, self.count * sizeof(Interval))
+
+    cdef dict dump(self):
+        return {"shift": self.shift, "intervals": self.read()}
+
+    cdef restore(self, dict state):
+        cdef bytes data = state["intervals"]
+        cdef Py_ssize_t index, count = len(data) // sizeof(Interval)
+        cdef int shift = state["shift"]
+        if count > self.bound or not 0 <= shift < 63:
+            raise ValueError("a timeline is out of bounds")
+        self.clear()
+        while self.room < count:
+            self.room *= 2
+        cdef Interval* intervals = <Interval*>realloc(self.intervals, self.room * sizeof(Interval))
+        if intervals == NULL:
+            self.room = FIRST_ROOM
+            raise MemoryError
+        self.intervals = intervals
+        memcpy(intervals, <char*>data, count * sizeof(Interval))
+        for index in range(count):
+            if intervals[index].first_ns < (intervals[index - 1].first_ns if index else 0):
+                raise ValueError("a timeline is out of order")
+        self.count, self.shift = count, shift

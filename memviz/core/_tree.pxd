@@ -7,7 +7,7 @@ cdef struct Key:
 
 cdef struct Node:
     Key key
-    int64_t address, size, stream, used
+    int64_t address, size, stream, used, tag
     uint64_t priority
     Node* left
     Node* right

@@ -40,7 +40,7 @@ cdef class Tree:
         self.random ^= self.random << 13
         self.random ^= self.random >> 7
         self.random ^= self.random << 17
-        node.key, node.priority, node.used = key, self.random, 0
+        node.key, node.priority, node.used, node.tag = key, self.random, 0, 0
         while link[0] != NULL and link[0].priority > node.priority:
             link = &link[0].left if compare(&key, &link[0].key) < 0 else &link[0].right
 

@@ -1,4 +1,4 @@
-"""The errors that allocators raise."""
+"""The errors that memviz raises."""
 
 
 class OutOfMemoryError(MemoryError):
@@ -7,3 +7,7 @@ class OutOfMemoryError(MemoryError):
 
 class InvalidFreeError(ValueError):
     """A block was freed twice, or to an allocator that did not make it. Nothing changed."""
+
+
+class FormatError(ValueError):
+    """A file is empty, cut short, damaged, too large, or not of a kind that memviz reads."""

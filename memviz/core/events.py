@@ -1,22 +1,30 @@
 """What an event is.
 
-Every event has a time, a thread and a subject: a pool's number, or for `TRANSITION` and `COPY` a
-buffer's, or for `MARK` a mark's. The other fields depend on the kind:
+Every event has a time, a thread and a subject: the number of a pool, of a buffer (from `OPEN` to
+`CLOSE` below), or of a mark's name. The other fields depend on the kind:
 
     kind        address  size              amount            code
     ALLOCATE    block    in use            requested         Outcome
-    FREE        block    in use            requested
-    RESERVE     segment  its size
-    RELEASE     segment  its size
+    PENDING     block    in use            requested
+    FREE        block    in use            requested         1 if it was pending
+    RESERVE     segment  its size          private pool      1 if it is expandable
+    RELEASE     segment  its size          private pool      1 if it is expandable
     FLUSH                bytes released                      Cause
-    FAILURE                                requested
-    SAMPLE               pool's in use     pool's reserved
+    FAILURE     see code                   requested         1 if `address` is the free bytes
+    SAMPLE      change   pool's in use     pool's reserved   (the change in reserved is in `stream`)
     GAP                  bytes of segments whose layout is no longer known
+    OPEN                 buffer's size
     TRANSITION           buffer's size                       Call; `before` and `after` are Heads
     COPY                 bytes copied      nanoseconds       Call; `after` is the side written
+    CLOSE                buffer's size
+    MARK                                                     Edge
 
-A `FREE` carries the stack of its allocation. An asynchronous copy is two events: the bytes when
-it is queued, and the time once it is known.
+A `FREE` carries the stack of its allocation. A block that waits for another stream is `PENDING`:
+it is no longer in use, but is requested and takes its place until its `FREE`. An expandable
+segment is reserved and released in parts, and parts that touch are one segment. An asynchronous
+copy is two events: the bytes when it is queued, and the time once it is known.
+
+Recordings hold these records, so a number or a meaning, once given, stays.
 """
 
 import enum
@@ -37,11 +45,26 @@ class Kind(enum.IntEnum):
     MARK = 9
     SAMPLE = 10
     GAP = 11
+    PENDING = 12
+    OPEN = 13
+    CLOSE = 14
+
+
+BUFFER_KINDS = frozenset({Kind.OPEN, Kind.TRANSITION, Kind.COPY, Kind.CLOSE})
+
+
+class Edge(enum.IntEnum):
+    """A mark is a moment, or one end of a named stretch of time."""
+
+    MOMENT = 0
+    BEGIN = 1
+    END = 2
 
 
 class Cause(enum.IntEnum):
     """Why a pool released its cache."""
 
+    UNKNOWN = 0
     ASKED = 1
     HEADROOM = 2
     REFUSED = 3
@@ -96,7 +119,7 @@ class Event(NamedTuple):
     after: int
 
 
-RECORD = struct.Struct("=5q3I4B")
+RECORD = struct.Struct("<5q3I4B")
 
 
 def decode(records: bytes) -> Iterator[Event]:

@@ -6,5 +6,12 @@ def checked_name(name: object) -> str:
         raise TypeError(f"name must be a string, not {name!r}.")
     if not name:
         raise ValueError("name must not be empty.")
+    return text(name)
+
+
+def text(value: object) -> str:
+    """A string that is safe to pass on, from one that a user or a file gave."""
+    if not isinstance(value, str):
+        raise TypeError(f"a {type(value).__name__} stands where text should be")
     # A lone surrogate, as from an undecodable file name, could be neither scraped nor sent.
-    return name.encode(errors="backslashreplace").decode()
+    return value.encode(errors="backslashreplace").decode()

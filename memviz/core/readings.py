@@ -11,12 +11,19 @@ Detail = Literal["blocks", "segments"]
 Part = Literal["buckets", "stacks", "timeline", "layout", "buffers"]
 """What a reading holds beyond the counters and size classes. Only "layout" grows with blocks."""
 
+# Fields of a pool's summary, for PoolFacts to name.
+PEAKS = ("peak_requested_bytes", "peak_in_use_bytes", "peak_reserved_bytes")
+RESERVED = ("cached_bytes", "reserved_bytes", "peak_reserved_bytes")
+COUNTS = ("allocations", "frees", "hits", "misses", "flushes", "failures")
+
 
 class Counters(NamedTuple):
     requested_bytes: int
     in_use_bytes: int
     reserved_bytes: int
     live_blocks: int
+    pending_bytes: int
+    """In blocks that wait for another stream. They are part of the cache."""
     unattributed_bytes: int
     """In use by a library's own count, but in no block that we saw."""
     unattributed_reserved_bytes: int
@@ -76,6 +83,7 @@ class BlockRow(NamedTuple):
     stream: int
     time_ns: int
     stack: int
+    pending: bool
 
 
 @dataclass(frozen=True)
@@ -112,16 +120,27 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class PoolReading:
-    """One pool on one device."""
+class PoolFacts:
+    """What there is to know of one pool on one device, apart from its events."""
 
-    number: int
     name: str
     device: str
     detail: Detail
-    on_upstream: bool
+    on_upstream: bool = False
     """Its segments are another pool's blocks."""
-    note: str | None
+    shown_when_idle: bool = True
+    notes: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    """The fields of its summary that its source can't know. The next two are alike."""
+    estimates: tuple[str, ...] = ()
+    lower_bounds: tuple[str, ...] = ()
+    settings: str | None = None
+    """Its library's own account of its settings, as JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolReading(PoolFacts):
+    number: int
     counters: Counters
     releasable_bytes: int
     size_classes: tuple[BucketRow, ...]
@@ -142,7 +161,9 @@ class PoolReading:
 
     @property
     def knows_hits(self) -> bool:
-        return self.detail == "segments" or self.counters.misses > 0
+        return "hits" not in self.unknown and (
+            self.detail == "segments" or self.counters.misses > 0
+        )
 
     @property
     def is_idle(self) -> bool:
@@ -191,9 +212,18 @@ class BufferReading:
 
 
 class Mark(NamedTuple):
-    number: int
     time_ns: int
     name: str
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What a reader should know of a run as a whole."""
+
+    notes: tuple[str, ...] = ()
+    cut_short: bool = False
+    timed: bool = True
+    """If not, its events are in order but their times are made up, a microsecond apart."""
 
 
 @dataclass(frozen=True)
@@ -207,3 +237,4 @@ class Reading:
     open_buffers: tuple[tuple[Head, int], ...]
     traffic: Traffic
     marks: tuple[Mark, ...]
+    remarks: Remarks

@@ -1,39 +1,22 @@
 """The process's one recorder: which pools and buffers there are, and a window on their ledgers."""
 
-import heapq
 import itertools
 import sys
 import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
-from memviz.core._heads import BufferLedger, HeadTotals
+from memviz.core._heads import BufferLedger
 from memviz.core._history import History
-from memviz.core._ledger import PoolLedger, read_together
+from memviz.core._ledger import PoolLedger
 from memviz.core._stacks import current_stack
-from memviz.core.events import Call, Head
-from memviz.core.readings import (
-    BlockRow,
-    BucketRow,
-    BufferReading,
-    Counters,
-    Detail,
-    Mark,
-    Part,
-    PoolReading,
-    Reading,
-    SegmentRow,
-    StackRow,
-    Timeline,
-    Traffic,
-)
+from memviz.core.accounts import MAX_RETIRED, Accounts, Buffer, Names, Place, read_pools
+from memviz.core.readings import Detail, Mark, Part, PoolFacts, PoolReading, Reading
+from memviz.core.sites import stack_of
 
 HISTORY_EVENTS = 1_000_000
-MAX_RETIRED = 64
-MAX_BUFFERS_READ = 256
-MAX_MARKS = 1024
+MAX_NAMES = 4096
 LIBRARY_NAMES = ("cupy", "numpy", "pytorch", "rmm")
 
 
@@ -51,29 +34,29 @@ class Pool:
     name: str | None = None
     is_dead: bool = False
 
+    def places(self, name: str) -> list[Place]:
+        facts = (
+            self.detail,
+            self.on_upstream,
+            self.shown_when_idle,
+            (self.note,) if self.note else (),
+        )
+        ledgers = self.ledgers.copy().items()
+        return [Place(PoolFacts(name, device, *facts), ledger) for device, ledger in ledgers]
 
-@dataclass(eq=False)
-class Buffer:
-    name: str
-    device: str
-    ledger: BufferLedger
 
-
-class Recorder:
+class Recorder(Accounts):
     """Finalisers call in here on any thread, so it takes no lock: each step is one dict call."""
 
     def __init__(self) -> None:
-        self.history = History(HISTORY_EVENTS)
-        self._totals = HeadTotals()
+        super().__init__(History(HISTORY_EVENTS), time.monotonic_ns())
         self._pools: dict[Pool, None] = {}
         self._names: dict[str, Pool] = {}
-        self._buffers: dict[Buffer, None] = {}
         self._retired_pools: deque[Pool] = deque()
-        self._closed_buffers: deque[Buffer] = deque(maxlen=MAX_RETIRED)
-        self._closed_count = 0
-        self._marks: deque[Mark] = deque(maxlen=MAX_MARKS)
-        self._mark_numbers = itertools.count(1)
-        self._start_ns = time.monotonic_ns()
+        self._buffer_names: deque[tuple[int, tuple[str, str]]] = deque(maxlen=MAX_NAMES)
+        self._mark_names: deque[tuple[int, str]] = deque(maxlen=2 * MAX_NAMES)
+        self._mark_numbers: dict[str, int] = {}
+        self._counter = itertools.count(1)
         self._in_window = False
 
     @property
@@ -129,36 +112,40 @@ class Recorder:
         )
 
     def add_buffer(self, name: str | None, device: str, nbytes: int) -> Buffer:
-        ledger = BufferLedger(self.history, self._totals, nbytes)
+        ledger = BufferLedger(self.history, self._totals)
         buffer = Buffer(name or f"buffer-{ledger.number}", device, ledger)
-        self._buffers[buffer] = None
+        self._buffer_names.append((ledger.number, (buffer.name, device)))
+        self._buffers[ledger.number] = buffer  # first, or a checkpoint could miss an open buffer
+        ledger.open(nbytes)
         return buffer
 
     def close_buffer(self, buffer: Buffer) -> None:
-        """Drops a buffer, unless the open window has something to tell about it."""
-        if buffer.ledger.close() and self._in_window:
-            self._closed_buffers.append(buffer)
-            self._closed_count += 1
-        self._buffers.pop(buffer, None)
+        buffer.ledger.close()
+        self._retire(buffer, keep=self._in_window)
 
     def mark(self, name: str) -> None:
-        stack = current_stack()
-        mark = Mark(next(self._mark_numbers), time.monotonic_ns(), name)
-        self.history.mark(mark.time_ns, mark.number, stack)
+        stack, number = current_stack(), self._mark_numbers.get(name)
+        if number is None:
+            if len(self._mark_numbers) >= MAX_NAMES:
+                self._mark_numbers.clear()
+            number = next(self._counter)
+            self._mark_names.append((number, name))
+            self._mark_numbers[name] = number
+        mark = Mark(time.monotonic_ns(), name)
         self._marks.append(mark)
+        self.history.mark(mark.time_ns, number, stack)
 
     def begin_window(self) -> None:
         """Starts peaks, counts and timelines again, from what is live now."""
         self.end_window()
         self._closed_buffers.clear()
-        self._closed_count = 0
         self._marks.clear()
-        self._start_ns = time.monotonic_ns()
-        self._totals.begin_window(self._start_ns)
+        self.start_ns, self.start_cursor = time.monotonic_ns(), self.history.cursor
+        self._totals.begin_window(self.start_ns)
         for pool in self._pools.copy():
             for ledger in pool.ledgers.copy().values():
                 ledger.begin_window(time.monotonic_ns())
-        for buffer in self._buffers.copy():
+        for buffer in self._buffers.copy().values():
             buffer.ledger.begin_window(time.monotonic_ns())
         self._in_window = True
 
@@ -167,82 +154,37 @@ class Recorder:
         while self._retired_pools:
             self._drop(self._retired_pools.popleft())
 
-    def read(self, *parts: Part, libraries: Collection[str] = ()) -> Reading:
-        """All of memviz's own pools and those of the given libraries, at one instant."""
-        places = [
-            (pool, device, ledger)
-            for pool in self._pools.copy()
-            if not pool.is_library or pool.wanted_name in libraries
-            for device, ledger in sorted(pool.ledgers.copy().items())
-        ]
-        buffers: list[Buffer] = []
-        if "buffers" in parts:
-            buffers = list({**self._buffers, **dict.fromkeys(self._closed_buffers)})
-        recent = heapq.nlargest(MAX_BUFFERS_READ, buffers, key=lambda b: b.ledger.changed_ns)
-        recent.sort(key=lambda buffer: buffer.ledger.number)
-        (traffic, heads), *raw = read_together(
-            [self._totals, *(ledger for *_, ledger in places), *(b.ledger for b in recent)],
-            frozenset(parts),
-        )
-        for pool, *_ in places:
+    def now_ns(self) -> int:
+        return time.monotonic_ns()
+
+    def places(self, libraries: Collection[str]) -> list[Place]:
+        """All of memviz's own pools, and those of the given libraries."""
+        pools = [p for p in self._pools.copy() if not p.is_library or p.wanted_name in libraries]
+        for pool in pools:
             self.name_of(pool)  # which may rename a dead pool that comes before it
-        pools = [
-            (pool, _pool_reading(pool, self.name_of(pool), device, data))
-            for (pool, device, _), data in zip(places, raw, strict=False)
+        return [
+            place
+            for pool in pools
+            for place in sorted(pool.places(self.name_of(pool)), key=lambda p: p.facts.device)
         ]
-        return Reading(
-            start_ns=self._start_ns,
-            time_ns=time.monotonic_ns(),
-            pools=tuple(read for pool, read in pools if pool.shown_when_idle or not read.is_idle),
-            buffers=tuple(map(_buffer_reading, recent, raw[len(places) :])),
-            buffer_count=len(self._buffers) + self._closed_count,
-            open_buffers=tuple(zip(Head, heads, strict=True)),
-            traffic=Traffic.from_ledger(traffic),
-            marks=tuple(self._marks),
-        )
+
+    def read(self, *parts: Part, libraries: Collection[str] = ()) -> Reading:
+        return self.read_places(self.places(libraries), parts)
 
     def read_pool(self, pool: Pool, *parts: Part, named: bool = True) -> list[PoolReading]:
-        name = self.name_of(pool) if named else pool.wanted_name
-        ledgers = pool.ledgers.copy()
-        raw = read_together(list(ledgers.values()), frozenset(parts))
-        return [_pool_reading(pool, name, *pair) for pair in zip(ledgers, raw, strict=True)]
+        return read_pools(pool.places(self.name_of(pool) if named else pool.wanted_name), parts)
 
-
-def _pool_reading(pool: Pool, name: str, device: str, raw: Any) -> PoolReading:
-    counters, releasable_bytes, classes, keyed, stacks, timeline, (segments, blocks) = raw
-    return PoolReading(
-        number=pool.ledgers[device].number,
-        name=name,
-        device=device,
-        detail=pool.detail,
-        on_upstream=pool.on_upstream,
-        note=pool.note,
-        counters=Counters(**counters),
-        releasable_bytes=releasable_bytes,
-        size_classes=tuple(map(BucketRow._make, classes)),
-        keyed_buckets=None if keyed is None else tuple(map(BucketRow._make, keyed)),
-        stacks=tuple(map(StackRow._make, stacks)),
-        timeline=Timeline(timeline),
-        segments=tuple(map(SegmentRow._make, segments)),
-        blocks=tuple(map(BlockRow._make, sorted(blocks))),
-    )
-
-
-def _buffer_reading(buffer: Buffer, raw: Any) -> BufferReading:
-    nbytes, head, traffic, call, stack, changed_ns, closed_ns, timeline = raw
-    return BufferReading(
-        number=buffer.ledger.number,
-        name=buffer.name,
-        device=buffer.device,
-        nbytes=nbytes,
-        head=Head(head),
-        traffic=Traffic.from_ledger(traffic),
-        last_call=Call(call) if call else None,
-        last_stack=stack,
-        changed_ns=changed_ns,
-        closed_ns=closed_ns or None,
-        timeline=Timeline(timeline),
-    )
+    def names(self) -> Names:
+        """What the numbers in recent events stand for."""
+        buffers = {number: (b.name, b.device) for number, b in self._buffers.copy().items()}
+        return Names(
+            stack=stack_of,
+            pools={
+                p.ledger.number: (p.facts.name, p.facts.device) for p in self.places(LIBRARY_NAMES)
+            },
+            buffers=dict(self._buffer_names.copy()) | buffers,
+            marks=dict(self._mark_names.copy()),
+        )
 
 
 RECORDER = Recorder()

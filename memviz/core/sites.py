@@ -1,7 +1,7 @@
 """Turns a stack's number into the line that a user would recognise."""
 
 import linecache
-import os
+import ntpath
 import sys
 from typing import Any, NamedTuple
 
@@ -15,8 +15,19 @@ class Site(NamedTuple):
     code: str | None = None
 
 
+Frame = tuple[str, int, str]
+"""File, line and function."""
+
+
+class Stack(NamedTuple):
+    site: Site
+    frames: tuple[Frame, ...]
+    """Innermost first."""
+
+
 NO_SITE = Site("(no stack)")
 OTHER_SITES = Site("(other)")
+EARLIER = Stack(Site("(before the trace)"), ())
 
 
 def site_of(stack: int) -> Site:
@@ -27,6 +38,10 @@ def site_of(stack: int) -> Site:
     cell = _cell_number(file)
     label = f"{file}:{line}" if cell is None else f"Cell [{cell}], line {line}"
     return Site(label, function, linecache.getline(file, line).strip() or None)
+
+
+def stack_of(stack: int) -> Stack:
+    return Stack(site_of(stack), _stacks.look_up(stack)[1])
 
 
 def ipython_shell() -> Any:
@@ -44,7 +59,10 @@ def _cell_number(file: str) -> str | None:
 
 def shorten(label: str) -> str:
     """A site's label without the folders that tell a reader nothing."""
-    label = label.rpartition(f"-packages{os.sep}")[2]
-    if os.path.isabs(label):
-        return os.sep.join(label.split(os.sep)[-2:])
+    # It may be from a file that was written on another system.
+    on_windows = bool(ntpath.splitdrive(label)[0]) and "\\" in label
+    slash = "\\" if on_windows else "/"
+    _, in_package, label = label.rpartition(f"-packages{slash}")
+    if not in_package and (on_windows or label.startswith("/")):
+        return slash.join(label.split(slash)[-2:])
     return label

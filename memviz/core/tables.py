@@ -18,14 +18,14 @@ class Table:
     notes: Sequence[str] = ()
 
     def text(self) -> str:
-        lines = [_printable(self.title)]
+        lines = [printable(self.title)]
         if self.rows:
             headings = [column.removeprefix(">") for column in self.columns]
-            grid = [headings, *([_printable(cell) for cell in row] for row in self.rows)]
+            grid = [headings, *([printable(cell) for cell in row] for row in self.rows)]
             widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
             grid.insert(1, ["-" * width for width in widths])
             lines += ["  ".join(map(_pad, row, widths, self.columns)).rstrip() for row in grid]
-        return "\n".join([*lines, *map(_printable, self.notes)])
+        return "\n".join([*lines, *map(printable, self.notes)])
 
     def html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -86,13 +86,13 @@ class Rows(Tabular, Sequence[T]):
         return self._rows[index]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name's newlines and escape sequences are shown, not obeyed."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _escape(text: str) -> str:
-    return html.escape(_printable(text))
+    return html.escape(printable(text))
 
 
 def _width(text: str) -> int:

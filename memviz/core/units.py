@@ -1,6 +1,8 @@
 """Byte counts and times: checked on the way in, readable on the way out."""
 
 import operator
+import re
+from fractions import Fraction
 
 UNKNOWN = "unknown"
 
@@ -42,6 +44,20 @@ def format_hit_rate(hits: int | None, misses: int | None) -> str:
         return "–"
     # Rounded down, so that 100% means no miss at all.
     return f"{100 * hits // (hits + misses)}%"
+
+
+def parse_size(text: str) -> int:
+    """KB, MB, GB and TB are powers of 1000. KiB and the like, and a bare letter, are of 1024.
+
+    >>> parse_size("16GiB"), parse_size("16 GB"), parse_size("16g"), parse_size("1.5k")
+    (17179869184, 16000000000, 17179869184, 1536)
+    """
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?b?)|b?)", text.strip().lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a size, such as 16GiB, 16 GB, 16g or a count of bytes.")
+    number, letter, rest = match.groups()
+    power = "kmgt".index(letter) + 1 if letter else 0
+    return int(Fraction(number) * (1000 if rest == "b" else 1024) ** power)
 
 
 def whole_number(name: str, value: object, least: int = 0, most: int | None = None) -> int:

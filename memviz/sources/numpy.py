@@ -1,8 +1,10 @@
 """NumPy's array data, on every thread."""
 
+import sys
+
 from memviz.core._ledger import PoolLedger
 from memviz.core.recorder import RECORDER, Pool
-from memviz.hooks import _numpy_handler
+from memviz.hooks.imports import ImportHook
 
 _ledger = PoolLedger(RECORDER.history, has_segments=False)
 RECORDER.add_pool(
@@ -15,8 +17,21 @@ RECORDER.add_pool(
     )
 )
 
+_import_hook: ImportHook | None = None
+
 
 def start() -> None:
+    # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
+    global _import_hook
+    if sys.modules.get("numpy") is not None:
+        _attach()
+    else:
+        _import_hook = ImportHook("numpy", _attach)
+
+
+def _attach() -> None:
+    from memviz.hooks import _numpy_handler
+
     _numpy_handler.start_recording(_ledger)
 
 
@@ -25,4 +40,7 @@ def refresh() -> None:
 
 
 def stop() -> None:
-    _numpy_handler.stop_recording()
+    if _import_hook is not None:
+        _import_hook.cancel()
+    if handler := sys.modules.get("memviz.hooks._numpy_handler"):
+        handler.stop_recording()

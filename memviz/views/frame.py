@@ -19,13 +19,16 @@ MAX_MARKS = 200
 Frame = dict[str, Any]
 
 
-def frame_of(reading: Reading, site_of: Callable[[int], Site], *, running: bool) -> Frame:
-    """Times are seconds since the watch began."""
+def frame_of(reading: Reading, site_of: Callable[[int], Site], label: str | None) -> Frame:
+    """Times are seconds since the watch began. Only figures that are final have a `label`."""
     start_ns = reading.start_ns
     shown = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
     lanes = sorted(reading.buffers, key=lambda buffer: -buffer.changed_ns)[:MAX_LANES]
     return {
-        "running": running,
+        "running": label is None,
+        "status": label or "live",
+        "notes": list(reading.remarks.notes),
+        "timed": reading.remarks.timed,
         "time": _seconds(reading.time_ns, start_ns),
         "pools": [_pool(pool, start_ns) for pool in sorted(shown, key=lambda pool: pool.number)],
         "more_pools": len(reading.pools) - len(shown),
@@ -61,6 +64,10 @@ def _pool(pool: PoolReading, start_ns: int) -> Frame:
         "reserved": summary.reserved_bytes,
         "peak_in_use": summary.peak_in_use_bytes,
         "peak_reserved": summary.peak_reserved_bytes,
+        "printed": {
+            name: summary.printed(f"{name}_bytes")
+            for name in ("in_use", "peak_in_use", "peak_reserved")
+        },
         "allocations": summary.allocations,
         "failures": summary.failures,
         "hit_rate": format_hit_rate(summary.hits, summary.misses),
@@ -86,10 +93,14 @@ def _buckets(pool: PoolReading) -> list[Frame]:
     rows = [_bucket_row(bucket_label(bucket, pool), [bucket]) for bucket in shown]
     if rest:
         rows.append(_bucket_row(f"{len(rest):,} more", rest))
+    unknown = {"in_use_blocks": None, "cached_blocks": None, "hit_rate": "–"}
+    if pending := pool.counters.pending_bytes:
+        rows.append({"label": "pending", "in_use": 0, "cached": pending, **unknown})
+    if "cached_bytes" in pool.unknown:
+        rows = [row | {"cached_blocks": None} for row in rows]
     in_use = pool.counters.in_use_bytes - sum(row["in_use"] for row in rows)
     cached = pool.cached_bytes - sum(row["cached"] for row in rows)
     if in_use > 0 or cached > 0:
-        unknown = {"in_use_blocks": None, "cached_blocks": None, "hit_rate": "–"}
         sizes = {"in_use": max(in_use, 0), "cached": max(cached, 0)}
         rows.append({"label": "size unknown", **sizes, **unknown})
     return rows

@@ -10,8 +10,9 @@ function panel(name, title, key) {
 }
 
 function largestAtWork(pools) {
+  const size = (pool) => pool.peak_reserved ?? pool.peak_in_use;
   const working = pools.filter((pool) => pool.allocations || pool.failures);
-  return [...(working.length ? working : pools)].sort((a, b) => b.peak_reserved - a.peak_reserved)[0];
+  return [...(working.length ? working : pools)].sort((a, b) => size(b) - size(a))[0];
 }
 
 function render({ model, el }) {
@@ -24,9 +25,11 @@ function render({ model, el }) {
   });
   const chips = html("div", { class: "mv-pools" });
   const notes = html("div", { class: "mv-notes" });
+  const remarks = html("div", { class: "mv-remarks" });
   const failureKey = legend(["failure", "out of memory"]);
+  const reservedKey = legend(["cached", "reserved"]);
   const timeline = panel("timeline", "Memory over time",
-    [legend(["in-use", "in use"], ["swing", "brief peaks"], ["cached", "reserved"]), failureKey]);
+    [legend(["in-use", "in use"], ["swing", "brief peaks"]), reservedKey, failureKey]);
   const buckets = panel("bucket-panel", "Buckets", legend(["in-use", "in use"], ["cached", "cached"]));
   const heads = panel("heads", "Head states", [
     legend(["gpu", "at GPU"], ["synced", "synced"], ["cpu", "at CPU"]),
@@ -34,6 +37,7 @@ function render({ model, el }) {
   ]);
   const root = html("div", { class: "memviz tex2jax_ignore mathjax_ignore" },
     html("div", { class: "mv-top" }, html("b", {}, "memviz"), status, html("span", { class: "mv-ranges" }, ranges)),
+    remarks,
     chips,
     html("div", { class: "mv-row" }, timeline.root, buckets.root),
     notes,
@@ -59,22 +63,28 @@ function render({ model, el }) {
       button.title = `${pool.name} on ${pool.device}`;
       button.replaceChildren(
         html("span", {}, html("b", {}, pool.name), html("small", {}, ` on ${pool.device}`)),
-        html("span", {}, formatBytes(pool.in_use), html("small", {}, ` of ${formatBytes(pool.reserved)} reserved`)),
+        html("span", {}, pool.printed.in_use,
+          html("small", {}, pool.reserved === null ? " in use" : ` of ${formatBytes(pool.reserved)} reserved`)),
       );
     }
   }
 
   function draw() {
     const frame = model.get("frame");
-    const span = { from: Math.max(frame.time - state.range, 0), to: Math.max(frame.time, 0.1) };
+    const to = Math.max(frame.time, frame.running ? 0.1 : 1e-6);
+    const span = { from: Math.max(frame.time - state.range, 0), to, timed: frame.timed };
     const pool = frame.pools.find(({ id }) => id === state.pool) ?? largestAtWork(frame.pools);
-    status.textContent = frame.running ? "live" : "stopped";
+    status.textContent = frame.status;
     if (frame.running && state.quiet) status.textContent += `, no change since ${formatTime(Number(frame.time.toFixed(1)))}`;
     failureKey.hidden = !pool?.failures;
+    reservedKey.hidden = pool?.reserved === null;
+    remarks.textContent = frame.notes.join(" ");
+    heads.root.hidden = !frame.running && !frame.lanes.length;
+    ranges[0].parentNode.hidden = !frame.running && frame.time <= RANGES.at(-1)[1];
     status.dataset.running = frame.running;
     ranges.forEach((button, i) => button.setAttribute("aria-pressed", RANGES[i][1] === state.range));
     drawChips(frame, pool);
-    const waiting = () => html("p", { class: "mv-empty" }, "No pool has been used yet.");
+    const waiting = () => html("p", { class: "mv-empty" }, `No pool has been used${frame.running ? " yet" : ""}.`);
     timeline.body.replaceChildren(pool
       ? drawTimeline(pool, frame.marks, span, Math.max(timeline.body.clientWidth, 200), state.pointerX)
       : waiting());
@@ -84,9 +94,11 @@ function render({ model, el }) {
   }
 
   function describe(pool, morePools) {
+    const reserved = pool.reserved === null ? "" : ` and ${pool.printed.peak_reserved} reserved`;
+    const hits = pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`;
     return [
-      `${pool.name} peaked at ${formatBytes(pool.peak_in_use)} in use and ${formatBytes(pool.peak_reserved)} reserved`,
-      `${formatCount(pool.allocations)} allocations` + (pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`),
+      `${pool.name} peaked at ${pool.printed.peak_in_use} in use${reserved}`,
+      ...(pool.allocations === null ? [] : [`${formatCount(pool.allocations)} allocations${hits}`]),
       ...pool.notes,
       ...(morePools ? [`${formatCount(morePools)} smaller pools are not shown`] : []),
     ].join(" · ");

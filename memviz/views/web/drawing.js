@@ -36,6 +36,12 @@ function formatTime(seconds) {
   return hours ? `${hours}:${two(whole / 60)}:${two(whole)}` : `${Math.floor(whole / 60)}:${two(whole)}`;
 }
 
+// A file with no times has its events a microsecond apart.
+function formatMoment(seconds, span) {
+  if (!span.timed) return `event ${formatCount(Math.round(seconds * 1e6))}`;
+  return span.to < 0.1 ? `${Number((seconds * 1e3).toFixed(3))} ms` : formatTime(seconds);
+}
+
 // Columns arrive as DataViews on a message, where they need not be aligned.
 function decode(columns) {
   const floats = (view) =>
@@ -53,14 +59,15 @@ function timeScale(span, left, right) {
 
 function timeAxis(span, x, y) {
   const rough = (span.to - span.from) / Math.max((x(span.to) - x(span.from)) / 70, 1);
-  const steps = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600];
+  const fine = [1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]);
+  const steps = [...fine, 10, 30, 60, 120, 300, 600, 1800, 3600];
   const step = steps.find((seconds) => seconds >= rough) ?? 3600 * Math.ceil(rough / 3600);
   const ticks = [];
   for (let n = Math.ceil(span.from / step); n * step <= span.to; n++) {
     const at = x(n * step);
     ticks.push(
       svg("path", { class: "mv-axis", d: `M${at},${y}v4` }),
-      svg("text", { x: at, y: y + 16, "text-anchor": "middle" }, formatTime(n * step)),
+      svg("text", { x: at, y: y + 16, "text-anchor": "middle" }, formatMoment(n * step, span)),
     );
   }
   const line = svg("path", { class: "mv-axis", d: `M${x(span.from)},${y}H${x(span.to)}` });

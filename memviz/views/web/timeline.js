@@ -43,14 +43,14 @@ function drawTimeline(pool, marks, span, width, pointerX) {
 
   return svg("svg", { width, height: floor + PLOT.bottom, role: "img", "aria-label": "Memory over time" },
     grid,
-    area("cached", steps.reserved, Math.max),
+    pool.reserved === null ? null : area("cached", steps.reserved, Math.max),
     area("swing", steps.high, Math.max),
     area("in-use", steps.low, Math.min),
     drawMarks(marks, span, x, floor),
     [...new Set(failures.map(Math.round))].map((at) =>
       svg("path", { class: "mv-failure", d: `M${at - 1},${floor}V${PLOT.top + 6}l-4,-6h10l-4,6V${floor}Z` })),
     timeAxis(span, x, floor),
-    drawReadout(data, span, x, pointerX, floor),
+    drawReadout(data, span, x, pointerX, floor, pool.reserved !== null),
   );
 }
 
@@ -83,7 +83,7 @@ function drawMarks(marks, span, x, floor) {
   return drawn;
 }
 
-function drawReadout(data, span, x, pointerX, floor) {
+function drawReadout(data, span, x, pointerX, floor, knowsReserved) {
   if (pointerX === null || pointerX < x(span.from) || pointerX > x(span.to)) return null;
   const [from, to] = [x.invert(Math.floor(pointerX)), x.invert(Math.floor(pointerX) + 1)];
   let [low, high, reserved] = [Infinity, -1, 0];
@@ -97,7 +97,11 @@ function drawReadout(data, span, x, pointerX, floor) {
   if (high < 0) return null;
   const inUse = low === high ? formatBytes(high) : `${formatBytes(low)} to ${formatBytes(high)}`;
   const onLeft = pointerX > (x(span.from) + x(span.to)) / 2;
-  const lines = [formatTime(Number(from.toFixed(2))), `in use ${inUse}`, `reserved ${formatBytes(reserved)}`];
+  const lines = [
+    formatMoment(Number(from.toPrecision(5)), span),
+    `in use ${inUse}`,
+    `reserved ${knowsReserved ? formatBytes(reserved) : "unknown"}`,
+  ];
   const width = 12 + 6.4 * Math.max(...lines.map((line) => line.length));
   const left = onLeft ? pointerX - 8 - width : pointerX + 8;
   return svg("g", { class: "mv-readout" },

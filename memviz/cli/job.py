@@ -1,0 +1,205 @@
+"""What `memviz run` does inside each Python process of a job."""
+
+import _thread
+import atexit
+import functools
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from memviz import api
+from memviz.cli.job_recording import JobRecording
+from memviz.cli.job_reports import FailureReports, say_the_end
+from memviz.cli.messages import explain, say
+from memviz.cli.settings import FIRST, Settings
+from memviz.core.faults import report_fault
+from memviz.core.recorder import RECORDER
+
+UPDATE_SECONDS = 0.25
+PATIENCE_SECONDS = 60
+
+_OWN_WATCH = "The script started a watch of its own. The peaks and counts are those of its last."
+
+
+def start(settings: str, modules_before: Collection[str]) -> None:
+    job = Job(Settings(**json.loads(settings)))
+    try:
+        job.start()
+    except (OSError, ValueError) as error:
+        if job.is_first:
+            say(f"{explain(error).rstrip('.')}.")
+            os._exit(2)
+    _unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
+
+
+def _unhide_the_scripts_modules(imported: set[str]) -> None:
+    """A script's own `random.py` or `token.py` comes before the one that we have imported."""
+    script = sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else "script"
+    folder = os.path.dirname(os.path.realpath(script))
+    for top in {name.partition(".")[0] for name in imported} & imported - {"memviz"}:
+        stem = os.path.join(folder, top)
+        if os.path.isfile(f"{stem}.py") or os.path.isfile(os.path.join(stem, "__init__.py")):
+            for name in [name for name in imported if name.partition(".")[0] == top]:
+                del sys.modules[name]
+
+
+@contextmanager
+def _deaf_to_signals() -> Iterator[None]:
+    """Threads started here take no signal that the script's own threads block or wait for."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Job:
+    """The script's own process always records and reports. A worker records once it has used a
+    watched pool, which for a forked one must be on a GPU, and reports if it has used a GPU."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.is_first = bool(os.environ.pop(FIRST, None))
+        self._forked = False
+        self._watch: api.Watch | None = None
+        self._running = False
+        self._notes: list[str] = []
+        self._started = time.time()
+        self._reset()
+
+    def _reset(self) -> None:
+        output, cap_bytes = self._settings.output, self._settings.max_size_bytes
+        self._recording = None if output is None else JobRecording(output, cap_bytes)
+        self._lock, self._asleep = _thread.allocate_lock(), _thread.allocate_lock()
+        self._failures = FailureReports()
+        self._finished = False
+
+    def start(self) -> None:
+        settings = self._settings
+        watch = api.watch(*settings.libraries, detail=settings.detail)
+        if self.is_first and self._recording is not None:
+            self._recording.begin_as_first(settings.overwrite)
+        self.watch_started(watch)
+        api.followers.append(self)
+        RECORDER.history.on_failure = self._on_failure
+        if self.is_first and settings.metrics_port is not None:
+            self._serve(watch, settings.metrics_port)
+        self._start_updates()
+        atexit.register(self._finish)
+        self._finish_also_at_quick_exits()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _serve(self, watch: api.Watch, port: int) -> None:
+        try:
+            with _deaf_to_signals():
+                server = watch.serve_metrics(port, self._settings.metrics_host)
+            say(f"serving metrics at {server.url}")
+        except OSError as error:
+            say(f"warning: {explain(error).partition('. Pass')[0]}. The job goes on without.")
+
+    def _finish_also_at_quick_exits(self) -> None:
+        """`os._exit` skips atexit, and is how multiprocessing's forked workers end."""
+        real_exit = os._exit
+
+        @functools.wraps(real_exit)
+        def _exit(status: int) -> NoReturn:
+            try:
+                self._finish()
+            finally:
+                real_exit(status)
+
+        os._exit = _exit
+
+    def _after_fork(self) -> None:
+        if self._recording is not None:
+            self._recording.close(inherited=True)
+        self.is_first, self._forked = False, True
+        self._reset()
+        if not self._notes:  # a script's own watch stays as it would without us
+            RECORDER.begin_window()
+        self._start_updates()
+
+    def watch_started(self, watch: api.Watch) -> None:
+        with self._lock:
+            if self._watch is not None:
+                self._notes = [_OWN_WATCH]
+            self._watch, self._running = watch, True
+            if self._recording is not None:
+                self._recording.follow(watch._sources, self._notes)
+
+    def watch_stopping(self, watch: api.Watch) -> None:
+        with self._lock:
+            self._update(checkpoint=True)
+            self._running = False
+
+    def _start_updates(self) -> None:
+        # Not through `threading`, so that a script that joins all its threads does not hang.
+        if self._recording is not None:
+            with _deaf_to_signals(), suppress(RuntimeError):
+                _thread.start_new_thread(self._keep_updating, (self._recording,))
+
+    def _keep_updating(self, recording: JobRecording) -> None:
+        while not (self._finished or recording.failed):
+            self._asleep.acquire(timeout=UPDATE_SECONDS)
+            with self._lock:
+                self._update()
+
+    def _update(self, *, checkpoint: bool = False) -> None:
+        recording, watch = self._recording, self._watch
+        if recording is None or watch is None or self._finished or not self._running:
+            return
+        watch._refresh()
+        if recording.begun:
+            recording.update(checkpoint=checkpoint)
+        elif self._has_used(gpu=self._forked):
+            recording.begin_as_worker()
+            recording.follow(watch._sources, self._notes)
+
+    def _has_used(self, *, gpu: bool) -> bool:
+        pools = self._watch._read().pools if self._watch else ()
+        return any(
+            (pool.counters.allocations or pool.counters.failures)
+            and (pool.device.startswith("cuda") or not gpu)
+            for pool in pools
+        )
+
+    def _on_failure(self, pool: int, requested_bytes: int, stack: int) -> None:
+        with suppress(RuntimeError):
+            self._asleep.release()  # the process may have little time left
+        if self._watch is not None and self._running and not self._finished:
+            on_gpu = RECORDER.names().pool(pool)[1].startswith("cuda")
+            if self.is_first or on_gpu:
+                self._failures.report(self._watch._sources, pool, requested_bytes, stack)
+
+    def _finish(self) -> None:
+        if self._finished or self._watch is None:
+            return
+        try:
+            self._finish_recording()
+            if self.is_first or self._has_used(gpu=True):
+                started = self._started if self.is_first else None
+                say_the_end(self._watch.summary(), self._notes, self._recording, started)
+        except Exception as error:
+            report_fault("summing up the run", error)
+
+    def _finish_recording(self) -> None:
+        # With a disk that does not answer, it is better to leave the recording cut short.
+        if not self._lock.acquire(timeout=PATIENCE_SECONDS):
+            self._finished = True
+            return
+        try:
+            self._update(checkpoint=True)
+            self._finished = True
+            if self._recording is not None:
+                self._recording.finish()
+        finally:
+            self._lock.release()

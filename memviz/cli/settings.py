@@ -1,0 +1,18 @@
+"""What `memviz run` tells the processes of a job."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Set for the script's own process, which removes it. Any other process is a worker.
+FIRST = "_MEMVIZ_RUN_FIRST"
+
+
+@dataclass(frozen=True)
+class Settings:
+    libraries: list[str]
+    detail: Literal["full", "counters"]
+    output: str | None
+    overwrite: bool
+    max_size_bytes: int
+    metrics_port: int | None
+    metrics_host: str

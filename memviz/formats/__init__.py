@@ -1,0 +1,1 @@
+"""Files: recordings, what other tools write, and exports."""

@@ -1,0 +1,77 @@
+"""Reorders events' bytes so that they compress well, and back.
+
+Each time becomes its step from the one before. Then come the first bytes of all the events, then
+their second bytes, and so on: most such runs are all alike.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memcpy
+
+from memviz.core._history cimport CLOSE, COPY, MARK, OPEN, TRANSITION, Record
+from memviz.core._table cimport Table
+
+# Runs a power of two apart would all fall on one line of the cache, so a few events go at a time.
+cdef enum:
+    BATCH = 256
+
+
+def pack(const unsigned char[::1] records):
+    cdef Py_ssize_t count = len(records) // sizeof(Record), start = 0, size, index, byte
+    packed = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
+    cdef char* out = PyBytes_AS_STRING(packed)
+    cdef Record batch[BATCH]
+    cdef int64_t previous = 0
+    cdef const unsigned char* source = &records[0]
+    with nogil:
+        while start < count:
+            size = min(count - start, <Py_ssize_t>BATCH)
+            memcpy(batch, source + start * sizeof(Record), size * sizeof(Record))
+            for index in range(size):
+                batch[index].time_ns -= previous
+                previous += batch[index].time_ns
+            for byte in range(<Py_ssize_t>sizeof(Record)):
+                for index in range(size):
+                    out[byte * count + start + index] = (<char*>&batch[index])[byte]
+            start += size
+    return packed
+
+
+def unpack(bytes packed not None):
+    cdef Py_ssize_t count = len(packed) // sizeof(Record), start = 0, end, index, byte
+    records = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
+    cdef Record* out = <Record*>PyBytes_AS_STRING(records)
+    cdef const char* source = packed
+    while start < count:
+        end = min(count, start + BATCH)
+        for byte in range(<Py_ssize_t>sizeof(Record)):
+            for index in range(start, end):
+                (<char*>&out[index])[byte] = source[byte * count + index]
+        start = end
+    for index in range(1, count):
+        out[index].time_ns += out[index - 1].time_ns
+    return records
+
+
+def numbers_in(const unsigned char[::1] records):
+    """The numbers that events refer to, as {"stacks": ..., "pools": ..., ...}."""
+    cdef Table seen = Table(sizeof(int64_t))
+    cdef const Record* record
+    cdef Py_ssize_t offset
+    cdef int group
+    groups = ([], [], [], [])
+    for offset in range(0, len(records), sizeof(Record)):
+        record = <const Record*>&records[offset]
+        group = 1 + (record.kind in (OPEN, TRANSITION, COPY, CLOSE)) + 2 * (record.kind == MARK)
+        if is_new(seen, 0, record.stack):
+            groups[0].append(record.stack)
+        if is_new(seen, group, record.subject):
+            groups[group].append(record.subject)
+    return dict(zip(("stacks", "pools", "buffers", "marks"), groups))
+
+
+cdef inline bint is_new(Table seen, int64_t group, uint32_t number) except -1:
+    cdef Py_ssize_t count = seen.count
+    if seen.insert((group + 1) << 32 | number) == NULL:
+        raise MemoryError
+    return seen.count > count

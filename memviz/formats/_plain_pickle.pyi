@@ -1,0 +1,3 @@
+from memviz.formats.progress import Progress
+
+def loads(data: bytes, progress: Progress) -> object: ...

@@ -1,0 +1,136 @@
+"""Plays a rewound device of a PyTorch snapshot into a ledger."""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
+
+from memviz.core._history cimport REFUSED
+from memviz.core._ledger cimport HIT, MISS, UNKNOWN, PoolLedger
+from memviz.core._spans cimport EXPANDABLE
+from memviz.core._tree cimport Node
+from memviz.formats._pytorch_rewind cimport (
+    ALLOC, ALLOC_UNENDED, FREE_COMPLETED, FREE_REQUESTED, OOM, SEGMENT_ALLOC, SEGMENT_FREE, Device,
+    Held, Step
+)
+from memviz.formats._pytorch_sizes cimport Sizes
+
+
+cdef list addresses_in(Device device):
+    cdef Py_ssize_t cursor = 0, count = device.blocks.count
+    return sorted([(<Held*>device.blocks.next(&cursor)).address for _ in range(count)])
+
+
+def could_have_begun(Device device not None):
+    """False if blocks overlap at the start, as when a trace has frees but no allocations."""
+    cdef int64_t address, end = 0
+    for address in addresses_in(device):
+        if address < end:
+            return False
+        end = address + (<Held*>device.blocks.find(address)).requested
+    return True
+
+
+@cython.final
+cdef class Player:
+    """`guessed` says that the size of some block, and so the peak in use, is not certain."""
+
+    cdef Device device
+    cdef PoolLedger ledger
+    cdef Sizes sizes
+    cdef readonly bint guessed, began_empty
+
+    def __cinit__(self, Device device not None, PoolLedger ledger not None, Sizes sizes not None):
+        self.device, self.ledger, self.sizes = device, ledger, sizes
+
+    def load_start(self, int64_t now, uint32_t no_stack):
+        """Blocks with no stack of their own get `no_stack`."""
+        cdef Node* segment = self.device.layout.spans.next_segment(0)
+        cdef list addresses = addresses_in(self.device)
+        cdef Py_ssize_t index
+        self.began_empty = segment == NULL and not addresses
+        while segment != NULL:
+            self.ledger.reserve(now, segment.address, segment.size, segment.stream, 0, segment.tag)
+            segment = self.device.layout.spans.next_segment(segment.address)
+        addresses.append(INT64_MAX)
+        for index in range(len(addresses) - 1):
+            block = <Held*>self.device.blocks.find(addresses[index])
+            self.load_block(now, block, addresses[index + 1], no_stack)
+
+    cdef void load_block(
+        self, int64_t now, Held* block, int64_t next_address, uint32_t no_stack
+    ) noexcept:
+        cdef int64_t size = block.size
+        cdef uint32_t stack = block.stack
+        if size == 0:
+            size = self.earlier_size(block, next_address)
+            # Only when recorded with context="alloc" does a free say where its block was made.
+            if self.device.saw_other_stack or not self.device.saw_same_stack:
+                stack = 0
+        self.ledger.allocate(
+            now, block.address, block.requested, size, block.stream, stack or no_stack, UNKNOWN
+        )
+        if block.pending:
+            self.ledger.defer(now, block.address)
+
+    cdef int64_t earlier_size(self, Held* block, int64_t next_address) noexcept:
+        """For a block of which the trace has only the free."""
+        cdef Node* segment = self.ledger.spans.segment_at(block.address)
+        cdef int64_t rounded = self.sizes.rounded(block.requested)
+        self.guessed |= segment == NULL or not self.sizes.known
+        if segment == NULL:
+            return rounded
+        cdef int64_t room = min(next_address, segment.address + segment.size) - block.address
+        cdef bint expandable = segment.tag & EXPANDABLE
+        cdef int64_t size = self.sizes.taken(rounded, room, expandable)
+        # A large block may have kept a remainder, and the free block after it have come later.
+        self.guessed |= size < room and not self.sizes.always_splits(rounded, expandable)
+        return max(size, block.requested)
+
+    cdef int64_t size_of(self, Step* step) noexcept:
+        """The allocator takes from the start of a free block. All that we can check is checked."""
+        cdef Node* span = self.ledger.spans.span_at(step.address)
+        cdef int64_t size = self.sizes.rounded(step.size)
+        if span == NULL or span.address != step.address or span.size < size:
+            self.guessed = True
+        else:
+            expandable = self.ledger.spans.segment_at(step.address).tag & EXPANDABLE
+            size = self.sizes.taken(size, span.size, expandable)
+        self.guessed |= step.extra != size if step.extra else not self.sizes.known
+        return step.extra or size
+
+    def play(self, int64_t now, bint timed):
+        """Gives the time of the last event. Unless `timed`, each takes a microsecond."""
+        cdef PoolLedger ledger = self.ledger
+        cdef Step* step = self.device.steps + self.device.first
+        cdef Step* end = self.device.steps + self.device.end  # there is an empty step here
+        cdef int64_t released = 0
+        cdef bint missed = False
+        while step != end:
+            now = max(now, step.time_ns) if timed else now + 1000
+            if step.action == ALLOC or step.action == ALLOC_UNENDED:
+                ledger.allocate(
+                    now, step.address, step.size, self.size_of(step), step.stream, step.stack,
+                    MISS if missed else HIT,
+                )
+                if step.action == ALLOC_UNENDED:
+                    ledger.free(now, step.address, 0)
+                missed = False
+            elif step.action == FREE_REQUESTED:
+                if step[1].action != FREE_COMPLETED or step[1].address != step.address:
+                    ledger.defer(now, step.address)
+            elif step.action == FREE_COMPLETED:
+                ledger.free(now, step.address, 0)
+                self.guessed |= not self.device.has_free_requests
+            elif step.action == SEGMENT_ALLOC:
+                ledger.reserve(now, step.address, step.size, step.stream, step.stack, step.extra)
+                missed = True
+            elif step.action == SEGMENT_FREE:
+                ledger.release(now, step.address, step.size)
+                released += step.size
+                if step[1].action != SEGMENT_FREE:
+                    ledger.flush(now, released, REFUSED if step[1].action == OOM else 0, step.stack)
+                    released = 0
+            elif step.action == OOM:
+                ledger.failure(now, step.size, step.stream, step.stack, step.extra)
+                missed = False
+            step += 1
+        return now

@@ -1,0 +1,16 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memviz.formats._pytorch_stacks import StackNumbers
+from memviz.formats.progress import Progress
+
+class Device:
+    first_ns: int
+    last_ns: int
+    knows_requested: bool
+    has_holes: bool
+    def __init__(self, stacks: StackNumbers) -> None: ...
+    def __len__(self) -> int: ...
+    def add_segment(self, segment: Mapping[str, Any], private_pool: int) -> None: ...
+    def add_trace(self, entries: Sequence[Any], progress: Progress) -> None: ...
+    def rewind(self) -> None: ...

@@ -1,0 +1,16 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+cdef enum:
+    INTERVALS = 16
+
+
+@cython.final
+cdef class Sizes:
+    cdef int64_t divisions[INTERVALS]
+    cdef int64_t max_split
+    cdef bint expandable, known
+
+    cdef int64_t rounded(self, int64_t requested) noexcept
+    cdef bint always_splits(self, int64_t rounded, bint expandable) noexcept
+    cdef int64_t taken(self, int64_t rounded, int64_t free_bytes, bint expandable) noexcept

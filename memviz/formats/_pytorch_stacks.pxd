@@ -1,0 +1,15 @@
+cimport cython
+from libc.stdint cimport uint32_t
+
+from memviz.core._table cimport Table
+
+
+@cython.final
+cdef class StackNumbers:
+    cdef Table by_identity
+    cdef dict frame_numbers, stack_numbers
+    cdef list frames, stacks, held
+
+    cdef uint32_t number(self, frames) except? 0
+    cdef uint32_t frame_number(self, frame) except? 0
+    cdef remember(self, item, uint32_t number)

@@ -1,0 +1,51 @@
+"""Writing a file so that no reader finds it half done, and no other file is lost to it."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+def resolved(path: str | os.PathLike[str]) -> Path:
+    """Holds after a change of folder, and is a link's target, which a rename must replace."""
+    real = Path(os.path.realpath(os.path.expanduser(path)))
+    if real.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "It is a folder. Give a file's name", os.fspath(path))
+    if real.exists() and not real.is_file():
+        raise OSError(errno.EINVAL, "It is not a regular file", os.fspath(path))
+    if not real.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "Its folder does not exist", os.fspath(path))
+    return real
+
+
+def scratch_beside(path: Path) -> Path:
+    """In the same folder, since only there is a rename sure to be atomic."""
+    return path.with_name(f".{path.name[:48]}.{os.urandom(4).hex()}.part")
+
+
+@contextmanager
+def written_whole(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[BinaryIO]:
+    target = resolved(path)
+    taken = FileExistsError(
+        errno.EEXIST, "The file exists. Pass overwrite=True to replace it", os.fspath(path)
+    )
+    if target.exists() and not overwrite:
+        raise taken
+    scratch = scratch_beside(target)
+    try:
+        with open(scratch, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # where a network file system tells of a full disk
+        if not overwrite:
+            target.touch(exist_ok=False)  # one that has appeared meanwhile stays, too
+        os.replace(scratch, target)
+    except FileExistsError:
+        raise taken from None
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            scratch.unlink()

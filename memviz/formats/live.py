@@ -1,0 +1,87 @@
+"""Keeps a recording up to date with the process's recorder."""
+
+import time
+from collections.abc import Collection
+
+from memviz.core.accounts import Names, Place
+from memviz.core.events import RECORD
+from memviz.core.playback import PIECE_EVENTS, pieces_of
+from memviz.core.recorder import RECORDER
+from memviz.formats import chunks
+from memviz.formats.capped import SECTIONS, CappedFile
+from memviz.formats.writer import Section
+
+# A reader replays at most about so many events, or 16 for each live block if that is more.
+CHECKPOINT_EVENTS = 1_000_000
+
+_SECOND_NS = 10**9
+
+
+class LiveRecording:
+    """One thread at a time may call it. Once a method has raised, it is of no more use."""
+
+    def __init__(self, file: CappedFile) -> None:
+        self.file = file
+        self._section = Section()
+        self._libraries: Collection[str] = ()
+        self._notes: list[str] = []
+        self._places: list[Place] = []
+        self._cursor = self._next_checkpoint = self._active_ns = self._alive_ns = 0
+
+    def follow(self, libraries: Collection[str], notes: list[str]) -> None:
+        """Starts on the recorder's current window."""
+        self._libraries, self._notes = libraries, notes
+        self._cursor = RECORDER.start_cursor
+        self.update(checkpoint=True)
+
+    def update(self, *, checkpoint: bool = False) -> None:
+        history = RECORDER.history
+        until = history.cursor
+        # The ledgers' state always goes before the events that lead up to it, so that wherever
+        # the file ends, the events after its last checkpoint have no hole and no unknown pool.
+        if checkpoint or until >= self._next_checkpoint or self._pools_changed():
+            until = self._write_checkpoint()
+        records, lost, self._cursor = history.since(self._cursor, until)
+        if lost:
+            self._write_checkpoint()
+        if records:
+            names = RECORDER.names()
+            most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), PIECE_EVENTS)
+            for piece in pieces_of(records, until - len(records) // RECORD.size, most):
+                if self.file.wants_new_section:
+                    self._write_checkpoint(names)
+                self.file.append(self._section.events(piece, names))
+        self._show_life(active=bool(records))
+        self.file.tend()
+
+    def _pools_changed(self) -> bool:
+        return RECORDER.places(self._libraries) != self._places
+
+    def _write_checkpoint(self, names: Names | None = None) -> int:
+        self._places = RECORDER.places(self._libraries)
+        checkpoint = RECORDER.checkpoint(self._places)
+        checkpoint["remarks"]["notes"] = self._notes
+        write = self.file.append
+        if self.file.wants_new_section:
+            self._section, write = Section(), self.file.begin_section
+        write(self._section.checkpoint(checkpoint, names or RECORDER.names()))
+        blocks = sum(pool["counters"]["live_blocks"] for pool in checkpoint["pools"])
+        cursor: int = checkpoint["cursor"]
+        self._next_checkpoint = cursor + max(CHECKPOINT_EVENTS, 16 * blocks)
+        self._active_ns = self._alive_ns = checkpoint["time_ns"]
+        return cursor
+
+    def _show_life(self, active: bool) -> None:
+        """So that a recording tells when its process died, also if that was idle."""
+        now = time.monotonic_ns()
+        if active:
+            self._active_ns = now
+        elif now - self._alive_ns > _SECOND_NS * (0.5 if now - self._active_ns < 60e9 else 10):
+            if self.file.wants_new_section:
+                self._write_checkpoint()
+            self._alive_ns = now
+            self.file.append(chunks.chunk(chunks.ALIVE, now))
+
+    def finish(self) -> None:
+        self.file.append(chunks.chunk(chunks.END))
+        self.file.finish()

@@ -1,0 +1,176 @@
+"""Reads what `torch.cuda.memory._snapshot()` and `torch.cuda.memory_snapshot()` give."""
+
+import functools
+import json
+import operator
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memviz.core.accounts import Names
+from memviz.core.errors import FormatError
+from memviz.core.events import Edge
+from memviz.core.names import text
+from memviz.core.playback import Playback
+from memviz.core.readings import COUNTS, PEAKS, PoolFacts, Remarks
+from memviz.core.sites import EARLIER
+from memviz.formats._pytorch_play import Player, could_have_begun
+from memviz.formats._pytorch_rewind import Device
+from memviz.formats._pytorch_sizes import Sizes
+from memviz.formats._pytorch_stacks import EARLIER_STACK, StackNumbers
+from memviz.formats.progress import Progress
+from memviz.formats.pytorch_sites import stack_from
+
+MAX_DEVICES = 256
+
+
+def read_snapshot(snapshot: object, progress: Progress) -> Playback:
+    if isinstance(snapshot, list | tuple) and all(map(_is_segment, snapshot[:1])):
+        snapshot = {"segments": snapshot}
+    if not isinstance(snapshot, Mapping) or "segments" not in snapshot:
+        raise FormatError(
+            f"it holds a {type(snapshot).__name__} with no segments, so it is not a PyTorch memory "
+            "snapshot. torch.cuda.memory._dump_snapshot() writes one"
+        )
+    try:
+        return _convert(snapshot, progress)
+    except KeyError as error:
+        raise FormatError(f"this PyTorch snapshot is malformed: {error} is missing") from None
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise FormatError(f"this PyTorch snapshot is malformed: {error!s:.200}") from None
+
+
+def _is_segment(item: object) -> bool:
+    return isinstance(item, dict) and "total_size" in item
+
+
+def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
+    stacks, settings = StackNumbers(), snapshot.get("allocator_settings")
+    devices, left_out = _rewound_devices(snapshot, stacks, progress)
+    traced = [device for device in devices.values() if len(device)]
+    timed = bool(traced) and all(device.first_ns for device in traced)
+    start_ns = min(device.first_ns for device in traced) if timed else 1
+    annotations = _annotations(snapshot, start_ns) if timed else []
+    marks = {name: n for n, name in enumerate(dict.fromkeys(a[1] for a in annotations), 1)}
+    frames = stacks.all()
+    names = Names(
+        stack=functools.cache(lambda n: EARLIER if n == EARLIER_STACK else stack_from(frames[n])),
+        pools={index + 1: ("pytorch", f"cuda:{index}") for index in devices},
+        buffers={},
+        marks={number: name for name, number in marks.items()},
+    )
+    playback = Playback(names, start_ns)
+    playback.remarks = Remarks(timed=timed)
+    playback.origin = {"epoch_ns": 0} if timed else {}
+
+    sizes, players = Sizes(settings), {}
+    for index, device in devices.items():
+        facts = PoolFacts(*names.pool(index + 1), "segments", settings=_as_json(settings))
+        ledger = playback.add_pool(facts, index + 1)
+        players[index] = ledger, (player := Player(device, ledger, sizes))
+        player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
+    playback.begin_events(2 * sum(map(len, traced)) + len(annotations))
+    for index, (ledger, player) in players.items():
+        playback.end_ns = max(playback.end_ns, player.play(start_ns, timed))
+        playback.amend(ledger, **_doubts(devices[index], player, index in left_out))
+    for time_ns, name, edge in annotations:
+        playback.history.mark(time_ns, marks[name], 0, edge)
+        playback.replay_mark(time_ns, marks[name], edge)
+        playback.end_ns = max(playback.end_ns, time_ns)
+    playback.end_events()
+    return playback
+
+
+def _rewound_devices(
+    snapshot: Mapping[str, Any], stacks: StackNumbers, progress: Progress
+) -> tuple[dict[int, Device], set[int]]:
+    """The devices that were used, by index, and those whose trace had to be left out."""
+    segments = defaultdict(list)
+    private_pools = {(0, 0): 0}
+    for segment in _listed(snapshot["segments"]):
+        pool_id = tuple(map(operator.index, segment.get("segment_pool_id", (0, 0))[:2]))
+        private_pool = private_pools.setdefault((pool_id[0], pool_id[1]), len(private_pools))
+        segments[operator.index(segment.get("device", 0))].append((segment, private_pool))
+    traces = dict(enumerate(map(_listed, _listed(snapshot.get("device_traces") or []))))
+
+    def with_segments(index: int) -> Device:
+        device = Device(stacks)
+        for segment, private_pool in segments[index]:
+            device.add_segment(segment, private_pool)
+        return device
+
+    devices, left_out = {}, set()
+    for index in sorted({*segments, *traces}):
+        if not 0 <= index < MAX_DEVICES:
+            raise ValueError("a device's number is out of range")
+        device = with_segments(index)
+        device.add_trace(traces.get(index, ()), progress)
+        device.rewind()
+        if not could_have_begun(device):
+            device = with_segments(index)
+            left_out.add(index)
+        if len(device) or segments[index]:
+            devices[index] = device
+    return devices, left_out
+
+
+def _listed(items: object) -> Sequence[Any]:
+    if not isinstance(items, list | tuple):
+        raise TypeError(f"a {type(items).__name__} stands where a list should be")
+    return items
+
+
+def _annotations(snapshot: Mapping[str, Any], start_ns: int) -> list[tuple[int, str, Edge]]:
+    """What `record_function` marked, such as optimiser steps, from the trace's start on."""
+    found = [
+        (time_ns, text(entry["name"]), Edge.END if entry.get("stage") == "END" else Edge.BEGIN)
+        for entry in _listed(snapshot.get("external_annotations") or [])
+        if start_ns <= (time_ns := operator.index(entry["time_us"]) * 1000) < 2**63
+        and entry.get("name")
+    ]
+    return sorted(found, key=operator.itemgetter(0))
+
+
+def _as_json(settings: Mapping[str, Any] | None) -> str | None:
+    def plain(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: v for key, v in values.items() if isinstance(v, str | int | float)}
+
+    if settings is None:
+        return None
+    divisions = plain(settings.get("roundup_power2_divisions", {}))
+    return json.dumps(plain(settings) | {"roundup_power2_divisions": divisions})
+
+
+def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[str, ...]]:
+    notes: list[str] = []
+    estimates: list[str] = []
+    if device.has_holes or left_out:
+        notes.append(
+            "the trace lacks some events (as with skip_actions), so the peaks are lower bounds"
+        )
+    elif not len(device):
+        notes.append(
+            "the snapshot has no history, only the state at one moment, so the peaks are lower "
+            "bounds. To get a history, call torch.cuda.memory._record_memory_history() before the "
+            "work"
+        )
+    elif not player.began_empty:
+        notes.append(
+            "the trace starts in mid-run, so the peaks are lower bounds and the counts are from "
+            "there. For all of it, start recording earlier or raise max_entries"
+        )
+    lower_bounds = PEAKS if notes else ()
+    if player.guessed:
+        estimates.append("peak_in_use_bytes")
+        notes.append(
+            "the peak in use is an estimate, since the trace does not fix every block's size"
+        )
+    if not device.knows_requested:
+        estimates += ["requested_bytes", "peak_requested_bytes"]
+        notes.append("requested bytes are an estimate, since some blocks give only their size")
+    return {
+        "notes": tuple(notes),
+        "unknown": () if len(device) else COUNTS,
+        "estimates": tuple(estimates),
+        "lower_bounds": lower_bounds,
+    }

@@ -1,0 +1,178 @@
+"""The rows of an RMM log, also after a trip through a spreadsheet."""
+
+import codecs
+import csv
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from memviz.core.errors import FormatError
+from memviz.core.events import Kind
+from memviz.formats import rmm_cells
+from memviz.formats.rmm_cells import DAY_NS, HOUR_NS, SECOND_NS
+
+T = TypeVar("T")
+
+MAX_LINE = 2**16
+
+_ACTIONS = {"allocate": Kind.ALLOCATE, "free": Kind.FREE, "allocate failure": Kind.FAILURE}
+_COLUMNS = ("action", "pointer", "size", "time", "stream", "thread")
+_NEEDED = _COLUMNS[:3]
+
+
+class Layout(NamedTuple):
+    encoding: str
+    delimiter: str
+    header_line: int
+    headings: tuple[str, ...]
+
+
+class Row(NamedTuple):
+    line: int
+    kind: Kind
+    address: int
+    size: int
+    time_ns: int
+    """From the first row's. It never falls."""
+    stream: int
+    thread: int
+
+
+def layout_of(start: bytes) -> Layout | None:
+    """Looks for the header, which titles and blank rows may come before."""
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if is_wide else "utf-8-sig"
+    lines = io.StringIO(start.decode(encoding, "replace"), newline=None)
+    for number, line in enumerate(lines, 1):
+        if "action" not in line.lower():
+            continue
+        for delimiter in ",;\t|":
+            headings = tuple(cell.lower() for cell in _split(line, delimiter))
+            if all(name in headings for name in _NEEDED):
+                return Layout(encoding, delimiter, number, headings)
+    return None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    """A line at a time, so that a stray quote can't swallow the rows after it."""
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    cells = next(csv.reader([line.strip("\n")], delimiter=delimiter, skipinitialspace=True))
+    if len(cells) == 1 and delimiter in cells[0]:  # a sheet that held each line in one cell
+        cells = cells[0].replace('"', "").split(delimiter)
+    return [cell.strip() for cell in cells]
+
+
+class _Clock:
+    """Times of day, as the time since the first."""
+
+    def __init__(self) -> None:
+        self._shown: int | None = None
+        self._elapsed = 0
+
+    def read(self, cell: str) -> int:
+        shown, period = rmm_cells.clock(cell)
+        step = 0 if self._shown is None else (shown - self._shown) % period
+        if step > period - 10 * SECOND_NS:  # threads' rows may be a little out of order
+            return self._elapsed
+        if period == DAY_NS and step >= DAY_NS - HOUR_NS:  # the clocks went back
+            step -= DAY_NS - HOUR_NS
+        self._shown, self._elapsed = shown, self._elapsed + step
+        return self._elapsed
+
+
+class Rows:
+    """`cut_line` is the number of a last line that was cut, and is left out."""
+
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        self._text = io.TextIOWrapper(file, layout.encoding, "replace", newline=None)
+        self._layout = layout
+        headings = layout.headings
+        self._at = {name: headings.index(name) for name in _COLUMNS if name in headings}
+        self._clock = _Clock()
+        self._streams: dict[str, int] = {}
+        self.timed = "time" in self._at
+        self.cut_line: int | None = None
+
+    def __iter__(self) -> Iterator[Row]:
+        lines = iter(functools.partial(self._text.readline, MAX_LINE), "")
+        broken: FormatError | None = None
+        for number, line in enumerate(lines, 1):
+            # After a crash, a file may end in zeros.
+            cells = _split(line.strip("\0\x1a\ufeff"), self._layout.delimiter)
+            if number <= self._layout.header_line or not any(cells):
+                continue
+            if broken:
+                raise broken
+            try:
+                row = self._row(number, cells, whole=line.endswith("\n"))
+            except FormatError as error:
+                if tuple(cell.lower() for cell in cells) == self._layout.headings:
+                    continue
+                if line.endswith("\n") and len(cells) > max(self._at.values()):
+                    raise
+                # An editor may have ended the cut line, so only a row after it makes it an error.
+                broken, self.cut_line = error, number
+            else:
+                yield row
+
+    def _row(self, number: int, cells: list[str], whole: bool) -> Row:
+        at = self._at
+
+        def value(column: str, parse: Callable[[str], T]) -> T:
+            try:
+                return parse(cells[at[column]])
+            except IndexError:
+                raise FormatError(f"line {number:,} of this RMM log has no {column}") from None
+            except ValueError as error:
+                raise FormatError(
+                    f"on line {number:,} of this RMM log, the {column} {cells[at[column]][:40]!r} "
+                    f"{error}"
+                ) from None
+
+        if any(cells[len(self._layout.headings) :]):
+            raise FormatError(f"line {number:,} of this RMM log has more cells than its header")
+        return Row(
+            number,
+            value("action", _action),
+            value("pointer", _address),
+            value("size", _size),
+            value("time", self._clock.read) if self.timed else 0,
+            value("stream", self._stream if whole else self._last_stream) if "stream" in at else 0,
+            value("thread", _thread) if "thread" in at else 0,
+        )
+
+    def _stream(self, cell: str) -> int:
+        stream = self._streams.get(cell)
+        if stream is None:
+            stream = self._streams[cell] = (rmm_cells.pointer(cell) + 2**63) % 2**64 - 2**63
+        return stream
+
+    def _last_stream(self, cell: str) -> int:
+        begins_another = any(other.startswith(cell) for other in self._streams)
+        if cell not in self._streams and (begins_another or not cell):
+            raise ValueError("is cut short")
+        return self._stream(cell)
+
+
+def _action(cell: str) -> Kind:
+    try:
+        return _ACTIONS[cell.lower()]
+    except KeyError:
+        raise ValueError("is not allocate, free or allocate failure") from None
+
+
+def _address(cell: str) -> int:
+    if (address := rmm_cells.pointer(cell)) >> 62:
+        raise ValueError("is out of range")
+    return address
+
+
+def _size(cell: str) -> int:
+    # A request that failed may be for any size.
+    return min(rmm_cells.whole(cell), 2**63 - 1)
+
+
+def _thread(cell: str) -> int:
+    return rmm_cells.whole(cell or "0") % 2**32

@@ -1,0 +1,104 @@
+"""A file's bytes, unpacked if it is gzipped, within a limit and with progress shown."""
+
+import gzip
+import io
+import os
+import shutil
+import stat
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+from memviz.core.errors import FormatError
+from memviz.core.units import format_bytes
+from memviz.formats.progress import Progress
+
+_STEP_BYTES = 2**20
+_GZIP_MAGIC = b"\x1f\x8b"
+_BEST_RATIO = 1032  # that deflate can reach
+
+
+class _Metered(io.RawIOBase):
+    def __init__(self, file: BinaryIO, size: int, progress: Progress) -> None:
+        self._file, self._size, self._progress = file, size, progress
+        self.doing = "reading"
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._progress.update(self.doing, self._file.tell(), self._size)
+        # No further than it reached when opened, or we would chase a file that is being written.
+        data = self._file.read(min(len(buffer), _STEP_BYTES, self._size - self._file.tell()))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class Source:
+    """`start` is the first of its bytes, to tell the format by. `file` gives all of them."""
+
+    def __init__(self, stored: BinaryIO, limit: int, progress: Progress) -> None:
+        self._stored, self._limit, self.progress = stored, limit, progress
+        self._spent = 0
+        self._size = self.most_bytes = stored.seek(0, os.SEEK_END)
+        stored.seek(0)
+        self._gzipped = stored.read(2) == _GZIP_MAGIC
+        self.start = self._from_the_start("reading").read(2**16)
+        self.file = self._from_the_start("reading")
+
+    def _from_the_start(self, doing: str) -> BinaryIO:
+        self._stored.seek(0)
+        metered = _Metered(self._stored, self._size, self.progress)
+        metered.doing = doing
+        buffered = io.BufferedReader(metered, 2**16)
+        return gzip.GzipFile(fileobj=buffered) if self._gzipped else buffered  # type: ignore[return-value]
+
+    def check_size(self) -> None:
+        """Refuses a file past the limit before any of it is held in memory."""
+        if self._gzipped:
+            self.most_bytes = self._size * _BEST_RATIO
+        if self._gzipped and self.most_bytes > self._limit:
+            counting, self.most_bytes = self._from_the_start("checking the size"), 0
+            while self.most_bytes <= self._limit and (data := counting.read(_STEP_BYTES)):
+                self.most_bytes += len(data)
+            self.file = self._from_the_start("reading")
+        if self.most_bytes > self._limit:
+            raise _too_large(self._limit)
+
+    def spend(self, nbytes: int) -> None:
+        """Counts what a format is about to unpack by itself."""
+        self._spent += nbytes
+        if self._spent > self._limit:
+            raise _too_large(self._limit)
+
+    def read_all(self) -> bytes:
+        whole = io.BytesIO()
+        shutil.copyfileobj(self.file, whole, _STEP_BYTES)
+        return whole.getvalue()
+
+
+def _too_large(limit: int) -> FormatError:
+    return FormatError(
+        f"it unpacks to more than the limit of {format_bytes(limit)}. If you trust it, raise the "
+        "limit with --max-unpacked, or in Python with max_unpacked_bytes"
+    )
+
+
+@contextmanager
+def opened(path: str, limit: int, progress: Progress) -> Iterator[Source]:
+    with ExitStack() as stack:
+        stored: BinaryIO = stack.enter_context(open(path, "rb"))
+        if not stat.S_ISREG(os.fstat(stored.fileno()).st_mode):  # a pipe can be read only once
+            pipe, stored = stored, stack.enter_context(tempfile.TemporaryFile())
+            while data := pipe.read(_STEP_BYTES):
+                stored.write(data)
+                if stored.tell() > limit:
+                    raise _too_large(limit)
+        try:
+            yield Source(stored, limit, progress)
+        except EOFError:
+            raise FormatError("this gzip file is truncated") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise FormatError(f"this gzip file is corrupt ({error})") from None

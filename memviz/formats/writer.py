@@ -1,0 +1,70 @@
+"""Turns checkpoints and events into a recording's chunks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import memviz
+from memviz.core._checkpoint import stacks_in
+from memviz.core.accounts import Checkpoint, Names
+from memviz.core.playback import Piece, Playback
+from memviz.core.sites import Frame
+from memviz.formats import _packing, chunks
+from memviz.formats.files import written_whole
+
+
+def opening(origin: Mapping[str, Any]) -> bytes:
+    described = chunks.encode({**origin, "memviz": memviz.__version__})
+    return chunks.header() + chunks.chunk(chunks.ORIGIN, data=described)
+
+
+class Section:
+    """Chunks that need none before them: each number gets its name before its first use."""
+
+    def __init__(self) -> None:
+        self._named: defaultdict[str, set[int]] = defaultdict(set)
+
+    def checkpoint(self, checkpoint: Checkpoint, names: Names) -> bytes:
+        time_ns, cursor = checkpoint["time_ns"], checkpoint["cursor"]
+        return self._names({"stacks": stacks_in(checkpoint)}, names) + chunks.chunk(
+            chunks.CHECKPOINT, time_ns, cursor, chunks.encode(checkpoint)
+        )
+
+    def events(self, piece: Piece, names: Names) -> bytes:
+        records = piece.unpack()
+        return self._names(_packing.numbers_in(records), names) + chunks.chunk(
+            chunks.EVENTS, 0, piece.first, _packing.pack(records)
+        )
+
+    def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
+        new = {group: sorted(set(numbers) - self._named[group]) for group, numbers in used.items()}
+        if not any(new.values()):
+            return b""
+        frames: dict[Frame, int] = {}
+        stacks = [
+            [number, *site, [frames.setdefault(frame, len(frames)) for frame in stack]]
+            for number in new["stacks"]
+            for site, stack in [names.stack(number)]
+        ]
+        table = {
+            "frames": list(frames),
+            "stacks": stacks,
+            "pools": [[number, *names.pool(number)] for number in new.get("pools", ())],
+            "buffers": [[number, *names.buffer(number)] for number in new.get("buffers", ())],
+            "marks": [[number, names.mark(number)] for number in new.get("marks", ())],
+        }
+        for group, numbers in new.items():
+            self._named[group].update(numbers)
+        return chunks.chunk(chunks.NAMES, data=chunks.encode(table))
+
+
+def save(playback: Playback, path: str | os.PathLike[str], *, overwrite: bool) -> None:
+    """The checkpoint goes first, so that a copy that is cut short still has all the figures."""
+    section = Section()
+    with written_whole(path, overwrite=overwrite) as file:
+        file.write(opening(playback.origin))
+        file.write(section.checkpoint(playback.last_checkpoint(), playback.names))
+        for piece in playback.pieces:
+            file.write(section.events(piece, playback.names))
+        file.write(chunks.chunk(chunks.END))

@@ -1,0 +1,124 @@
+"""`open()`, and what a recording and a watch have in common."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from memviz.analysis.summary import Summary, summarize
+from memviz.core.playback import Playback
+from memviz.core.readings import Part, Reading
+from memviz.core.sites import Site, ipython_shell
+from memviz.core.units import whole_number
+
+if TYPE_CHECKING:
+    import pandas
+
+    from memviz.views.frame import Frame
+    from memviz.views.live import LiveView
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+
+
+class Run:
+    """The views and answers, which are the same whether a run is live or from a file."""
+
+    _label: str | None = None
+    """None while the figures may change."""
+    _view: "LiveView | None" = None
+
+    def summary(self) -> Summary:
+        """Pools, top sites and synced buffers. It prints as tables, and has `to_dict()`."""
+        return summarize(self._read("stacks", "buffers"), self._site_of)
+
+    def show(self) -> None:
+        """Displays the view. Outside a notebook, prints the summary."""
+        shell = ipython_shell()
+        if not hasattr(shell, "kernel"):
+            print(self.summary())
+            return
+        from IPython.display import display
+
+        from memviz.views.live import LiveView
+
+        if self._view is None:
+            self._view = LiveView(self._frame, self._revision)
+        display(self._view.new_widget(shell))  # type: ignore[no-untyped-call]
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a recording, for `memviz.open()`. It appears whole or not at all.
+
+        Raises `FileExistsError` if the path is taken, unless told to `overwrite`.
+        """
+        from memviz.formats.writer import save
+
+        save(self._freeze(), path, overwrite=overwrite)
+
+    def to_pandas(
+        self, table: Literal["events", "blocks", "sites"] = "events"
+    ) -> "pandas.DataFrame":
+        """The events that are kept, the live blocks, or every site, as a DataFrame."""
+        from memviz.formats.dataframes import to_dataframe
+
+        return to_dataframe(self._freeze(), table)
+
+    def _read(self, *parts: Part) -> Reading:
+        raise NotImplementedError
+
+    def _site_of(self, stack: int) -> Site:
+        raise NotImplementedError
+
+    def _freeze(self) -> Playback:
+        raise NotImplementedError
+
+    def _revision(self) -> object:
+        """Changes whenever a reading would."""
+        return None
+
+    def _frame(self) -> "Frame":
+        from memviz.views.frame import frame_of
+
+        label = self._label  # first, so that a final label is never on figures that are not
+        return frame_of(self._read("buckets", "timeline", "buffers"), self._site_of, label)
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+class Recording(Run):
+    """A run that `open()` has read. It does not need its file any more."""
+
+    def __init__(self, playback: Playback, label: str) -> None:
+        self._playback, self._label = playback, label
+
+    def _read(self, *parts: Part) -> Reading:
+        return self._playback.read(*parts)
+
+    def _site_of(self, stack: int) -> Site:
+        return self._playback.site_of(stack)
+
+    def _freeze(self) -> Playback:
+        return self._playback
+
+    def __repr__(self) -> str:
+        return f"<memviz recording of {self._label}>"
+
+
+def open(
+    source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    *,
+    max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+) -> Recording:
+    """Reads a memviz recording, a PyTorch snapshot or an RMM log, gzipped or not.
+
+    `source` is a path, or a snapshot in memory. Nothing in a file is ever run. Raises
+    `FormatError` for what it can't read, or what unpacks to more than `max_unpacked_bytes`.
+
+    >>> block = {"size": 512, "requested_size": 100, "state": "active_allocated"}
+    >>> segment = {"device": 0, "address": 2**21, "total_size": 2**21, "blocks": [block]}
+    >>> open({"segments": [segment]}).summary().pools[0].requested_bytes
+    100
+    """
+    from memviz.formats.opening import read_source
+
+    limit = whole_number("max_unpacked_bytes", max_unpacked_bytes, 1)
+    return Recording(*read_source(source, limit))
