@@ -33,7 +33,8 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("MEMVIZ_NO_SKIPS") and not item.get_closest_marker("gpu"):
+    may_skip = item.get_closest_marker("gpu") or item.get_closest_marker("optional")
+    if report.skipped and os.environ.get("MEMVIZ_NO_SKIPS") and not may_skip:
         report.outcome = "failed"
         report.longrepr = f"MEMVIZ_NO_SKIPS is set, and this test skipped: {report.longrepr[2]}"
     return report

@@ -17,6 +17,7 @@ from memviz.cli.job_recording import JobRecording
 from memviz.cli.job_reports import FailureReports, say_the_end
 from memviz.cli.messages import explain, say
 from memviz.cli.settings import FIRST, Settings
+from memviz.core._turns import Turns
 from memviz.core.faults import report_fault
 from memviz.core.recorder import RECORDER
 
@@ -79,7 +80,7 @@ class Job:
         output, cap_bytes = self._settings.output, self._settings.max_size_bytes
         self._recording = None if output is None else JobRecording(output, cap_bytes)
         self._lock, self._asleep = _thread.allocate_lock(), _thread.allocate_lock()
-        self._failures = FailureReports()
+        self._failures, self._turns = FailureReports(), Turns()
         self._finished = False
 
     def start(self) -> None:
@@ -144,14 +145,19 @@ class Job:
     def _start_updates(self) -> None:
         # Not through `threading`, so that a script that joins all its threads does not hang.
         if self._recording is not None:
-            with _deaf_to_signals(), suppress(RuntimeError):
+            with _deaf_to_signals():
+                self._turns.start()
                 _thread.start_new_thread(self._keep_updating, (self._recording,))
 
     def _keep_updating(self, recording: JobRecording) -> None:
-        while not (self._finished or recording.failed):
-            self._asleep.acquire(timeout=UPDATE_SECONDS)
-            with self._lock:
-                self._update()
+        try:
+            while not (self._finished or recording.failed):
+                self._turns.next_in(UPDATE_SECONDS)
+                self._asleep.acquire(timeout=UPDATE_SECONDS)
+                with self._lock:
+                    self._update()
+        finally:
+            self._turns.stop()
 
     def _update(self, *, checkpoint: bool = False) -> None:
         recording, watch = self._recording, self._watch
@@ -185,6 +191,7 @@ class Job:
             return
         try:
             self._finish_recording()
+            self._turns.stop()
             if self.is_first or self._has_used(gpu=True):
                 started = self._started if self.is_first else None
                 say_the_end(self._watch.summary(), self._notes, self._recording, started)

@@ -7,6 +7,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 
 from memviz.core._table cimport Table
+from memviz.core._turns cimport give_way
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.faults import report_fault
@@ -109,7 +110,8 @@ cdef uint32_t identify() except? 0:
 
 
 cpdef uint32_t current_stack() except? 0:
-    """The number of the calling thread's stack."""
+    """The number of the calling thread's stack. Other threads may run first."""
+    give_way()
     if not capturing:
         return 0
     cdef uint64_t fingerprint = memviz_stack_fingerprint()

@@ -41,7 +41,7 @@ cdef class Device:
     # Whether a free has had the stack of its allocation, and whether one has had another.
     cdef bint saw_same_stack, saw_other_stack
     cdef readonly int64_t first_ns, last_ns
-    cdef readonly bint knows_requested, has_holes
+    cdef readonly bint knows_requested, lacks_ends, lacks_starts
 
     cdef add_block(self, dict block, int64_t address, int64_t size, int64_t stream)
     cdef read_step(self, dict entry, Step* step)

@@ -8,7 +8,8 @@ class Device:
     first_ns: int
     last_ns: int
     knows_requested: bool
-    has_holes: bool
+    lacks_ends: bool
+    lacks_starts: bool
     def __init__(self, stacks: StackNumbers) -> None: ...
     def __len__(self) -> int: ...
     def add_segment(self, segment: Mapping[str, Any], private_pool: int) -> None: ...

@@ -40,8 +40,9 @@ cdef inline int64_t stream_of(dict item) except? -1:
 cdef class Device:
     """Give it the segments, then the trace, then call `rewind()`.
 
-    The steps from `first` to `end` then lead from `layout` and `blocks` to the final state. It
-    `has_holes` if events are missing, as with PyTorch's `skip_actions`.
+    The steps from `first` to `end` then lead from `layout` and `blocks` to the final state. With
+    PyTorch's `skip_actions`, a trace `lacks_ends` (frees and releases) or `lacks_starts`. What
+    has no end is taken to be brief, and what has no start to have been there all along.
     """
 
     def __cinit__(self, StackNumbers stacks not None):
@@ -140,7 +141,7 @@ cdef class Device:
             if step.action == SEGMENT_ALLOC or step.action == SEGMENT_FREE:
                 self.undo_segment(step)
             elif step.action != OOM and not self.undo_block(step):
-                self.has_holes = True
+                self.lacks_starts = True
                 return
             self.first -= 1
 
@@ -149,7 +150,7 @@ cdef class Device:
         cdef Held* block = <Held*>self.blocks.find(step.address)
         if step.action == ALLOC:
             if block == NULL:
-                step.action, self.has_holes = ALLOC_UNENDED, True
+                step.action, self.lacks_ends = ALLOC_UNENDED, True
                 return True
             if block.size:
                 step.extra, step.size = block.size, block.requested
@@ -183,7 +184,9 @@ cdef class Device:
                 else step.address == segment.address and step.size == segment.size
             )
         if not possible:
-            step.action, self.has_holes = IGNORED, True
+            self.lacks_starts |= step.action == SEGMENT_FREE
+            self.lacks_ends |= step.action == SEGMENT_ALLOC
+            step.action = IGNORED
         elif step.action == SEGMENT_FREE:
             self.layout.reserve(0, step.address, step.size, step.stream, 0, step.extra)
         else:

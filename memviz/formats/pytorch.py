@@ -144,9 +144,11 @@ def _as_json(settings: Mapping[str, Any] | None) -> str | None:
 def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[str, ...]]:
     notes: list[str] = []
     estimates: list[str] = []
-    if device.has_holes or left_out:
+    overstated = device.lacks_starts and len(device) > 0
+    if device.lacks_ends or device.lacks_starts or left_out:
+        doubt = "estimates" if overstated else "lower bounds"
         notes.append(
-            "the trace lacks some events (as with skip_actions), so the peaks are lower bounds"
+            f"the trace lacks some events (as with skip_actions), so the peaks are {doubt}"
         )
     elif not len(device):
         notes.append(
@@ -159,8 +161,10 @@ def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[s
             "the trace starts in mid-run, so the peaks are lower bounds and the counts are from "
             "there. For all of it, start recording earlier or raise max_entries"
         )
-    lower_bounds = PEAKS if notes else ()
-    if player.guessed:
+    lower_bounds = PEAKS if notes and not overstated else ()
+    if overstated:
+        estimates += PEAKS
+    elif player.guessed:
         estimates.append("peak_in_use_bytes")
         notes.append(
             "the peak in use is an estimate, since the trace does not fix every block's size"
@@ -171,6 +175,6 @@ def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[s
     return {
         "notes": tuple(notes),
         "unknown": () if len(device) else COUNTS,
-        "estimates": tuple(estimates),
+        "estimates": tuple(dict.fromkeys(estimates)),
         "lower_bounds": lower_bounds,
     }

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from memviz.core._turns import Turns
 from memviz.core.faults import report_fault
 from memviz.views.frame import Frame
 from memviz.views.widget import Dashboard
@@ -65,10 +66,17 @@ class LiveView:
         return [widget for widget in self._mine if widget.comm is not None]
 
     def _run(self, shown: object) -> None:
-        while not self._stopped.wait(FRAME_SECONDS):
-            if self._open_widgets() and (revision := self._revision()) != shown:
-                shown = revision
-                self._send()
+        turns = Turns()
+        turns.start()
+        try:
+            while not self._stopped.is_set():
+                if self._open_widgets() and (revision := self._revision()) != shown:
+                    shown = revision
+                    self._send()
+                turns.next_in(FRAME_SECONDS)
+                self._stopped.wait(FRAME_SECONDS)
+        finally:
+            turns.stop()
 
     def _send(self) -> None:
         try:

@@ -1,0 +1,1 @@
+cdef void give_way() noexcept

@@ -1,0 +1,86 @@
+"""Sees to it that a background thread gets the GIL when it is due.
+
+Python forces a switch only after a thread has waited 5 ms with no release. A loop that lets go
+for a microsecond every millisecond, say to print, restarts that wait each time and takes the GIL
+back before the waiter wakes, so it can starve the waiter for good. When one is overdue, a helper
+that needs no GIL has the main thread, and any thread that allocates, let go for a little longer.
+"""
+
+import _thread
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from memviz.core.interpreter cimport is_finalizing, now_ns
+
+
+ctypedef int (*PendingCall)(void*) noexcept
+
+cdef extern from "Python.h" nogil:
+    ctypedef void* PyThread_type_lock
+    PyThread_type_lock PyThread_allocate_lock()
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int signals)
+    int Py_AddPendingCall(PendingCall function, void* argument)
+
+cdef enum:
+    GRACE_US = 100_000
+    ASKING_US = 5_000
+    PAUSE_US = 200
+
+cdef PyThread_type_lock never_open = PyThread_allocate_lock()
+if never_open == NULL:
+    raise MemoryError
+PyThread_acquire_lock_timed(never_open, 0, 0)
+
+cdef bint asked = False, queued = False
+
+
+cdef inline void sleep(int64_t microseconds) noexcept nogil:
+    PyThread_acquire_lock_timed(never_open, microseconds, 0)
+
+
+cdef void give_way() noexcept:
+    global asked
+    if asked:
+        asked = False
+        with nogil:
+            sleep(PAUSE_US)
+
+
+cdef int on_main_thread(void* unused) noexcept:
+    global queued
+    queued = False
+    give_way()
+    return 0
+
+
+@cython.final
+cdef class Turns:
+    """For one thread, which calls `next_in()` before each sleep."""
+
+    cdef int64_t due_us
+    cdef bint wanted
+
+    def next_in(self, double seconds):
+        self.due_us = now_ns() // 1000 + <int64_t>(seconds * 1e6) + GRACE_US
+
+    def start(self):
+        global queued
+        self.wanted, queued = True, False  # a forked child may have lost the queue
+        self.next_in(0)
+        _thread.start_new_thread(self.keep_asking, ())
+
+    def stop(self):
+        self.wanted = False
+
+    def keep_asking(self):
+        global asked, queued
+        with nogil:
+            while self.wanted and not is_finalizing():
+                if now_ns() // 1000 >= self.due_us:
+                    asked = True
+                    if not queued:
+                        queued = True
+                        if Py_AddPendingCall(on_main_thread, NULL) != 0:
+                            queued = False
+                sleep(max(self.due_us - now_ns() // 1000, <int64_t>ASKING_US))
