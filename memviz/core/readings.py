@@ -16,6 +16,8 @@ PEAKS = ("peak_requested_bytes", "peak_in_use_bytes", "peak_reserved_bytes")
 RESERVED = ("cached_bytes", "reserved_bytes", "peak_reserved_bytes")
 COUNTS = ("allocations", "frees", "hits", "misses", "flushes", "failures")
 
+UNTIMED_STEP_NS = 1_000_000
+
 
 class Counters(NamedTuple):
     requested_bytes: int
@@ -223,7 +225,7 @@ class Remarks:
     notes: tuple[str, ...] = ()
     cut_short: bool = False
     timed: bool = True
-    """If not, its events are in order but their times are made up, a microsecond apart."""
+    """If not, its events are in order but their times are made up, UNTIMED_STEP_NS apart."""
 
 
 @dataclass(frozen=True)

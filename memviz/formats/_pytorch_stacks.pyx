@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint32_t, uint64_t
 
 from memviz.core._table cimport Table
@@ -43,9 +44,10 @@ cdef class StackNumbers:
             return seen.number
         cdef uint32_t numbers[MAX_DEPTH]
         cdef Py_ssize_t index, count = len(frames), depth = min(count, <Py_ssize_t>MAX_DEPTH)
+        cdef PyObject** items = PySequence_Fast_ITEMS(frames)
         for index in range(depth):
             numbers[index] = self.frame_number(
-                frames[index if index < MAX_DEPTH // 2 else count - depth + index]
+                <object>items[index if index < MAX_DEPTH // 2 else count - depth + index]
             )
         key = (<char*>numbers)[:depth * sizeof(uint32_t)]
         number = self.stack_numbers.setdefault(key, len(self.stacks))
@@ -66,8 +68,10 @@ cdef class StackNumbers:
             raise TypeError("a frame must have a file, a line and a name")
         number = self.frame_numbers.setdefault((file, line, function), len(self.frames))
         if number == len(self.frames):
-            self.frames.append((text(file), int(line), text(function)))
-            self.remember(frame, number)
+            if not (file.isascii() and function.isascii()):
+                file, function = text(file), text(function)
+            self.frames.append((file, int(line), function))
+        self.remember(frame, number)
         return number
 
     cdef remember(self, item, uint32_t number):

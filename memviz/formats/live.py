@@ -12,7 +12,7 @@ from memviz.formats.capped import SECTIONS, CappedFile
 from memviz.formats.writer import Section
 
 # A reader replays at most about so many events, or 16 for each live block if that is more.
-CHECKPOINT_EVENTS = 1_000_000
+CHECKPOINT_EVENTS = 500_000
 
 _SECOND_NS = 10**9
 

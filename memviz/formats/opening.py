@@ -12,9 +12,6 @@ from memviz.core.playback import Playback
 from memviz.formats import _plain_pickle, chunks
 from memviz.formats.progress import Progress
 from memviz.formats.pytorch import read_snapshot
-from memviz.formats.reader import read_recording
-from memviz.formats.rmm import read_log
-from memviz.formats.rmm_rows import layout_of
 from memviz.formats.source import Source, opened
 
 # Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
@@ -52,6 +49,8 @@ def _read(source: Source, name: str) -> Playback:
     if not start:
         raise FormatError("it is empty")
     if chunks.MAGIC.startswith(start) or start.startswith(chunks.MAGIC[:7]):
+        from memviz.formats.reader import read_recording
+
         source.check_size()
         return read_recording(source)
     if _PICKLE.match(start):
@@ -59,6 +58,9 @@ def _read(source: Source, name: str) -> Playback:
         return read_snapshot(
             _plain_pickle.loads(source.read_all(), source.progress), source.progress
         )
+    from memviz.formats.rmm import read_log
+    from memviz.formats.rmm_rows import layout_of
+
     if layout := layout_of(start):
         source.check_size()
         return read_log(source, layout, name)

@@ -37,7 +37,7 @@ class _Export:
         playback, trace = self._playback, self._trace
         notes = list(playback.remarks.notes)
         if not playback.remarks.timed:
-            notes.append("The file has no times, so its events are drawn a microsecond apart.")
+            notes.append("The file has no times, so its events are drawn a millisecond apart.")
         notes += [f"{p.name} on {p.device}: {n}." for p in self._pools.values() for n in p.notes]
         for note in notes:
             trace.slice(playback.start_ns, trace.track("notes", "notes"), INSTANT, note)

@@ -12,7 +12,7 @@ from memviz.core.errors import FormatError
 from memviz.core.events import Edge
 from memviz.core.names import text
 from memviz.core.playback import Playback
-from memviz.core.readings import COUNTS, PEAKS, PoolFacts, Remarks
+from memviz.core.readings import COUNTS, PEAKS, UNTIMED_STEP_NS, PoolFacts, Remarks
 from memviz.core.sites import EARLIER
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
@@ -71,7 +71,8 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
         player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
     playback.begin_events(2 * sum(map(len, traced)) + len(annotations))
     for index, (ledger, player) in players.items():
-        playback.end_ns = max(playback.end_ns, player.play(start_ns, timed))
+        end_ns = player.play(start_ns, 0 if timed else UNTIMED_STEP_NS)
+        playback.end_ns = max(playback.end_ns, end_ns)
         playback.amend(ledger, **_doubts(devices[index], player, index in left_out))
     for time_ns, name, edge in annotations:
         playback.history.mark(time_ns, marks[name], 0, edge)

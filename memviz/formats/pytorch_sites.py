@@ -30,15 +30,12 @@ def _rank(file: str) -> int:
     return next((rank for rank, pattern in _RANKS if re.search(pattern, path)), _USER)
 
 
-def _frame_rank(frame: Frame) -> int:
-    file, line, _ = frame
-    return _rank(file) if line > 0 else _NATIVE
-
-
 def stack_from(frames: tuple[Frame, ...]) -> Stack:
     """The source is not looked up: a file of that name here may be another file."""
-    best = min(frames, key=_frame_rank, default=None)
-    if best is None or _frame_rank(best) == _NATIVE:
-        return Stack(NO_SITE, frames)
-    file, line, function = best
-    return Stack(Site(f"{file}:{line}", function), frames)
+    site, best = NO_SITE, _NATIVE
+    for file, line, function in frames:
+        if line > 0 and (rank := _rank(file)) < best:
+            site, best = Site(f"{file}:{line}", function), rank
+            if rank == _USER:
+                break
+    return Stack(site, frames)

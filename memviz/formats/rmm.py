@@ -7,7 +7,7 @@ from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
 from memviz.core.events import Kind, Outcome
 from memviz.core.playback import Playback
-from memviz.core.readings import PEAKS, RESERVED, PoolFacts, Remarks
+from memviz.core.readings import PEAKS, RESERVED, UNTIMED_STEP_NS, PoolFacts, Remarks
 from memviz.core.sites import EARLIER, NO_SITE, Stack
 from memviz.formats.rmm_rows import Layout, Row, Rows
 from memviz.formats.source import Source
@@ -31,7 +31,8 @@ class _Log:
             if row.size == 0 and (row.address == 0 or row.address in self._live):
                 return  # an empty request has no block
             if row.address == 0 or row.size > _MAX_BLOCK_BYTES:
-                raise FormatError(f"line {row.line:,} of this RMM log has an impossible block")
+                fault = "is larger than any device" if row.address else "has no pointer"
+                raise FormatError(f"the block on line {row.line:,} of this RMM log {fault}")
             size = self._live.pop(row.address, None)
             if row.kind == Kind.ALLOCATE:
                 self._live[row.address] = row.size
@@ -79,7 +80,7 @@ def read_log(source: Source, layout: Layout, name: str) -> Playback:
     playback.begin_events(len(log) + len(log.contradictions))
     now, events = _START_NS, zip(*[iter(log.events)] * (len(Row._fields) - 1), strict=True)
     for kind, address, size, time_ns, stream, history.thread in events:
-        now = _START_NS + time_ns if rows.timed else now + 1000
+        now = _START_NS + time_ns if rows.timed else now + UNTIMED_STEP_NS
         if kind == Kind.ALLOCATE:
             ledger.allocate(now, address, size, size, stream, 0, Outcome.UNKNOWN)
         elif kind == Kind.FREE:

@@ -3,6 +3,7 @@
 Each function raises ValueError, with words that follow the column's name and the value.
 """
 
+import functools
 import re
 from decimal import Decimal
 
@@ -42,16 +43,23 @@ def whole(cell: str) -> int:
 
 
 def pointer(cell: str) -> int:
-    if cell.lower() in _NULLS:
-        return 0
     try:
-        return int(cell, 16) if cell[:2] in ("0x", "0X") else whole(cell)
+        if cell.startswith(("0x", "0X")):
+            return int(cell, 16)
+        return 0 if cell.lower() in _NULLS else whole(cell)
     except ValueError:
         raise ValueError("is not an address") from None
 
 
 def clock(cell: str) -> tuple[int, int]:
     """Nanoseconds, and after how many that clock starts again. Excel shows only the minutes."""
+    if len(cell) == 15 and cell[8] == "." and cell[9:].isdecimal() and cell[5] == ":":
+        time_ns, period = _whole_seconds(cell[:8])  # as RMM writes it, and so as nearly all are
+        return time_ns + int(cell[9:]) * 1000, period
+    return _any_clock(cell)
+
+
+def _any_clock(cell: str) -> tuple[int, int]:
     if match := _CLOCK.fullmatch(cell):
         hours, minutes, seconds, fraction, half = match.groups()
         time_ns = (int(minutes) * 60 + int(seconds)) * SECOND_NS
@@ -63,3 +71,6 @@ def clock(cell: str) -> tuple[int, int]:
     if _DAY_FRACTION.fullmatch(cell):
         return round(Decimal(cell.replace(",", ".")) * DAY_NS), DAY_NS
     raise ValueError("is not a time of day")
+
+
+_whole_seconds = functools.lru_cache(maxsize=4)(_any_clock)

@@ -5,19 +5,18 @@ import csv
 import functools
 import io
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 from memviz.core.errors import FormatError
 from memviz.core.events import Kind
 from memviz.formats import rmm_cells
 from memviz.formats.rmm_cells import DAY_NS, HOUR_NS, SECOND_NS
 
-T = TypeVar("T")
-
 MAX_LINE = 2**16
 
 _ACTIONS = {"allocate": Kind.ALLOCATE, "free": Kind.FREE, "allocate failure": Kind.FAILURE}
-_COLUMNS = ("action", "pointer", "size", "time", "stream", "thread")
+_COLUMNS = ("action", "pointer", "size", "time", "stream", "thread")  # in the order of Row's fields
+_STREAM = 1 + _COLUMNS.index("stream")
 _NEEDED = _COLUMNS[:3]
 
 
@@ -30,7 +29,7 @@ class Layout(NamedTuple):
 
 class Row(NamedTuple):
     line: int
-    kind: Kind
+    kind: int
     address: int
     size: int
     time_ns: int
@@ -45,19 +44,22 @@ def layout_of(start: bytes) -> Layout | None:
     encoding = "utf-16" if is_wide else "utf-8-sig"
     lines = io.StringIO(start.decode(encoding, "replace"), newline=None)
     for number, line in enumerate(lines, 1):
-        if "action" not in line.lower():
+        if not any(name in line.lower() for name in _NEEDED):
             continue
         for delimiter in ",;\t|":
             headings = tuple(cell.lower() for cell in _split(line, delimiter))
-            if all(name in headings for name in _NEEDED):
+            missing = [name.title() for name in _NEEDED if name not in headings]
+            if not missing:
                 return Layout(encoding, delimiter, number, headings)
+            if len(missing) == 1 and "stream" in headings:
+                raise FormatError(f"this RMM log has no {missing[0]} column")
     return None
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     """A line at a time, so that a stray quote can't swallow the rows after it."""
     if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
+        return list(map(str.strip, line.split(delimiter)))
     cells = next(csv.reader([line.strip("\n")], delimiter=delimiter, skipinitialspace=True))
     if len(cells) == 1 and delimiter in cells[0]:  # a sheet that held each line in one cell
         cells = cells[0].replace('"', "").split(delimiter)
@@ -89,10 +91,14 @@ class Rows:
         self._text = io.TextIOWrapper(file, layout.encoding, "replace", newline=None)
         self._layout = layout
         headings = layout.headings
-        self._at = {name: headings.index(name) for name in _COLUMNS if name in headings}
-        self._clock = _Clock()
+        parsers = (_action, _address, _size, _Clock().read, self._stream, _thread)
+        self._parsers: list[tuple[int, int, Callable[[str], int]]] = [
+            (field, headings.index(name), parse)
+            for field, (name, parse) in enumerate(zip(_COLUMNS, parsers, strict=True), 1)
+            if name in headings
+        ]
         self._streams: dict[str, int] = {}
-        self.timed = "time" in self._at
+        self.timed = "time" in headings
         self.cut_line: int | None = None
 
     def __iter__(self) -> Iterator[Row]:
@@ -110,7 +116,7 @@ class Rows:
             except FormatError as error:
                 if tuple(cell.lower() for cell in cells) == self._layout.headings:
                     continue
-                if line.endswith("\n") and len(cells) > max(self._at.values()):
+                if line.endswith("\n") and len(cells) > max(at for _, at, _ in self._parsers):
                     raise
                 # An editor may have ended the cut line, so only a row after it makes it an error.
                 broken, self.cut_line = error, number
@@ -118,30 +124,21 @@ class Rows:
                 yield row
 
     def _row(self, number: int, cells: list[str], whole: bool) -> Row:
-        at = self._at
-
-        def value(column: str, parse: Callable[[str], T]) -> T:
-            try:
-                return parse(cells[at[column]])
-            except IndexError:
-                raise FormatError(f"line {number:,} of this RMM log has no {column}") from None
-            except ValueError as error:
-                raise FormatError(
-                    f"on line {number:,} of this RMM log, the {column} {cells[at[column]][:40]!r} "
-                    f"{error}"
-                ) from None
-
-        if any(cells[len(self._layout.headings) :]):
+        if len(cells) > len(self._layout.headings) and any(cells[len(self._layout.headings) :]):
             raise FormatError(f"line {number:,} of this RMM log has more cells than its header")
-        return Row(
-            number,
-            value("action", _action),
-            value("pointer", _address),
-            value("size", _size),
-            value("time", self._clock.read) if self.timed else 0,
-            value("stream", self._stream if whole else self._last_stream) if "stream" in at else 0,
-            value("thread", _thread) if "thread" in at else 0,
-        )
+        values = [number, 0, 0, 0, 0, 0, 0]
+        try:
+            for field, column, parse in self._parsers:
+                if not whole and field == _STREAM:
+                    self._check_last_stream(cells[column])
+                values[field] = parse(cells[column])
+        except IndexError:
+            name = self._layout.headings[column]
+            raise FormatError(f"line {number:,} of this RMM log has no {name}") from None
+        except ValueError as error:
+            cell = f"the {self._layout.headings[column]} {cells[column][:40]!r}"
+            raise FormatError(f"on line {number:,} of this RMM log, {cell} {error}") from None
+        return Row._make(values)
 
     def _stream(self, cell: str) -> int:
         stream = self._streams.get(cell)
@@ -149,11 +146,11 @@ class Rows:
             stream = self._streams[cell] = (rmm_cells.pointer(cell) + 2**63) % 2**64 - 2**63
         return stream
 
-    def _last_stream(self, cell: str) -> int:
+    def _check_last_stream(self, cell: str) -> None:
+        """With no line end after it, only the streams before it can tell if it is whole."""
         begins_another = any(other.startswith(cell) for other in self._streams)
         if cell not in self._streams and (begins_another or not cell):
             raise ValueError("is cut short")
-        return self._stream(cell)
 
 
 def _action(cell: str) -> Kind:

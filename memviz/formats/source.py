@@ -1,12 +1,8 @@
 """A file's bytes, unpacked if it is gzipped, within a limit and with progress shown."""
 
-import gzip
 import io
 import os
-import shutil
 import stat
-import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
@@ -14,6 +10,14 @@ from typing import Any, BinaryIO
 from memviz.core.errors import FormatError
 from memviz.core.units import format_bytes
 from memviz.formats.progress import Progress
+
+try:
+    # It counts a bomb's bytes some thirty times as fast as zlib does.
+    from zlib_ng import gzip_ng as gzip
+    from zlib_ng import zlib_ng as zlib
+except ImportError:  # installed without its dependencies
+    import gzip
+    import zlib
 
 _STEP_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -53,7 +57,7 @@ class Source:
         metered = _Metered(self._stored, self._size, self.progress)
         metered.doing = doing
         buffered = io.BufferedReader(metered, 2**16)
-        return gzip.GzipFile(fileobj=buffered) if self._gzipped else buffered  # type: ignore[return-value]
+        return gzip.GzipFile(fileobj=buffered) if self._gzipped else buffered
 
     def check_size(self) -> None:
         """Refuses a file past the limit before any of it is held in memory."""
@@ -75,7 +79,8 @@ class Source:
 
     def read_all(self) -> bytes:
         whole = io.BytesIO()
-        shutil.copyfileobj(self.file, whole, _STEP_BYTES)
+        while data := self.file.read(_STEP_BYTES):
+            whole.write(data)
         return whole.getvalue()
 
 
@@ -91,6 +96,8 @@ def opened(path: str, limit: int, progress: Progress) -> Iterator[Source]:
     with ExitStack() as stack:
         stored: BinaryIO = stack.enter_context(open(path, "rb"))
         if not stat.S_ISREG(os.fstat(stored.fileno()).st_mode):  # a pipe can be read only once
+            import tempfile
+
             pipe, stored = stored, stack.enter_context(tempfile.TemporaryFile())
             while data := pipe.read(_STEP_BYTES):
                 stored.write(data)

@@ -94,12 +94,13 @@ def test_a_recordings_own_chunks_count_against_the_limit(tmp_path, host):
         memviz.open(tmp_path / "run", max_unpacked_bytes=MiB)
 
 
-def test_a_long_load_shows_progress_and_a_short_one_does_not(capsys, monkeypatch):
+def test_a_long_load_shows_progress_and_a_short_one_does_not(tmp_path, capsys, monkeypatch):
     memviz.open(DATA / "pytorch" / "leak.pickle.gz")
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "IN_LOG_SECONDS", (0, 0))
-    memviz.open(DATA / "pytorch" / "leak.pickle.gz")
-    assert "memviz: reading, 51%\n" in capsys.readouterr().err
+    (tmp_path / "plain").write_bytes(pickle.dumps({"segments": [], "more": bytes(4 * MiB)}))
+    memviz.open(tmp_path / "plain")
+    assert "memviz: reading, 26%\n" in capsys.readouterr().err
 
     monkeypatch.setattr(progress, "ON_SCREEN_SECONDS", (0, 0))
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

@@ -153,8 +153,9 @@ def test_a_missing_row_makes_the_figures_estimates(read):
         (LOG.replace("free", "reuse", 1), "line 4 .* 'reuse' is not allocate"),
         (LOG.replace("0x7f4f88000000", "0xzz", 1), "line 2 .* not an address"),
         ("\n".join([HEADER, *sorted(LINES, key=lambda line: line[20:])]), "sorted or filtered"),
+        (LOG.replace("Size", "Bytes"), "no Size column"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_read_is_refused_by_its_line(read, content, message):
     with pytest.raises(memviz.FormatError, match=message):

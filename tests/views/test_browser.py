@@ -120,3 +120,26 @@ def test_the_tour_runs(tmp_path, monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("application/vnd.jupyter.widget-view+json" in o.get("data", {}) for o in outputs)
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
+
+
+def test_files_open_in_the_same_view_with_their_doubts(lab, tmp_path):
+    data, cut = ROOT / "tests" / "data", tmp_path / "<img src=x onerror=alert(3)>"
+    names = ["pytorch/oomfrag.pickle.gz", "rmm/sort.dev0.csv", "pytorch/short_nohistory.pickle.gz"]
+    page = lab.open(f"""
+import memviz, os
+for path in {[str(data / name) for name in names]!r}:
+    memviz.open(path).show()
+memviz.open({str(data / "pytorch/varlen_wrapped.pickle.gz")!r}).save({str(cut)!r})
+os.truncate({str(cut)!r}, os.path.getsize({str(cut)!r}) - 1)
+memviz.open({str(cut)!r})
+""")
+    run_cell(page, 0)
+    wait_for_text(page, ".mv-remarks", "cut short")
+    failed, log, state_only, wrapped = page.locator(".memviz").all()
+    assert "22.0 MiB of 1.4 GiB reserved" in failed.inner_text()
+    assert failed.locator("path.mv-failure").count() == 1
+    assert "~12.3 MiB in use" in log.inner_text()
+    assert (log.locator("path.mv-in-use").count(), log.locator("path.mv-cached").count()) == (1, 0)
+    assert "This file has no history." in state_only.inner_text()
+    assert "≥ 5.7 GiB reserved" in wrapped.inner_text()
+    assert wrapped.locator(".mv-status").inner_text() == cut.name

@@ -80,14 +80,14 @@ function render({ model, el }) {
     reservedKey.hidden = pool?.reserved === null;
     remarks.textContent = frame.notes.join(" ");
     heads.root.hidden = !frame.running && !frame.lanes.length;
-    ranges[0].parentNode.hidden = !frame.running && frame.time <= RANGES.at(-1)[1];
+    ranges[0].parentNode.hidden = !frame.timed || (!frame.running && frame.time <= RANGES.at(-1)[1]);
     status.dataset.running = frame.running;
     ranges.forEach((button, i) => button.setAttribute("aria-pressed", RANGES[i][1] === state.range));
     drawChips(frame, pool);
     const waiting = () => html("p", { class: "mv-empty" }, `No pool has been used${frame.running ? " yet" : ""}.`);
-    timeline.body.replaceChildren(pool
-      ? drawTimeline(pool, frame.marks, span, Math.max(timeline.body.clientWidth, 200), state.pointerX)
-      : waiting());
+    if (!pool) timeline.body.replaceChildren(waiting());
+    else if (pool.allocations === null) timeline.body.replaceChildren(html("p", { class: "mv-empty" }, "This file has no history."));
+    else timeline.body.replaceChildren(drawTimeline(pool, frame.marks, span, Math.max(timeline.body.clientWidth, 200), state.pointerX));
     buckets.body.replaceChildren(pool ? drawBuckets(pool) : waiting());
     heads.body.replaceChildren(drawHeads(frame, span, heads.body.clientWidth));
     notes.textContent = pool ? describe(pool, frame.more_pools) : "";

@@ -36,9 +36,9 @@ function formatTime(seconds) {
   return hours ? `${hours}:${two(whole / 60)}:${two(whole)}` : `${Math.floor(whole / 60)}:${two(whole)}`;
 }
 
-// A file with no times has its events a microsecond apart.
+// A file with no times has its events a millisecond apart.
 function formatMoment(seconds, span) {
-  if (!span.timed) return `event ${formatCount(Math.round(seconds * 1e6))}`;
+  if (!span.timed) return `event ${formatCount(Math.round(seconds * 1e3))}`;
   return span.to < 0.1 ? `${Number((seconds * 1e3).toFixed(3))} ms` : formatTime(seconds);
 }
 
@@ -61,7 +61,7 @@ function timeAxis(span, x, y) {
   const rough = (span.to - span.from) / Math.max((x(span.to) - x(span.from)) / 70, 1);
   const fine = [1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]);
   const steps = [...fine, 10, 30, 60, 120, 300, 600, 1800, 3600];
-  const step = steps.find((seconds) => seconds >= rough) ?? 3600 * Math.ceil(rough / 3600);
+  const step = steps.find((seconds) => seconds >= Math.max(rough, span.timed ? 0 : 1e-3)) ?? 3600 * Math.ceil(rough / 3600);
   const ticks = [];
   for (let n = Math.ceil(span.from / step); n * step <= span.to; n++) {
     const at = x(n * step);
