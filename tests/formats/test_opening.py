@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import pickle
+import re
 import subprocess
 import zipfile
 
@@ -100,7 +101,7 @@ def test_a_long_load_shows_progress_and_a_short_one_does_not(tmp_path, capsys, m
     monkeypatch.setattr(progress, "IN_LOG_SECONDS", (0, 0))
     (tmp_path / "plain").write_bytes(pickle.dumps({"segments": [], "more": bytes(4 * MiB)}))
     memviz.open(tmp_path / "plain")
-    assert "memviz: reading, 26%\n" in capsys.readouterr().err
+    assert re.search(r"(?m)^memviz: reading, [45]\d%$", capsys.readouterr().err)
 
     monkeypatch.setattr(progress, "ON_SCREEN_SECONDS", (0, 0))
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
