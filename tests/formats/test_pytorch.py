@@ -1,16 +1,18 @@
 """PyTorch snapshots. The truth is what `torch.cuda.memory_stats()` said as each was taken."""
 
 import copy
+import importlib.util
 import json
 import pickle
 import random
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import memviz
-from tests.support.runs import DATA, snapshot
+from tests.support.runs import DATA, call, snapshot
 from tests.support.tools import ROOT, MiB
 
 NAMES = sorted(path.name.partition(".")[0] for path in (DATA / "pytorch").glob("*.pickle.gz"))
@@ -19,8 +21,8 @@ PEAKS = {"peak_requested_bytes", "peak_in_use_bytes", "peak_reserved_bytes"}
 PUBLIC = ROOT.parent / "shared" / "traces" / "public"
 
 
-def truth(name):
-    stats = json.loads((DATA / "pytorch" / f"{name}.json").read_text())
+def truth(name, folder=DATA / "pytorch"):
+    stats = json.loads((folder / f"{name}.json").read_text())
     return stats | {
         f"{prefix}{ours}_bytes": stats[f"{theirs}_bytes.all.{which}"]
         for ours, theirs in STATS.items()
@@ -76,6 +78,31 @@ def test_the_layout_at_the_end_is_the_snapshots(name):
     free = [block["size"] for block in blocks if block["state"] == "inactive"]
     assert sum(row.cached_blocks for row in pool.size_classes) == len(free)
     assert pool.releasable_bytes == sum(s["total_size"] for s in segments if not s["active_size"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("work", "settings"),
+    [
+        ("churn", "max_split_size_mb:32"),
+        ("churn", "roundup_power2_divisions:[2:8,32:4,>:2]"),
+        ("capped", "garbage_collection_threshold:0.6,max_split_size_mb:64"),
+        ("capped", "expandable_segments:True"),
+        ("private_pool", ""),
+        ("graphs", ""),
+        ("graphs", "expandable_segments:True"),
+    ],
+)
+def test_snapshots_taken_now_are_exact_under_other_settings(tmp_path, work, settings):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+    job = [sys.executable, ROOT / "tests" / "support" / "torch_job.py", work, "run"]
+    result = call(job, tmp_path, PYTORCH_CUDA_ALLOC_CONF=settings)
+    assert result.returncode == 0, result.stderr
+    pool, true = only_pool(tmp_path / "run.pickle.gz"), truth("run", tmp_path)
+    assert (pool.estimates, pool.lower_bounds) == ((), ())
+    assert_honest(pool, true)
+    assert (pool.allocations, pool.failures) == (true["allocation.all.allocated"], true["num_ooms"])
 
 
 @pytest.mark.optional
