@@ -1,6 +1,7 @@
 """`watch()`: wires the sources, the recorder and the readers together."""
 
 import importlib
+from collections.abc import Collection
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Protocol, Self
 
@@ -28,6 +29,8 @@ class Follower(Protocol):
 
     def watch_started(self, watch: "Watch") -> None: ...
     def watch_stopping(self, watch: "Watch") -> None: ...
+    def watch_stopped(self) -> None:
+        """No other takes its place, unless this calls `resume()`."""
 
 
 followers: list[Follower] = []
@@ -56,13 +59,13 @@ def watch(
     if detail not in ("full", "counters"):
         raise ValueError(f'detail must be "full" or "counters", not {detail!r}.')
     history_events = whole_number("history_events", history_events, 0, 2**40)
-    sources = {name: importlib.import_module(f"memviz.sources.{name}") for name in _pick(libraries)}
+    sources = _sources(_pick(libraries))
     with _changing:
         RECORDER.history.resize(history_events)
         new, server = Watch(sources), None
         if _active is not None:
             server, _active._server = _active._server, None
-            _active.stop()
+            _active._stop()
         _active, new._server = new, server
         try:
             new._start(capture_sites=detail == "full")
@@ -70,6 +73,19 @@ def watch(
             new.stop()
             raise
         return new
+
+
+def resume(libraries: Collection[str], detail: str) -> "Watch":
+    """A watch that goes on with the window of the one that has just stopped."""
+    global _active
+    with _changing:
+        _active = Watch(_sources(libraries))
+        _active._start(capture_sites=detail == "full", new_window=False)
+        return _active
+
+
+def _sources(libraries: Collection[str]) -> dict[str, ModuleType]:
+    return {name: importlib.import_module(f"memviz.sources.{name}") for name in libraries}
 
 
 def _pick(libraries: tuple[str, ...]) -> tuple[str, ...]:
@@ -94,11 +110,12 @@ class Watch(Run):
         self._last_reading: Reading | None = None
         self._last_summary: Summary | None = None
 
-    def _start(self, capture_sites: bool) -> None:
+    def _start(self, capture_sites: bool, new_window: bool = True) -> None:
         capture_stacks(capture_sites)
         for source in self._sources.values():
             source.start()
-        RECORDER.begin_window()
+        if new_window:
+            RECORDER.begin_window()
         if self._server is not None:
             self._server._read_from(self._read)
         for follower in followers:
@@ -106,25 +123,30 @@ class Watch(Run):
 
     def stop(self) -> None:
         """Restores the libraries, stops the server and freezes the figures and the view."""
-        global _active
         with _changing:
-            if _active is not self:
-                return
-            for follower in followers:
-                follower.watch_stopping(self)
-            self._playback = self._freeze()
-            self._last_reading = self._playback.read("buckets", "stacks", "timeline", "buffers")
-            self._label = "stopped"
-            for source in self._sources.values():
-                source.stop()
-            _active = None
-            RECORDER.end_window()
-            capture_stacks(True)
-            self._last_summary = self.summary()
-            if self._server is not None:
-                self._server._close()
-            if self._view is not None:
-                self._view.stop()
+            if _active is self:
+                self._stop()
+                for follower in followers:
+                    follower.watch_stopped()
+                if _active is None:
+                    RECORDER.end_window()
+
+    def _stop(self) -> None:
+        global _active
+        for follower in followers:
+            follower.watch_stopping(self)
+        self._playback = self._freeze()
+        self._last_reading = self._playback.read("buckets", "stacks", "timeline", "buffers")
+        self._label = "stopped"
+        for source in self._sources.values():
+            source.stop()
+        _active = None
+        capture_stacks(True)
+        self._last_summary = self.summary()
+        if self._server is not None:
+            self._server._close()
+        if self._view is not None:
+            self._view.stop()
 
     def summary(self) -> Summary:
         """Pools, top sites and synced buffers. It prints as tables, and has `to_dict()`."""

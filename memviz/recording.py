@@ -1,6 +1,7 @@
 """`open()`, and what a recording and a watch have in common."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -59,7 +60,10 @@ class Run:
         """The events that are kept, the live blocks, or every site, as a DataFrame."""
         from memviz.formats.dataframes import to_dataframe
 
-        return to_dataframe(self._freeze(), table)
+        playback = self._freeze()
+        if table == "events" and (shortfall := playback.shortfall()):
+            warnings.warn(shortfall, stacklevel=2)
+        return to_dataframe(playback, table)
 
     def _read(self, *parts: Part) -> Reading:
         raise NotImplementedError

@@ -1,11 +1,12 @@
 """Each pool's figures for a window, and each device's totals."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from memviz.core.readings import COUNTS, PEAKS, RESERVED, PoolReading
+from memviz.core.sites import Site, shorten
 from memviz.core.units import format_bytes
 
 _MAY_BE_UNKNOWN = (*RESERVED, *COUNTS)
@@ -56,7 +57,7 @@ class DeviceSummary:
     reserved_bytes: int | None
 
 
-def summarize_pool(pool: PoolReading) -> PoolSummary:
+def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = None) -> PoolSummary:
     counters = pool.counters
     before_watch = counters.earlier_bytes + counters.earlier_unattributed_bytes
     summary = PoolSummary(
@@ -79,7 +80,7 @@ def summarize_pool(pool: PoolReading) -> PoolSummary:
         misses=counters.misses if pool.knows_hits else None,
         flushes=counters.flushes,
         failures=counters.failures,
-        notes=tuple(_notes(pool, before_watch)),
+        notes=tuple(_notes(pool, before_watch, site_of)),
         estimates=pool.estimates,
         lower_bounds=pool.lower_bounds or (PEAKS if counters.unseen_bytes else ()),
     )
@@ -87,12 +88,26 @@ def summarize_pool(pool: PoolReading) -> PoolSummary:
     return dataclasses.replace(summary, **unknown) if unknown else summary
 
 
-def _notes(pool: PoolReading, before_watch: int) -> list[str]:
+def _failures(pool: PoolReading, site_of: Callable[[int], Site] | None) -> str:
+    counters = pool.counters
+    many = f"{counters.failures:,} requests ran out of memory. The last"
+    note = many if counters.failures > 1 else "1 request ran out of memory. It"
+    note += f" was for {format_bytes(counters.failure_requested_bytes)}"
+    if site_of and counters.failure_stack:
+        note += f" at {shorten(site_of(counters.failure_stack).label)}"
+    note += f", with {format_bytes(counters.failure_in_use_bytes)} in use"
+    if "reserved_bytes" not in pool.unknown:
+        note += f" of {format_bytes(counters.failure_reserved_bytes)} reserved"
+    return note
+
+
+def _notes(
+    pool: PoolReading, before_watch: int, site_of: Callable[[int], Site] | None
+) -> list[str]:
     counters = pool.counters
     notes = list(pool.notes)
     if counters.failures:
-        plural = "s" if counters.failures > 1 else ""
-        notes.append(f"{counters.failures:,} request{plural} ran out of memory")
+        notes.append(_failures(pool, site_of))
     if counters.pending_bytes:
         notes.append(f"{format_bytes(counters.pending_bytes)} of the cache waits for other streams")
     if before_watch and not pool.lower_bounds:  # a file that starts in mid-run has its own note

@@ -129,7 +129,7 @@ def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
     sites = [site for pool in pools for site in summarize_sites(pool, site_of)]
     return Summary(
         duration_ns=reading.time_ns - reading.start_ns if reading.remarks.timed else None,
-        pools=tuple(map(summarize_pool, pools)),
+        pools=tuple(summarize_pool(pool, site_of) for pool in pools),
         devices=tuple(summarize_devices(pools)),
         sites=tuple(sorted(sites, key=weight, reverse=True)),
         buffers=tuple(map(summarize_buffer, reading.buffers)),

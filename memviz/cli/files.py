@@ -2,9 +2,7 @@
 
 import errno
 import functools
-import gzip
 import json
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +10,11 @@ from typing import BinaryIO
 
 import memviz
 from memviz.cli.messages import say
-from memviz.formats.chunks import MAGIC
-from memviz.formats.files import written_whole
+from memviz.core.errors import FormatError
+from memviz.formats.files import resolved, written_whole
+from memviz.formats.opening import kind_of
 from memviz.formats.progress import Progress
+from memviz.formats.source import opened
 
 
 def summary(file: str, as_json: bool, max_unpacked_bytes: int) -> None:
@@ -28,32 +28,28 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
 
     if table is not None and to != "csv":
         raise ValueError("--table goes with --to csv.")
-    if output != "-":
-        _check_that_nothing_is_lost(file, output)
+    to_stdout = output in ("-", "/dev/stdout")
+    if not to_stdout:
+        _check_that_nothing_is_lost(output, Progress())
     playback = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)._freeze()
     write: Callable[[BinaryIO, Progress], None] = functools.partial(write_perfetto, playback)
     if to == "csv":
         write = functools.partial(write_csv, playback, table or "events")
     with Progress() as progress:
-        if output == "-":
+        if to_stdout:
             write(sys.stdout.buffer, progress)
         else:
             with written_whole(output, overwrite=True) as out:
                 write(out, progress)
     for note in playback.remarks.notes:
         say(note)
-    if table in (None, "events") and (missing := playback.missing_events()):
-        total = playback.cursor - playback.start_cursor
-        say(f"The file keeps {total - missing:,} of the run's {total:,} events.")
+    if table in (None, "events") and (shortfall := playback.shortfall()):
+        say(shortfall)
 
 
-def _check_that_nothing_is_lost(file: str, output: str) -> None:
-    if not os.path.isfile(output):
-        return
-    if os.path.exists(file) and os.path.samefile(file, output):
-        raise FileExistsError(errno.EEXIST, "That is the input. Give another name to -o", output)
-    for opener in (open, gzip.open):
-        with suppress(EOFError, gzip.BadGzipFile), opener(output, "rb") as existing:
-            if existing.read(len(MAGIC)) == MAGIC:
-                message = "That is a recording, which an export does not replace"
-                raise FileExistsError(errno.EEXIST, message, output)
+def _check_that_nothing_is_lost(output: str, progress: Progress) -> None:
+    target = resolved(output)
+    with suppress(FileNotFoundError, FormatError), opened(str(target), 1, progress) as existing:
+        if kind := kind_of(existing.start):
+            message = f"That is {kind}, which an export does not replace"
+            raise FileExistsError(errno.EEXIST, message, output)

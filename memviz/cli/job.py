@@ -2,29 +2,27 @@
 
 import _thread
 import atexit
-import functools
 import json
 import os
-import signal
 import sys
+import threading
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from typing import NoReturn
+from collections.abc import Collection
+from contextlib import suppress
 
 from memviz import api
+from memviz.cli.job_notes import JobNotes
+from memviz.cli.job_process import call_at_quick_exit, deaf_to_signals, unhide_the_scripts_modules
 from memviz.cli.job_recording import JobRecording
 from memviz.cli.job_reports import FailureReports, say_the_end
-from memviz.cli.messages import explain, say
-from memviz.cli.settings import FIRST, Settings
+from memviz.cli.messages import explain, say, sentence
+from memviz.cli.settings import FIRST, UNCLAIMED, Settings
 from memviz.core._turns import Turns
 from memviz.core.faults import report_fault
 from memviz.core.recorder import RECORDER
 
 UPDATE_SECONDS = 0.25
 PATIENCE_SECONDS = 60
-
-_OWN_WATCH = "The script started a watch of its own. The peaks and counts are those of its last."
 
 
 def start(settings: str, modules_before: Collection[str]) -> None:
@@ -33,33 +31,9 @@ def start(settings: str, modules_before: Collection[str]) -> None:
         job.start()
     except (OSError, ValueError) as error:
         if job.is_first:
-            say(f"{explain(error).rstrip('.')}.")
+            say(sentence(error))
             os._exit(2)
-    _unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
-
-
-def _unhide_the_scripts_modules(imported: set[str]) -> None:
-    """A script's own `random.py` or `token.py` comes before the one that we have imported."""
-    script = sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else "script"
-    folder = os.path.dirname(os.path.realpath(script))
-    for top in {name.partition(".")[0] for name in imported} & imported - {"memviz"}:
-        stem = os.path.join(folder, top)
-        if os.path.isfile(f"{stem}.py") or os.path.isfile(os.path.join(stem, "__init__.py")):
-            for name in [name for name in imported if name.partition(".")[0] == top]:
-                del sys.modules[name]
-
-
-@contextmanager
-def _deaf_to_signals() -> Iterator[None]:
-    """Threads started here take no signal that the script's own threads block or wait for."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
 
 
 class Job:
@@ -68,18 +42,22 @@ class Job:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.is_first = bool(os.environ.pop(FIRST, None))
+        self.is_first = os.environ.get(FIRST) in (UNCLAIMED, str(os.getpid()))
+        if self.is_first:
+            os.environ[FIRST] = str(os.getpid())  # so it still is if it calls exec
         self._forked = False
         self._watch: api.Watch | None = None
-        self._running = False
-        self._notes: list[str] = []
+        self._running = self._resuming = self._scripts_watch = False
+        self._libraries: dict[str, None] = {}
+        self._port: int | None = None
         self._started = time.time()
         self._reset()
 
     def _reset(self) -> None:
         output, cap_bytes = self._settings.output, self._settings.max_size_bytes
-        self._recording = None if output is None else JobRecording(output, cap_bytes)
-        self._lock, self._asleep = _thread.allocate_lock(), _thread.allocate_lock()
+        self._notes = JobNotes()
+        self._recording = JobRecording(output, cap_bytes, self._notes.all) if output else None
+        self._lock, self._asleep = threading.RLock(), threading.Lock()
         self._failures, self._turns = FailureReports(), Turns()
         self._finished = False
 
@@ -95,57 +73,60 @@ class Job:
             self._serve(watch, settings.metrics_port)
         self._start_updates()
         atexit.register(self._finish)
-        self._finish_also_at_quick_exits()
+        call_at_quick_exit(self._finish)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(after_in_parent=self._note_fork, after_in_child=self._after_fork)
 
     def _serve(self, watch: api.Watch, port: int) -> None:
         try:
-            with _deaf_to_signals():
+            with deaf_to_signals():
                 server = watch.serve_metrics(port, self._settings.metrics_host)
-            say(f"serving metrics at {server.url}")
+            if self._port is None:
+                say(f"serving metrics at {server.url}")
+            self._port = server.port
         except OSError as error:
             say(f"warning: {explain(error).partition('. Pass')[0]}. The job goes on without.")
 
-    def _finish_also_at_quick_exits(self) -> None:
-        """`os._exit` skips atexit, and is how multiprocessing's forked workers end."""
-        real_exit = os._exit
-
-        @functools.wraps(real_exit)
-        def _exit(status: int) -> NoReturn:
-            try:
-                self._finish()
-            finally:
-                real_exit(status)
-
-        os._exit = _exit
+    def _note_fork(self) -> None:
+        self._notes.forked = True
 
     def _after_fork(self) -> None:
         if self._recording is not None:
             self._recording.close(inherited=True)
-        self.is_first, self._forked = False, True
+        self.is_first, self._forked, self._port = False, True, None
         self._reset()
-        if not self._notes:  # a script's own watch stays as it would without us
+        if not self._scripts_watch:  # a script's own watch stays as it would without us
             RECORDER.begin_window()
         self._start_updates()
 
     def watch_started(self, watch: api.Watch) -> None:
         with self._lock:
-            if self._watch is not None:
-                self._notes = [_OWN_WATCH]
+            self._scripts_watch = self._watch is not None and not self._resuming
+            if self._watch is not None and not self._resuming:
+                self._notes.window_ended(self._watch._read())
             self._watch, self._running = watch, True
+            self._libraries |= dict.fromkeys(watch._sources)
             if self._recording is not None:
-                self._recording.follow(watch._sources, self._notes)
+                self._recording.follow(watch._sources)
 
     def watch_stopping(self, watch: api.Watch) -> None:
         with self._lock:
             self._update(checkpoint=True)
             self._running = False
 
+    def watch_stopped(self) -> None:
+        self._resuming = True
+        try:
+            watch = api.resume(list(self._libraries), self._settings.detail)
+        finally:
+            self._resuming = False
+        if self._port is not None:
+            self._serve(watch, self._port)
+
     def _start_updates(self) -> None:
         # Not through `threading`, so that a script that joins all its threads does not hang.
         if self._recording is not None:
-            with _deaf_to_signals():
+            with deaf_to_signals():
                 self._turns.start()
                 _thread.start_new_thread(self._keep_updating, (self._recording,))
 
@@ -168,7 +149,7 @@ class Job:
             recording.update(checkpoint=checkpoint)
         elif self._has_used(gpu=self._forked):
             recording.begin_as_worker()
-            recording.follow(watch._sources, self._notes)
+            recording.follow(watch._sources)
 
     def _has_used(self, *, gpu: bool) -> bool:
         pools = self._watch._read().pools if self._watch else ()
@@ -187,14 +168,15 @@ class Job:
                 self._failures.report(self._watch._sources, pool, requested_bytes, stack)
 
     def _finish(self) -> None:
-        if self._finished or self._watch is None:
+        # A signal handler may call os._exit while this thread is writing.
+        if self._finished or self._watch is None or self._lock._is_owned():  # type: ignore[attr-defined]
             return
         try:
             self._finish_recording()
             self._turns.stop()
             if self.is_first or self._has_used(gpu=True):
                 started = self._started if self.is_first else None
-                say_the_end(self._watch.summary(), self._notes, self._recording, started)
+                say_the_end(self._watch.summary(), self._notes.all(), self._recording, started)
         except Exception as error:
             report_fault("summing up the run", error)
 

@@ -1,7 +1,7 @@
 """One process's recording under `memviz run -o`. If it fails, it says so once and stops."""
 
 import errno
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from memviz.formats.writer import opening
 
 
 class JobRecording:
-    def __init__(self, output: str, cap_bytes: int) -> None:
+    def __init__(self, output: str, cap_bytes: int, notes: Callable[[], list[str]]) -> None:
+        self._notes = notes
         self._wanted, self._cap_bytes = for_this_rank(Path(output)), cap_bytes
         self._live: LiveRecording | None = None
         self.path: Path | None = None
@@ -38,14 +39,16 @@ class JobRecording:
 
     def _begin(self, path: Path, descriptor: int) -> None:
         origin = opening(this_process())
-        self._live = LiveRecording(CappedFile(path, descriptor, origin, self._cap_bytes))
+        self._live = LiveRecording(
+            CappedFile(path, descriptor, origin, self._cap_bytes), self._notes
+        )
         self.path, self.begun = path, True
         self._live.file.begin()
 
-    def follow(self, libraries: Collection[str], notes: list[str]) -> None:
+    def follow(self, libraries: Collection[str]) -> None:
         if self._live is not None:
             with self._guarded():
-                self._live.follow(libraries, notes)
+                self._live.follow(libraries)
 
     def update(self, *, checkpoint: bool = False) -> None:
         if self._live is not None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from memviz import __version__
 from memviz.api import LIBRARIES
 from memviz.cli import files
-from memviz.cli.messages import explain, say
+from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run
 from memviz.cli.settings import Settings
 from memviz.core.units import format_exact, parse_size
@@ -29,16 +29,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(action=action)
         add_options(command)
     ours, theirs = _split(list(sys.argv[1:] if arguments is None else arguments))
-    options = parser.parse_args(ours, argparse.Namespace(command=theirs))
+    options, unknown = parser.parse_known_args(ours, argparse.Namespace(command=theirs))
+    if unknown:
+        hint = ". Python's own options go first: python -u -m memviz run" * (ours[0] == "run")
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # tables have characters that ASCII lacks
+        sys.stdout.reconfigure(errors=SPELL_OUT)
     try:
         options.action(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would try the pipe again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (MemoryError, OSError, ValueError) as error:
-        say(f"{explain(error).rstrip('.')}.".replace("?.", "?"))
+        say(sentence(error))
         return 2
     except KeyboardInterrupt:
         return 130
@@ -99,6 +102,8 @@ def _run(options: argparse.Namespace) -> None:
         raise ValueError("run needs a script, or -m and a module: memviz run train.py")
     if options.max_size < LEAST_CAP_BYTES:
         raise ValueError(f"--max-size must be {format_exact(LEAST_CAP_BYTES)} or more.")
+    if options.output == "-":
+        raise ValueError("A recording can't go to standard output. Give -o a file's name.")
     output = None if options.output is None else str(resolved(options.output))
     if output == os.path.realpath(options.command[0]):
         raise ValueError("-o names the script itself.")

@@ -5,13 +5,14 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NoReturn
 
-from memviz.cli.settings import FIRST, Settings
+from memviz.cli.settings import FIRST, UNCLAIMED, Settings
 
 _STARTUP = Path(__file__).with_name("startup")
 
@@ -24,9 +25,14 @@ def run(command: list[str], settings: Settings) -> NoReturn:
     if _exists(command):
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        environment[FIRST] = "1"
+        environment[FIRST] = UNCLAIMED
         environment["_MEMVIZ_RUN"] = "\n".join(
             [repr((sys.prefix, sys.hexversion)), json.dumps(dataclasses.asdict(settings))]
+        )
+    elif command[0] != "-m" and shutil.which(command[0]):
+        raise ValueError(
+            f"{command[0]} is a program, and run takes what would follow `python`: "
+            "memviz run train.py, or memviz run -m pytest"
         )
     arguments = [sys.executable, *options, *command]
     if os.name == "posix":

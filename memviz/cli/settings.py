@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# Set for the script's own process, which removes it. Any other process is a worker.
-FIRST = "_MEMVIZ_RUN_FIRST"
+# The variable that holds the pid of the script's own process. Any other process is a worker.
+FIRST = "_MEMVIZ_RUN_PID"
+UNCLAIMED = "next"
 
 
 @dataclass(frozen=True)

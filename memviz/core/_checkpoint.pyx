@@ -131,6 +131,7 @@ def stacks_in(dict checkpoint):
     cdef SavedBlock* blocks
     found = {buffer["last_stack"] for buffer in checkpoint["buffers"]}
     for pool in checkpoint["pools"]:
+        found.add(pool["counters"]["failure_stack"])
         table = pool["stacks"]
         for index in range(rows_in(table, sizeof(SavedStack))):
             found.add((<SavedStack*><char*>table)[index].stack)
@@ -145,7 +146,8 @@ def stacks_in(dict checkpoint):
 
 def restore(PoolLedger ledger not None, dict state not None):
     """Fills a new ledger. The state may be from any file, so it is checked."""
-    ledger.counters = state["counters"]
+    cdef dict zeros = ledger.counters
+    ledger.counters = {**zeros, **state["counters"]}
     ledger.unplaced_bytes = state["unplaced_bytes"]
     ledger.timeline.restore(state["timeline"])
     restore_segments(ledger, state["segments"])

@@ -13,6 +13,7 @@ cdef enum:
     HIT = 1
     MISS = 2
 
+# Recordings hold these by name. One may be added, as 0 in older files, but none renamed.
 cdef struct Counters:
     int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks, pending_bytes
     # What a library's own counters show beyond the blocks and segments that we saw.
@@ -23,6 +24,8 @@ cdef struct Counters:
     int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
     int64_t allocations, frees, hits, misses, flushes, failures
     int64_t lost_events, changed_ns
+    int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
+    int64_t failure_in_use_bytes, failure_reserved_bytes
 
 cdef struct BlockRow:
     int64_t address, requested, size, stream, time_ns, serial

@@ -178,7 +178,11 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
         record.code, record.address = device_free >= 0, max(device_free, 0)
-        self.counters.failures += 1
+        cdef Counters* c = &self.counters
+        c.failures += 1
+        c.failure_ns, c.failure_stack = now, stack
+        c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
+        c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes
         self.changed(now, True)
         if self.history.on_failure is None:
             return

@@ -87,7 +87,9 @@ cdef void to_pool(const Record* record, PoolLedger ledger) noexcept:
     elif record.kind == FLUSH:
         ledger.flush(now, size, record.code, record.stack)
     elif record.kind == FAILURE:
-        ledger.failure(now, record.amount, record.stream, record.stack)
+        ledger.failure(
+            now, record.amount, record.stream, record.stack, address if record.code else -1
+        )
     elif record.kind == SAMPLE:
         ledger.sample(now, size, record.amount)
     elif record.kind == GAP:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 from memviz.core import _checkpoint, _replay
 from memviz.core._heads import BufferLedger
@@ -11,7 +11,7 @@ from memviz.core._ledger import PoolLedger
 from memviz.core.accounts import Accounts, Buffer, Checkpoint, Names, Place
 from memviz.core.events import RECORD, Edge
 from memviz.core.names import text
-from memviz.core.readings import Mark, Part, PoolFacts, Reading, Remarks
+from memviz.core.readings import Detail, Mark, Part, PoolFacts, Reading, Remarks
 from memviz.core.sites import Site
 from memviz.core.units import whole_number
 
@@ -136,11 +136,11 @@ class Playback(Accounts):
     def last_checkpoint(self) -> Checkpoint:
         return self.checkpoint(self.places) | {"cursor": self.cursor}
 
-    def missing_events(self) -> int:
-        """How many of the window's events are not kept."""
-        start = self.start_cursor
+    def shortfall(self) -> str | None:
+        """Says so, if some of the window's events are not kept."""
+        start, total = self.start_cursor, self.cursor - self.start_cursor
         kept = sum(max(min(p.events, p.first + p.events - start), 0) for p in self.pieces)
-        return max(self.cursor - start - kept, 0)
+        return f"Only {kept:,} of the run's {total:,} events are kept." if kept < total else None
 
     def latest_pieces(self) -> list[Piece]:
         """The pieces that lead up to the ledgers' state with no event missing."""
@@ -159,10 +159,12 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
     def texts(key: str) -> tuple[str, ...]:
         return tuple(map(text, saved[key]))
 
+    if saved["detail"] not in get_args(Detail):
+        raise ValueError("a pool's detail is unknown")
     return PoolFacts(
         name=text(saved["name"]),
         device=text(saved["device"]),
-        detail="segments" if saved["detail"] == "segments" else "blocks",
+        detail=saved["detail"],
         on_upstream=bool(saved["on_upstream"]),
         shown_when_idle=bool(saved["shown_when_idle"]),
         notes=texts("notes"),

@@ -47,6 +47,14 @@ class Counters(NamedTuple):
     failures: int
     lost_events: int
     changed_ns: int
+    failure_ns: int
+    """This and the rest are of the last request that failed, if there were `failures`."""
+    failure_stack: int
+    failure_requested_bytes: int
+    failure_device_free_bytes: int
+    """Negative if unknown."""
+    failure_in_use_bytes: int
+    failure_reserved_bytes: int
 
 
 class BucketRow(NamedTuple):

@@ -133,4 +133,8 @@ cdef class Player:
                 ledger.failure(now, step.size, step.stream, step.stack, step.extra)
                 missed = False
             step += 1
+        cdef int64_t address, pending = ledger.counters.pending_bytes
+        for address in self.device.pending_at_end:  # in case `free_requested` was skipped
+            ledger.defer(now, address)
+        self.guessed |= ledger.counters.pending_bytes != pending
         return now

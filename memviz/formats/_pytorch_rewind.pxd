@@ -37,7 +37,8 @@ cdef class Device:
     cdef Table blocks
     cdef Step* steps
     cdef Py_ssize_t first, end
-    cdef bint has_free_requests
+    cdef list pending_at_end
+    cdef bint has_free_requests, has_allocations
     # Whether a free has had the stack of its allocation, and whether one has had another.
     cdef bint saw_same_stack, saw_other_stack
     cdef readonly int64_t first_ns, last_ns

@@ -48,7 +48,7 @@ cdef class Device:
     def __cinit__(self, StackNumbers stacks not None):
         self.stacks, self.blocks = stacks, Table(sizeof(Held))
         self.layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
-        self.knows_requested = True
+        self.knows_requested, self.pending_at_end = True, []
 
     def __dealloc__(self):
         free(self.steps)
@@ -90,6 +90,8 @@ cdef class Device:
         self.hold(address)[0] = Held(
             address, requested, stream, size, stack, state != "active_allocated"
         )
+        if state != "active_allocated":
+            self.pending_at_end.append(address)
 
     cdef Held* hold(self, int64_t address) except NULL:
         cdef Held* block = <Held*>self.blocks.insert(address)
@@ -125,6 +127,7 @@ cdef class Device:
                 raise ValueError("an event's address or size is out of range")
             if step.action == SEGMENT_ALLOC or step.action == SEGMENT_FREE:
                 step.extra = EXPANDABLE * name.endswith("map")
+        self.has_allocations |= step.action == ALLOC or step.action == OOM
         self.has_free_requests |= step.action == FREE_REQUESTED
         # Times came in PyTorch 2.2. They are from a clock for each core, so may step back a little.
         cdef int64_t time_us = entry.get("time_us", 0)
@@ -139,6 +142,7 @@ cdef class Device:
         while self.first:
             step = self.steps + self.first - 1
             if step.action == SEGMENT_ALLOC or step.action == SEGMENT_FREE:
+                self.lacks_ends |= step.action == SEGMENT_ALLOC and not self.has_allocations
                 self.undo_segment(step)
             elif step.action != OOM and not self.undo_block(step):
                 self.lacks_starts = True
@@ -162,6 +166,7 @@ cdef class Device:
         elif block == NULL:
             # Where only one of the two kinds of free was recorded, it stands for both.
             pending = step.action == FREE_COMPLETED and self.has_free_requests
+            self.lacks_ends |= step.action == FREE_REQUESTED
             step.action = FREE_COMPLETED
             self.hold(step.address)[0] = Held(
                 step.address, step.size, step.stream, 0, step.stack, pending

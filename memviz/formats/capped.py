@@ -2,10 +2,11 @@
 
 import errno
 import os
+import stat
 from contextlib import suppress
 from pathlib import Path
 
-from memviz.formats.claims import claim_beside, create
+from memviz.formats.claims import claim_here_or_beside, create
 from memviz.formats.files import scratch_beside
 
 SECTIONS = 16
@@ -40,12 +41,13 @@ class _Output:
     def sync(self) -> None:
         os.fsync(self._checked())
 
-    def is_displaced_from(self, path: Path) -> bool:
-        """Whether another file now has its name."""
-        try:
-            return not os.path.samestat(path.stat(), self._identity)
-        except FileNotFoundError:
-            return False
+    def status(self) -> os.stat_result:
+        return os.fstat(self._checked())
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(FileNotFoundError):
+            return os.path.samestat(path.stat(), self._identity)
+        return False
 
     def close(self) -> None:
         with suppress(OSError):
@@ -63,6 +65,8 @@ class _Copy:
     def step(self, original: _Output) -> bool:
         """Whether it has caught up."""
         if not self.output.size:
+            with suppress(OSError):
+                os.chmod(self.path, stat.S_IMODE(original.status().st_mode))
             self.output.write(self.opening)
         if self.position < original.size:
             data = original.read(self.position, min(original.size - self.position, STEP_BYTES))
@@ -101,8 +105,20 @@ class CappedFile:
         self._output.write(data)
 
     def tend(self) -> None:
-        """Compacts by a step, when the cap is near."""
+        """Compacts by a step when the cap is near, and brings back a file that was removed."""
+        if self._is_lost() and self.path.parent.is_dir():
+            self._bring_back()
         if self._output.size > self.cap_bytes * 7 // 8:
+            self._compact()
+
+    def _is_lost(self) -> bool:
+        """As when a script clears its output folder. One that was only moved is not lost."""
+        return self._output.status().st_nlink == 0
+
+    def _bring_back(self) -> None:
+        self._drop_copy()
+        self._copy = _Copy(self.path, self._opening, len(self._opening))
+        while self._copy is not None:
             self._compact()
 
     def _compact(self) -> bool:
@@ -118,8 +134,8 @@ class CappedFile:
         return True
 
     def _change_to(self, copy: _Copy) -> None:
-        if self._output.is_displaced_from(self.path):
-            self.path, placeholder = claim_beside(self.path)
+        if not self._output.is_at(self.path):
+            self.path, placeholder = claim_here_or_beside(self.path)
             os.close(placeholder)
         os.replace(copy.path, self.path)
         self._output.close()
@@ -129,17 +145,21 @@ class CappedFile:
         self._section_end -= dropped
 
     def finish(self) -> None:
+        if self._is_lost():
+            if not self.path.parent.is_dir():
+                raise OSError(errno.ENOENT, "Its folder was removed")
+            self._bring_back()
         self._output.sync()
-        if self._output.is_displaced_from(self.path):
-            self._copy = self._copy or _Copy(self.path, self._opening, len(self._opening))
-            while self._copy is not None:
-                self._compact()
 
     def close(self, *, inherited: bool = False) -> None:
         """In a forked child, the files are `inherited`, and stay as they are."""
         self._output.close()
-        if self._copy is not None:
-            self._copy.output.close()
-            if not inherited:
+        self._drop_copy(remove=not inherited)
+
+    def _drop_copy(self, remove: bool = True) -> None:
+        copy, self._copy = self._copy, None
+        if copy is not None:
+            copy.output.close()
+            if remove:
                 with suppress(OSError):
-                    self._copy.path.unlink()
+                    copy.path.unlink()

@@ -39,12 +39,16 @@ def claim(path: Path, *, overwrite: bool) -> tuple[Path, int]:
     """
     with suppress(FileExistsError):
         return path, create(path)
-    if origin.is_restart() or _is_being_written(path):
+    if origin.is_restart() or _is_anothers(path):
         return claim_beside(path)
     if not overwrite:
         message = "The file exists. Pass --overwrite to replace it"
         raise FileExistsError(errno.EEXIST, message, str(path))
     path.unlink(missing_ok=True)
+    return claim_here_or_beside(path)
+
+
+def claim_here_or_beside(path: Path) -> tuple[Path, int]:
     with suppress(FileExistsError):
         return path, create(path)
     return claim_beside(path)
@@ -63,9 +67,11 @@ def _names_beside(path: Path) -> Iterator[Path]:
     yield from (tagged(path, f"pid{os.getpid()}-{number}") for number in itertools.count(2))
 
 
-def _is_being_written(path: Path) -> bool:
+def _is_anothers(path: Path) -> bool:
+    """Whether it is the recording of a process that is running, or was when this one started."""
     try:
-        if time.time() - path.stat().st_mtime > SILENCE_SECONDS:
+        age = time.time() - path.stat().st_mtime
+        if age > SILENCE_SECONDS:
             return False
         if not path.stat().st_size:
             time.sleep(0.5)  # it may have been claimed this instant
@@ -74,7 +80,7 @@ def _is_being_written(path: Path) -> bool:
             writer = chunks.decode(chunks.read_chunk(file, 2**16).unpack())
             file.seek(-chunks.CHUNK_HEADER_BYTES, os.SEEK_END)
             if file.read() == chunks.chunk(chunks.END):
-                return False
+                return 0 <= age < time.process_time()  # we are at least as old as that
         return bool(writer["host"] != platform.node() or _is_running(writer["pid"]))
     except (OSError, LookupError, TypeError, ValueError, chunks.Cut, chunks.Damage):
         return False

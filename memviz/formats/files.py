@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +37,8 @@ def written_whole(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[
     scratch = scratch_beside(target)
     try:
         with open(scratch, "xb") as file:
+            with suppress(OSError):
+                os.chmod(scratch, stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())  # where a network file system tells of a full disk

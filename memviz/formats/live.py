@@ -1,7 +1,7 @@
 """Keeps a recording up to date with the process's recorder."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from memviz.core.accounts import Names, Place
 from memviz.core.events import RECORD
@@ -20,18 +20,18 @@ _SECOND_NS = 10**9
 class LiveRecording:
     """One thread at a time may call it. Once a method has raised, it is of no more use."""
 
-    def __init__(self, file: CappedFile) -> None:
-        self.file = file
+    def __init__(self, file: CappedFile, notes: Callable[[], list[str]] = list) -> None:
+        self.file, self._notes = file, notes
         self._section = Section()
         self._libraries: Collection[str] = ()
-        self._notes: list[str] = []
+        self._noted: list[str] = []
         self._places: list[Place] = []
-        self._cursor = self._next_checkpoint = self._active_ns = self._alive_ns = 0
-
-    def follow(self, libraries: Collection[str], notes: list[str]) -> None:
-        """Starts on the recorder's current window."""
-        self._libraries, self._notes = libraries, notes
         self._cursor = RECORDER.start_cursor
+        self._next_checkpoint = self._active_ns = self._alive_ns = 0
+
+    def follow(self, libraries: Collection[str]) -> None:
+        """Call it at the start of each watch."""
+        self._libraries = libraries
         self.update(checkpoint=True)
 
     def update(self, *, checkpoint: bool = False) -> None:
@@ -39,7 +39,7 @@ class LiveRecording:
         until = history.cursor
         # The ledgers' state always goes before the events that lead up to it, so that wherever
         # the file ends, the events after its last checkpoint have no hole and no unknown pool.
-        if checkpoint or until >= self._next_checkpoint or self._pools_changed():
+        if checkpoint or until >= self._next_checkpoint or self._is_outdated():
             until = self._write_checkpoint()
         records, lost, self._cursor = history.since(self._cursor, until)
         if lost:
@@ -54,13 +54,14 @@ class LiveRecording:
         self._show_life(active=bool(records))
         self.file.tend()
 
-    def _pools_changed(self) -> bool:
-        return RECORDER.places(self._libraries) != self._places
+    def _is_outdated(self) -> bool:
+        """Whether the last checkpoint lacks something that no event tells."""
+        return (RECORDER.places(self._libraries), self._notes()) != (self._places, self._noted)
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = RECORDER.places(self._libraries)
         checkpoint = RECORDER.checkpoint(self._places)
-        checkpoint["remarks"]["notes"] = self._notes
+        checkpoint["remarks"]["notes"] = self._noted = self._notes()
         write = self.file.append
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section

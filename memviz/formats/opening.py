@@ -17,6 +17,8 @@ from memviz.formats.source import Source, opened
 # Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
 
+_RECORDING, _SNAPSHOT, _LOG = "a recording", "a pickle", "an RMM log"
+
 _OTHERS = {
     b"PK\x03\x04": "a zip archive, as torch.save() and spreadsheets write",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -44,32 +46,36 @@ def read_source(source: object, limit: int) -> tuple[Playback, str]:
             return _read(file, name), name
 
 
-def _read(source: Source, name: str) -> Playback:
-    start = source.start
-    if not start:
-        raise FormatError("it is empty")
-    if chunks.MAGIC.startswith(start) or start.startswith(chunks.MAGIC[:7]):
-        from memviz.formats.reader import read_recording
-
-        source.check_size()
-        return read_recording(source)
+def kind_of(start: bytes) -> str | None:
+    """What a file that begins with these bytes is, if it is anything that memviz reads."""
+    if start and chunks.MAGIC[:7].startswith(start[:7]):
+        return _RECORDING
     if _PICKLE.match(start):
-        source.check_size()
-        return read_snapshot(
-            _plain_pickle.loads(source.read_all(), source.progress), source.progress
-        )
-    from memviz.formats.rmm import read_log
+        return _SNAPSHOT
     from memviz.formats.rmm_rows import layout_of
 
-    if layout := layout_of(start):
-        source.check_size()
-        return read_log(source, layout, name)
-    found = "".join(f"It is {what}. " for magic, what in _OTHERS.items() if start.startswith(magic))
-    raise FormatError(
-        f"it is not a memviz recording, a PyTorch memory snapshot or an RMM log. {found}".strip(
-            ". "
+    return _LOG if layout_of(start) else None
+
+
+def _read(source: Source, name: str) -> Playback:
+    if not source.start:
+        raise FormatError("it is empty")
+    if (kind := kind_of(source.start)) is None:
+        hints = [f". It is {what}" for key, what in _OTHERS.items() if source.start.startswith(key)]
+        raise FormatError(
+            f"it is not a memviz recording, a PyTorch memory snapshot or an RMM log{''.join(hints)}"
         )
-    )
+    source.check_size()
+    if kind == _SNAPSHOT:
+        snapshot = _plain_pickle.loads(source.read_all(), source.progress)
+        return read_snapshot(snapshot, source.progress, source.spend)
+    if kind == _RECORDING:
+        from memviz.formats.reader import read_recording
+
+        return read_recording(source)
+    from memviz.formats.rmm import read_log
+
+    return read_log(source, name)
 
 
 @contextmanager

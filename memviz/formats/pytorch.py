@@ -4,12 +4,12 @@ import functools
 import json
 import operator
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
-from memviz.core.events import Edge
+from memviz.core.events import RECORD, Edge
 from memviz.core.names import text
 from memviz.core.playback import Playback
 from memviz.core.readings import COUNTS, PEAKS, UNTIMED_STEP_NS, PoolFacts, Remarks
@@ -24,7 +24,10 @@ from memviz.formats.pytorch_sites import stack_from
 MAX_DEVICES = 256
 
 
-def read_snapshot(snapshot: object, progress: Progress) -> Playback:
+def read_snapshot(
+    snapshot: object, progress: Progress, spend: Callable[[int], None] = lambda nbytes: None
+) -> Playback:
+    """`spend` is told the size of its events, which a pickle's shared lists can multiply."""
     if isinstance(snapshot, list | tuple) and all(map(_is_segment, snapshot[:1])):
         snapshot = {"segments": snapshot}
     if not isinstance(snapshot, Mapping) or "segments" not in snapshot:
@@ -33,7 +36,11 @@ def read_snapshot(snapshot: object, progress: Progress) -> Playback:
             "snapshot. torch.cuda.memory._dump_snapshot() writes one"
         )
     try:
+        traces = _listed(snapshot.get("device_traces") or [])
+        spend(sum(len(_listed(trace)) for trace in traces) * RECORD.size)
         return _convert(snapshot, progress)
+    except FormatError:
+        raise
     except KeyError as error:
         raise FormatError(f"this PyTorch snapshot is malformed: {error} is missing") from None
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:

@@ -33,7 +33,7 @@ class Row(NamedTuple):
     address: int
     size: int
     time_ns: int
-    """From the first row's. It never falls."""
+    """From the first row's. Threads' rows may be a little out of order."""
     stream: int
     thread: int
 
@@ -76,16 +76,17 @@ class _Clock:
     def read(self, cell: str) -> int:
         shown, period = rmm_cells.clock(cell)
         step = 0 if self._shown is None else (shown - self._shown) % period
-        if step > period - 10 * SECOND_NS:  # threads' rows may be a little out of order
-            return self._elapsed
-        if period == DAY_NS and step >= DAY_NS - HOUR_NS:  # the clocks went back
-            step -= DAY_NS - HOUR_NS
+        back = period - step
+        if back < (50 if period == DAY_NS else 1) * 60 * SECOND_NS:
+            step = -back
+        elif period == DAY_NS and back <= HOUR_NS:  # the end of summer time
+            step = HOUR_NS - back
         self._shown, self._elapsed = shown, self._elapsed + step
         return self._elapsed
 
 
 class Rows:
-    """`cut_line` is the number of a last line that was cut, and is left out."""
+    """`cut_line` is the number of a last line that was cut or is no event, and is left out."""
 
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         self._text = io.TextIOWrapper(file, layout.encoding, "replace", newline=None)
@@ -100,6 +101,7 @@ class Rows:
         self._streams: dict[str, int] = {}
         self.timed = "time" in headings
         self.cut_line: int | None = None
+        self._width = 0  # how many of the cells that we read the first row fills
 
     def __iter__(self) -> Iterator[Row]:
         lines = iter(functools.partial(self._text.readline, MAX_LINE), "")
@@ -116,9 +118,9 @@ class Rows:
             except FormatError as error:
                 if tuple(cell.lower() for cell in cells) == self._layout.headings:
                     continue
-                if line.endswith("\n") and len(cells) > max(at for _, at, _ in self._parsers):
+                if line.endswith("\n") and not self._width:
                     raise
-                # An editor may have ended the cut line, so only a row after it makes it an error.
+                # A spreadsheet pads and ends a cut line, so only a row after it makes it an error.
                 broken, self.cut_line = error, number
             else:
                 yield row
@@ -126,6 +128,8 @@ class Rows:
     def _row(self, number: int, cells: list[str], whole: bool) -> Row:
         if len(cells) > len(self._layout.headings) and any(cells[len(self._layout.headings) :]):
             raise FormatError(f"line {number:,} of this RMM log has more cells than its header")
+        if len(cells) >= self._width > 0 and not cells[self._width - 1]:
+            cells = cells[: self._width - 1]
         values = [number, 0, 0, 0, 0, 0, 0]
         try:
             for field, column, parse in self._parsers:
@@ -138,6 +142,7 @@ class Rows:
         except ValueError as error:
             cell = f"the {self._layout.headings[column]} {cells[column][:40]!r}"
             raise FormatError(f"on line {number:,} of this RMM log, {cell} {error}") from None
+        self._width = self._width or 1 + max(at for _, at, _ in self._parsers if cells[at])
         return Row._make(values)
 
     def _stream(self, cell: str) -> int:

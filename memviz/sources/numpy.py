@@ -7,15 +7,8 @@ from memviz.core.recorder import RECORDER, Pool
 from memviz.hooks.imports import ImportHook
 
 _ledger = PoolLedger(RECORDER.history, has_segments=False)
-RECORDER.add_pool(
-    Pool(
-        "numpy",
-        detail="blocks",
-        is_library=True,
-        note="only arrays made under this watch or an earlier one are counted",
-        ledgers={"host": _ledger},
-    )
-)
+_pool = Pool("numpy", detail="blocks", is_library=True, ledgers={"host": _ledger})
+RECORDER.add_pool(_pool)
 
 _import_hook: ImportHook | None = None
 
@@ -24,6 +17,7 @@ def start() -> None:
     # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
     global _import_hook
     if sys.modules.get("numpy") is not None:
+        _pool.note = "only arrays made under this watch or an earlier one are counted"
         _attach()
     else:
         _import_hook = ImportHook("numpy", _attach)

@@ -30,7 +30,9 @@ def frame_of(reading: Reading, site_of: Callable[[int], Site], label: str | None
         "notes": list(reading.remarks.notes),
         "timed": reading.remarks.timed,
         "time": _seconds(reading.time_ns, start_ns),
-        "pools": [_pool(pool, start_ns) for pool in sorted(shown, key=lambda pool: pool.number)],
+        "pools": [
+            _pool(pool, start_ns, site_of) for pool in sorted(shown, key=lambda pool: pool.number)
+        ],
         "more_pools": len(reading.pools) - len(shown),
         "lanes": [
             _lane(buffer, start_ns, site_of) for buffer in sorted(lanes, key=lambda b: b.number)
@@ -54,8 +56,8 @@ def _columns(timeline: Timeline, start_ns: int, **series: Sequence[float]) -> di
     return {name: array("f", values).tobytes() for name, values in series.items()}
 
 
-def _pool(pool: PoolReading, start_ns: int) -> Frame:
-    summary, timeline = summarize_pool(pool), pool.timeline
+def _pool(pool: PoolReading, start_ns: int, site_of: Callable[[int], Site]) -> Frame:
+    summary, timeline = summarize_pool(pool, site_of), pool.timeline
     return {
         "id": pool.number,
         "name": pool.name,

@@ -1,5 +1,6 @@
 """`memviz run` leaves a script as it is. The truth is plain Python."""
 
+import os
 import re
 import signal
 import socket
@@ -68,6 +69,14 @@ def test_it_ends_as_it_would_and_then_the_summary_is_printed(tmp_path, ending, c
     assert ours.returncode == code
     assert ours.stderr.count("memviz: summary of") == 1
     assert "cut short" not in call([*MEMVIZ, "summary", "run.memviz"], tmp_path).stdout
+
+
+def test_a_summary_that_cannot_be_written_leaves_the_exit_code(tmp_path):
+    command, (reading, writing) = [*RUN, script(tmp_path, "")], os.pipe()
+    os.close(reading)
+    buffered = environment(PYTHONUNBUFFERED="")
+    assert subprocess.call(command, cwd=tmp_path, env=buffered, stderr=writing) == 0
+    os.close(writing)
 
 
 def test_a_signal_that_the_script_waits_for_is_not_taken_by_our_threads(tmp_path):
@@ -159,6 +168,9 @@ def test_it_serves_metrics_and_a_taken_port_does_not_end_the_job(tmp_path):
         (["--max-size", "1k", "job.py"], "64 KiB or more"),
         (["--metrics-port", "99999", "job.py"], "not a port"),
         (["-o", "nowhere/run", "job.py"], "folder does not exist"),
+        (["-o", "-", "job.py"], "standard output"),
+        (["-u", "job.py"], "python -u -m memviz run"),
+        (["sh", "job.py"], "sh is a program"),
         (["-o", ".", "job.py"], "is a folder"),
         (["-o", "job.py", "--overwrite", "job.py"], "the script itself"),
     ],

@@ -116,7 +116,8 @@ def test_it_stays_under_its_cap(tmp_path):
     recording = memviz.open(tmp_path / "run.memviz")
     pool = figures(recording, "numpy")
     assert (pool.allocations, pool.peak_in_use_bytes) == (300_001, 16 * MiB)
-    assert recording.to_pandas().requested_bytes.iloc[-1] == 999 * 8
+    with pytest.warns(UserWarning, match="of the run's 600,002 events"):
+        assert recording.to_pandas().requested_bytes.iloc[-1] == 999 * 8
 
 
 def test_a_file_is_replaced_only_when_asked(tmp_path):
@@ -182,23 +183,50 @@ def test_a_worker_gets_a_file_of_its_own_once_it_uses_a_pool(tmp_path, method, g
     assert held(tmp_path) == {"run.memviz": 1, **workers}
     assert len(list(tmp_path.glob("*.memviz"))) == 1 + len(workers)
     assert ours.stderr.count("memviz: summary of") == 1 + bool(gpu)
+    assert "worker processes are not in" in memviz.open(tmp_path / "run.memviz").summary().notes[0]
     assert ("Other processes recorded to run.pid" in ours.stderr) == bool(workers)
 
 
-def test_a_scripts_own_watch_takes_over_the_recording(tmp_path):
+def test_the_job_is_watched_before_during_and_after_a_scripts_own_watch(tmp_path):
     name = script(tmp_path, """
         import memviz, numpy as np
-        np.empty(10**6)
+        np.empty(2**23, "uint8")
         with memviz.watch("numpy") as watch:
             kept = np.empty(1000, "uint8")
-        print(watch.summary().notes)
-        np.empty(10**6)
+        np.empty(5000, "uint8")
+        print(watch.summary().notes, watch.summary().pools[0].peak_in_use_bytes)
+        np.empty(2**60, "uint8")
+    """)  # fmt: skip
+    ours = call([*RUN, "--metrics-port", "0", name], tmp_path)
+    recording = memviz.open(tmp_path / "run.memviz")
+    (pool,), (note,) = recording.summary().pools, recording.summary().notes
+    assert (pool.peak_in_use_bytes, pool.allocations, pool.failures) == (6000, 2, 1)
+    assert "Before that, in use peaked at 8.0 MiB for numpy on host" in note
+    assert list(recording.to_pandas().requested_bytes) == [2**23, 2**23, 1000, 5000, 5000, 2**60]
+    assert (ours.stdout, note in ours.stderr) == ("() 1000\n", True)
+    assert (ours.stderr.count("memviz: out of memory"), ours.stderr.count("serving")) == (1, 1)
+
+
+def test_a_script_that_execs_itself_is_still_the_jobs_own_process(tmp_path):
+    name = script(tmp_path, """
+        import os, sys
+        if len(sys.argv) == 1:
+            os.execv(sys.executable, [sys.executable, __file__, "again"])
+    """)  # fmt: skip
+    assert re.search(
+        r"For more: memviz summary run.pid\d+.memviz", call([*RUN, name], tmp_path).stderr
+    )
+
+
+def test_a_signal_handler_may_exit_while_the_recording_is_being_finished(tmp_path):
+    name = script(tmp_path, """
+        import os, pickle, signal
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        signal.signal(15, lambda *_: os._exit(7))
+        os.fsync = lambda descriptor: signal.raise_signal(15)
     """)  # fmt: skip
     ours = call([*RUN, name], tmp_path)
-    summary = memviz.open(tmp_path / "run.memviz").summary()
-    assert (summary.pools[0].peak_in_use_bytes, summary.cut_short) == (1000, False)
-    assert "a watch of its own" in summary.notes[0]
-    assert (ours.stdout, summary.notes[0] in ours.stderr) == ("()\n", True)
+    assert (ours.returncode, ours.stderr) == (7, "")
 
 
 def test_a_script_that_closes_every_descriptor_keeps_its_own_files_clean(tmp_path):

@@ -108,7 +108,7 @@ def test_where_events_are_gone_perfetto_gets_the_timeline(tmp_path, host, capfd)
     tracks = perfetto_tracks(export(tmp_path / "run", tmp_path, "--to", "perfetto"))
     assert max(values(tracks["direct on host", "in use"])) == 512
     assert max(values(tracks["direct on host", "in use, highest in each interval"])) == MiB
-    assert "keeps 10 of the run's" in capfd.readouterr().err
+    assert "Only 10 of the run's" in capfd.readouterr().err
 
 
 def test_the_events_table_has_each_event_and_the_levels_after_it(run):
@@ -167,11 +167,21 @@ def test_an_unknown_table_is_named():
         memviz.open([]).to_pandas("segments")
 
 
-def test_an_export_replaces_neither_its_input_nor_a_recording(run, tmp_path, capfd):
+def test_an_export_replaces_nothing_that_memviz_reads(run, tmp_path, capfd, monkeypatch):
     log = tmp_path / "log.csv"
     log.write_bytes((DATA / "rmm" / "sort.dev0.csv").read_bytes())
-    for target, cause in ((log, "That is the input"), (run[0], "That is a recording")):
+    (tmp_path / "snapshot").write_bytes((DATA / "pytorch" / "oomfrag.pickle.gz").read_bytes())
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for target, cause in (
+        (tmp_path / "snapshot", "That is a pickle"),
+        (log, "That is an RMM log"),
+        (run[0], "That is a recording"),
+    ):
         before = target.read_bytes()
-        assert main(["export", str(log), "--to", "csv", "-o", str(target)]) == 2
+        assert main(["export", str(log), "--to", "csv", "-o", f"~/{target.name}"]) == 2
         assert cause in capfd.readouterr().err
         assert target.read_bytes() == before
+    (tmp_path / "out").write_bytes(b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 6)
+    (tmp_path / "out").chmod(0o600)
+    assert export(log, tmp_path, "--to", "csv").startswith(b"time_ns,")
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600

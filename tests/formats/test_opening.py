@@ -11,7 +11,7 @@ import pytest
 import memviz
 from memviz.cli.main import main
 from memviz.formats import progress, source
-from tests.support.runs import DATA, MEMVIZ, environment, snapshot
+from tests.support.runs import DATA, MEMVIZ, call, environment, snapshot
 from tests.support.tools import MiB
 
 PACKED = (DATA / "pytorch" / "oomfrag.pickle.gz").read_bytes()
@@ -93,6 +93,18 @@ def test_a_recordings_own_chunks_count_against_the_limit(tmp_path, host):
     assert (tmp_path / "run").stat().st_size < MiB < len(blocks) * 56
     with pytest.raises(memviz.FormatError, match="limit"):
         memviz.open(tmp_path / "run", max_unpacked_bytes=MiB)
+
+
+def test_lists_that_a_pickle_shares_count_each_time(tmp_path):
+    trace = [{"action": "oom", "size": 1}] * 1000
+    (tmp_path / "file").write_bytes(pickle.dumps({"segments": [], "device_traces": [trace] * 200}))
+    with pytest.raises(memviz.FormatError, match="limit"):
+        memviz.open(tmp_path / "file", max_unpacked_bytes=MiB)
+
+
+def test_a_lower_bound_keeps_its_sign_in_ascii():
+    command = [*MEMVIZ, "summary", DATA / "pytorch" / "short_nohistory.pickle.gz"]
+    assert ">= 600.0 MiB" in call(command, DATA, PYTHONIOENCODING="ascii").stdout
 
 
 def test_a_long_load_shows_progress_and_a_short_one_does_not(tmp_path, capsys, monkeypatch):

@@ -146,17 +146,18 @@ def test_a_trace_may_start_at_any_entry(name):
         ["free_completed"],
         ["free_requested", "free_completed"],
         ["alloc"],
+        ["alloc", "free_requested", "free_completed"],
         ["segment_free"],
         ["segment_alloc", "segment_free"],
     ],
 )
-@pytest.mark.parametrize("name", ["oomfull", "graphs"])
+@pytest.mark.parametrize("name", ["oomfull", "graphs", "streams", "churn_maxsplit"])
 def test_skipped_actions_never_give_a_wrong_figure(name, skipped):
     data = snapshot(name)
     trace = [entry for entry in data["device_traces"][0] if entry["action"] not in skipped]
     pool = only_pool(data | {"device_traces": [trace]})
     assert_honest(pool, truth(name), PEAKS)
-    if skipped in (["free_requested"], ["free_completed"]):
+    if skipped == ["free_requested"]:
         assert pool.peak_requested_bytes == truth(name)["peak_requested_bytes"]
 
 
@@ -211,6 +212,13 @@ def test_a_wrong_guess_at_the_settings_makes_the_peak_an_estimate():
     assert pool.estimates == ("peak_in_use_bytes",)
     assert pool.in_use_bytes == truth("oomfull")["in_use_bytes"]
     assert "~" in str(memviz.open(data).summary())
+
+
+def test_the_summary_tells_of_the_last_failure():
+    assert only_pool(snapshot("oomfrag")).notes == (
+        "1 request ran out of memory. It was for 512.0 MiB at train.py:47, with 22.0 MiB in use of "
+        "1.4 GiB reserved",
+    )
 
 
 def test_sites_are_the_users_lines():

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 import random
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import memviz
 from memviz.core.origin import this_process
+from memviz.core.playback import Playback, pieces_of
 from memviz.core.recorder import RECORDER
 from memviz.formats import capped, chunks, live
 from memviz.formats.capped import CappedFile
@@ -30,7 +32,7 @@ def recording_to(path, watch, cap_bytes=2**30):
     file = CappedFile(path, create(path), opening(this_process()), cap_bytes)
     file.begin()
     recording = LiveRecording(file)
-    recording.follow(watch._sources, [])
+    recording.follow(watch._sources)
     return recording
 
 
@@ -125,6 +127,18 @@ def test_cupys_samples_gaps_and_flushes_replay_exactly(cp, tmp_path):
             pool.total_bytes(),
         )
     recording.file.close()
+
+
+@pytest.mark.parametrize("name", ["churn_maxsplit", "churn_capped_expandable", "compiled_expandable"])
+def test_pending_blocks_and_expandable_segments_replay_from_any_checkpoint(name):
+    whole = memviz.open(DATA / "pytorch" / f"{name}.pickle.gz")._freeze()
+    playback = Playback(whole.names, whole.start_ns)
+    playback.add_pool(whole.places[0].facts, 1)
+    playback.begin_events(0)
+    for piece in pieces_of(bytes(whole.pieces[0].unpack()), 0, 37):
+        playback.replay(piece)
+        playback = Playback.restore(playback.last_checkpoint(), whole.names)
+    assert playback.read(*PARTS) == whole.read(*PARTS)
 
 
 def test_checkpoints_taken_while_other_threads_work_lose_nothing(tmp_path, monkeypatch):
@@ -243,6 +257,7 @@ def test_at_the_cap_the_oldest_events_go_and_no_figure_does(
     watch, pool = memviz.watch("numpy"), memviz.BucketPool(host, name="pool")
     pool.free(pool.allocate(100 * MiB))  # the peak, whose event will be dropped
     recording = recording_to(path := tmp_path / "run", watch, 256 * KiB)
+    path.chmod(0o600)
     chance, sizes = random.Random(0), []
     for round in range(150):
         for _ in range(chance.choice([50, 50, 50, 1500])):
@@ -263,7 +278,9 @@ def test_at_the_cap_the_oldest_events_go_and_no_figure_does(
     assert figures(opened, "pool").peak_in_use_bytes == 100 * MiB + 32
     (timeline,) = (p.timeline for p in opened._read("timeline").pools if p.name == "pool")
     assert max(timeline.high(0)) == 100 * MiB + 32
-    events, all_events = opened.to_pandas(), watch.to_pandas()
+    with pytest.warns(UserWarning, match=r"Only [\d,]+ of the run's"):
+        events, all_events = opened.to_pandas(), watch.to_pandas()
+    assert path.stat().st_mode & 0o777 == 0o600
     assert 1000 < len(events) < len(all_events) / 3
     assert events.equals(all_events.tail(len(events)).reset_index(drop=True))
 
@@ -276,6 +293,30 @@ def test_a_file_that_takes_the_recordings_name_is_left_alone(tmp_path):
     recording.file.close()
     assert path.read_text() == "mine"
     assert not memviz.open(tmp_path / f"run.pid{os.getpid()}.memviz").summary().cut_short
+
+
+def test_a_recording_that_is_removed_comes_back_once_its_folder_is_there(tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    watch = memviz.watch("numpy")
+    recording = recording_to(folder / "run", watch)
+    shutil.rmtree(folder)
+    Workload(watch).steps(random.Random(0), 30)
+    recording.update()
+    folder.mkdir()
+    recording.update()
+    assert figures_in(memviz.open(folder / "run")) == figures_in(watch)
+    shutil.rmtree(folder)
+    with pytest.raises(OSError, match="folder was removed"):
+        recording.finish()
+    recording.file.close()
+
+
+def test_a_counter_that_a_file_lacks_is_zero():
+    playback = memviz.open(DATA / "rmm" / "sort.dev0.csv")._freeze()
+    checkpoint = playback.last_checkpoint()
+    del checkpoint["pools"][0]["counters"]["frees"]
+    (pool,) = Playback.restore(checkpoint, playback.names).read().pools
+    assert (pool.counters.frees, pool.counters.allocations) == (0, 321)
 
 
 def test_save_replaces_nothing_unasked_and_leaves_nothing_half_written(tmp_path, monkeypatch):

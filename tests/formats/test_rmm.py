@@ -118,6 +118,8 @@ def test_a_last_line_cut_anywhere_is_left_out_and_said_to_be(read):
     for length in range(1, len(last)):
         summary = read(whole + last[:length]).summary()
         assert (summary.pools[0].requested_bytes, summary.cut_short) == (5, True), last[:length]
+        if (commas := last[:length].count(",")) < 5:  # as a spreadsheet saves it
+            assert read(whole + last[:length] + "," * (5 - commas) + "\r\n").summary() == summary
     assert "line, 3, was cut short" in str(read(whole + last[:-9] + "\r\n\r\n").summary())
     assert read(whole + last).summary().pools[0].requested_bytes == 1239
 
@@ -136,10 +138,38 @@ def test_a_free_with_no_allocation_was_live_from_the_start(read):
     assert "peak_requested_bytes" in pool.lower_bounds
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("column", [1, 2, 3, 4])
+def test_a_sorted_sheet_is_refused(read, column, backwards):
+    rows = sorted(LINES, key=lambda line: line.split(",")[column], reverse=backwards)
+    if rows != LINES:
+        with pytest.raises(memviz.FormatError, match="sorted or filtered"):
+            read("\n".join([HEADER, *rows]))
+    else:
+        assert (column, backwards) == (1, False)
+
+
+def test_threads_rows_may_be_a_little_out_of_order_but_not_one_threads(read):
+    rows = [
+        f"{n % 2 + 1},01:00:00.{500 + n - n % 2 * 3},allocate,{n + 1:#x}0,8,0" for n in range(40)
+    ]
+    (pool,) = read("\n".join([HEADER, *rows])).summary().pools
+    assert (pool.peak_requested_bytes, "requested_bytes" in pool.estimates) == (320, False)
+    rows[10], rows[12] = rows[12], rows[10]
+    assert "requested_bytes" in read("\n".join([HEADER, *rows])).summary().pools[0].estimates
+
+
+@pytest.mark.parametrize("size", [0, 9])
+def test_a_free_of_another_size_ends_the_block_and_is_doubted(read, size):
+    rows = ["01:00:00.0,allocate,0x100,10", f"01:00:00.0,free,0x100,{size}"]
+    (pool,) = read(log(*rows)).summary().pools
+    assert (pool.requested_bytes, "requested_bytes" in pool.estimates) == (0, True)
+
+
 def test_a_missing_row_makes_the_figures_estimates(read):
     (pool,) = read(LOG.replace(LINES[2] + "\n", "")).summary().pools
     assert "requested_bytes" in pool.estimates
-    assert "missing before line 4" in pool.notes[-1]
+    assert "line 4 does not follow" in pool.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -152,10 +182,9 @@ def test_a_missing_row_makes_the_figures_estimates(read):
         (LOG.replace(LINES[4], LINES[4][:30]), "line 6 "),
         (LOG.replace("free", "reuse", 1), "line 4 .* 'reuse' is not allocate"),
         (LOG.replace("0x7f4f88000000", "0xzz", 1), "line 2 .* not an address"),
-        ("\n".join([HEADER, *sorted(LINES, key=lambda line: line[20:])]), "sorted or filtered"),
         (LOG.replace("Size", "Bytes"), "no Size column"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_what_cannot_be_read_is_refused_by_its_line(read, content, message):
     with pytest.raises(memviz.FormatError, match=message):
