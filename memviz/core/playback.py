@@ -59,6 +59,9 @@ class Playback(Accounts):
         for pool in checkpoint["pools"]:
             ledger = self.add_pool(_facts(pool["facts"]), pool["number"], pool["keys"] is not None)
             _checkpoint.restore(ledger, pool)
+        # A dead pool gives up its name to a new one, so the checkpoint's names are the latest.
+        latest = {p.ledger.number: (p.facts.name, p.facts.device) for p in self.places}
+        self.names = dataclasses.replace(names, pools={**names.pools, **latest})
         self._totals.restore(checkpoint["all_buffers"])
         for state in checkpoint["buffers"]:
             number = state["number"]

@@ -129,7 +129,9 @@ def test_cupys_samples_gaps_and_flushes_replay_exactly(cp, tmp_path):
     recording.file.close()
 
 
-@pytest.mark.parametrize("name", ["churn_maxsplit", "churn_capped_expandable", "compiled_expandable"])
+@pytest.mark.parametrize(
+    "name", ["churn_maxsplit", "churn_capped_expandable", "compiled_expandable"]
+)
 def test_pending_blocks_and_expandable_segments_replay_from_any_checkpoint(name):
     whole = memviz.open(DATA / "pytorch" / f"{name}.pickle.gz")._freeze()
     playback = Playback(whole.names, whole.start_ns)
