@@ -101,13 +101,13 @@ def test_a_snapshots_counters_reach_its_peaks(tmp_path, name):
 
 def test_where_events_are_gone_perfetto_gets_the_timeline(tmp_path, host, capfd):
     with memviz.watch("numpy", history_events=10) as watch:
-        pool = memviz.DirectAllocator(host, name="direct")
+        pool = memviz.DirectAllocator(host, name="exported")
         for size in (MiB, *[512] * 50):
             pool.free(pool.allocate(size))
     watch.save(tmp_path / "run")
     tracks = perfetto_tracks(export(tmp_path / "run", tmp_path, "--to", "perfetto"))
-    assert max(values(tracks["direct on host", "in use"])) == 512
-    assert max(values(tracks["direct on host", "in use, highest in each interval"])) == MiB
+    assert max(values(tracks["exported on host", "in use"])) == 512
+    assert max(values(tracks["exported on host", "in use, highest in each interval"])) == MiB
     assert "Only 10 of the run's" in capfd.readouterr().err
 
 
@@ -141,9 +141,9 @@ def test_a_snapshots_events_and_blocks_are_its_own():
 
 
 def test_the_sites_table_folds_nothing(host):
-    watch, pool = memviz.watch("numpy"), memviz.DirectAllocator(host, name="direct")
+    watch, pool = memviz.watch("numpy"), memviz.DirectAllocator(host, name="exported")
     exec(compile("pool.allocate(512)\n" * 150, "many.py", "exec"))
-    sites = watch.to_pandas("sites").query("pool == 'direct'")
+    sites = watch.to_pandas("sites").query("pool == 'exported'")
     assert (len(sites), sites.in_use_bytes.sum()) == (150, 150 * 512)
     assert pool.stats().in_use_bytes == 150 * 512
 
