@@ -30,6 +30,7 @@ lint: $(VENV)/.lint
 benchmark: $(VENV)/.memviz
 	$(BIN)/python benchmarks/overhead.py
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
+	$(BIN)/python benchmarks/loading.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -49,13 +49,12 @@ def seconds(action: Callable[[], object]) -> float:
 def measure_here(path: str) -> None:
     took = seconds(lambda: str(memviz.open(path).summary()))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    print(json.dumps([took, peak_mb, seconds(Path(path).read_bytes)]))
+    print(json.dumps([took, peak_mb]))
 
 
 def recordings(folder: Path) -> None:
-    print(
-        "\nrecording                     file    open and summarise    peak memory   × reading it"
-    )
+    print("\nrecording                     file    open and summarise    peak memory   × a million")
+    first: dict[str, float] = {}
     for events in (10**6, 10**7):
         for ending in ("whole", "killed"):
             path = folder / f"{events}-{ending}.memviz"
@@ -73,11 +72,11 @@ def recordings(folder: Path) -> None:
             subprocess.run([sys.executable, *job], capture_output=True, check=ending == "whole")
             command = [sys.executable, __file__, path]
             runs = [json.loads(subprocess.check_output(command)) for _ in range(ROUNDS)]
-            took, peak_mb, reading = map(statistics.median, zip(*runs, strict=True))
+            took, peak_mb = map(statistics.median, zip(*runs, strict=True))
             kept = subprocess.check_output([sys.executable, __file__, path, "count"]).decode()
             print(
                 f"{int(kept):>11,} events, {ending:<6} {path.stat().st_size / 1e6:5.0f} MB "
-                f"{took:17.3f} s {peak_mb:13.0f} MB {took / reading:12.1f}"
+                f"{took:17.3f} s {peak_mb:13.0f} MB {took / first.setdefault(ending, took):12.1f}"
             )
 
 
@@ -101,7 +100,7 @@ def lengthened(name: str, times: int) -> dict[str, object]:
 
 def snapshots(folder: Path) -> None:
     print("\nsnapshot                 entries   pickle.load   open and summarise")
-    for name, times in (("short_cppstacks", 1), ("varlen", 1), ("varlen", 60)):
+    for name, times in (("oomfrag", 1), ("short_cppstacks", 1), ("varlen", 1), ("varlen", 60)):
         path = folder / "snapshot.pickle"
         path.write_bytes(gzip.decompress((DATA / f"{name}.pickle.gz").read_bytes()))
         if times > 1:
@@ -121,6 +120,18 @@ def snapshots(folder: Path) -> None:
         print(f"{name:<20} {entries:>11,} {plain * 1e3:10.1f} ms {ratio:19.2f}×")
 
 
+def refusal(folder: Path) -> None:
+    path = folder / "bomb.gz"
+    path.write_bytes(gzip.compress(b"\x80\x04") + gzip.compress(bytes(2**24)) * 640)
+    command = [sys.executable, "-m", "memviz", "summary", path]
+    start = time.perf_counter()
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "limit" in result.stderr
+    print(
+        f"\nA gzip file that unpacks to 10 GiB is refused in {time.perf_counter() - start:.1f} s."
+    )
+
+
 def main() -> None:
     if len(sys.argv) == 3:
         print(sum(piece.events for piece in memviz.open(sys.argv[1])._freeze().pieces))
@@ -131,6 +142,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             recordings(Path(folder))
             snapshots(Path(folder))
+            refusal(Path(folder))
 
 
 if __name__ == "__main__":
