@@ -27,6 +27,7 @@ class Stack(NamedTuple):
 
 NO_SITE = Site("(no stack)")
 OTHER_SITES = Site("(other)")
+NO_STACK = Stack(NO_SITE, ())
 EARLIER = Stack(Site("(before the trace)"), ())
 
 

@@ -13,7 +13,7 @@ from memviz.analysis.sites import SiteSummary, summarize_sites, weight
 from memviz.core.events import BUFFER_KINDS, SHARED_STREAM, Call, Cause, Edge, Head, Kind, Outcome
 from memviz.core.playback import Playback
 from memviz.core.readings import BlockRow
-from memviz.formats.levels import EVENT, Stretch, stretches
+from memviz.formats.levels import EVENT, Stretch, first_levels, stretches
 from memviz.formats.progress import Progress
 
 TABLES = ("events", "blocks", "sites")
@@ -42,7 +42,8 @@ def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batc
     elif table == "blocks":
         yield _blocks(playback)
     elif playback.pieces:
-        yield from (_events(playback, stretch) for stretch in stretches(playback, progress))
+        for stretch in stretches(playback, first_levels(playback), progress):
+            yield _events(playback, stretch)
     else:
         yield _events(playback, Stretch.unmeasured(np.zeros(0, EVENT)))
 

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.core.events import Event, Kind
+from memviz.core.events import BUFFER_KINDS, Event, Kind
 from memviz.core.playback import Piece, Playback
 from memviz.core.readings import PoolReading
 from memviz.formats.progress import Progress
 
 EVENT = np.dtype(list(zip(Event._fields, ["<i8"] * 5 + ["<u4"] * 3 + ["u1"] * 4, strict=True)))
 
-_NOT_OF_A_POOL = (Kind.OPEN, Kind.TRANSITION, Kind.COPY, Kind.CLOSE, Kind.MARK)
+_NOT_OF_A_POOL = (*BUFFER_KINDS, Kind.MARK)
+
+Levels = dict[int, NDArray[np.int64]]
 
 
 class Stretch(NamedTuple):
@@ -29,7 +31,7 @@ class Stretch(NamedTuple):
         return cls(events, in_use, reserved, in_use != 0, reserved != 0)
 
 
-def first_levels(playback: Playback) -> dict[int, NDArray[np.int64]]:
+def first_levels(playback: Playback) -> Levels:
     """Each pool's bytes in use and reserved before the latest pieces, worked back from the end."""
     pools = playback.read().pools
     levels = {
@@ -42,9 +44,9 @@ def first_levels(playback: Playback) -> dict[int, NDArray[np.int64]]:
     return levels
 
 
-def stretches(playback: Playback, progress: Progress) -> Iterator[Stretch]:
-    """Levels are known only from the last hole in the events on."""
-    pools, levels = playback.read().pools, first_levels(playback)
+def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator[Stretch]:
+    """Levels are known only from the last hole in the events on, where they are `first`."""
+    pools, levels = playback.read().pools, dict(first)
     first_known = len(playback.pieces) - len(playback.latest_pieces())
     for index, piece in enumerate(progress.over(playback.pieces, "exporting")):
         stretch = Stretch.unmeasured(_events_of(piece))

@@ -8,7 +8,7 @@ import numpy as np
 from memviz.core.events import BUFFER_KINDS, Call, Cause, Edge, Event, Head, Kind
 from memviz.core.playback import Playback
 from memviz.core.readings import PoolReading
-from memviz.formats.levels import Stretch, first_levels, stretches
+from memviz.formats.levels import Levels, Stretch, first_levels, stretches
 from memviz.formats.perfetto_wire import BEGIN, END, INSTANT, Trace
 from memviz.formats.progress import Progress
 
@@ -17,9 +17,9 @@ _SHOWN_KINDS = (Kind.MARK, Kind.FAILURE, Kind.FLUSH, *BUFFER_KINDS)
 
 
 def write_perfetto(playback: Playback, file: BinaryIO, progress: Progress) -> None:
-    export = _Export(playback, Trace(file))
-    export.begin()
-    for stretch in stretches(playback, progress):
+    export, levels = _Export(playback, Trace(file)), first_levels(playback)
+    export.begin(levels)
+    for stretch in stretches(playback, levels, progress):
         export.add_levels(stretch)
         for event in stretch.events[np.isin(stretch.events["kind"], _SHOWN_KINDS)].tolist():
             export.add_event(Event._make(event))
@@ -33,7 +33,7 @@ class _Export:
         self._levels: dict[tuple[int, int], int] = {}
         self._open_slices: Counter[int] = Counter()
 
-    def begin(self) -> None:
+    def begin(self, first_known: Levels) -> None:
         playback, trace = self._playback, self._trace
         notes = list(playback.remarks.notes)
         if not playback.remarks.timed:
@@ -43,7 +43,7 @@ class _Export:
             trace.slice(playback.start_ns, trace.track("notes", "notes"), INSTANT, note)
         latest = playback.latest_pieces()
         first = latest[0].first if latest else playback.cursor
-        for number, levels in first_levels(playback).items():
+        for number, levels in first_known.items():
             for series in self._series(self._pools[number]):
                 if first > playback.start_cursor:
                     self._add_timeline(self._pools[number], series)

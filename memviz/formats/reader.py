@@ -14,13 +14,11 @@ from memviz.core.errors import FormatError
 from memviz.core.events import RECORD
 from memviz.core.names import text
 from memviz.core.playback import PIECE_EVENTS, Piece, Playback
-from memviz.core.sites import NO_SITE, Site, Stack
+from memviz.core.sites import NO_STACK, Site, Stack
 from memviz.core.units import format_bytes
 from memviz.formats import _packing, chunks
 from memviz.formats.chunks import Chunk
 from memviz.formats.source import Source
-
-_NO_STACK = Stack(NO_SITE, ())
 
 
 @dataclasses.dataclass
@@ -110,7 +108,7 @@ def _names(contents: _Contents, source: Source) -> Names:
         for found, group in ((pools, "pools"), (buffers, "buffers")):
             found.update((n, (text(name), text(device))) for n, name, device in table[group])
         marks.update((number, text(name)) for number, name in table["marks"])
-    return Names(lambda number: stacks.get(number, _NO_STACK), pools, buffers, marks)
+    return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks)
 
 
 def _piece(chunk: Chunk) -> Piece:

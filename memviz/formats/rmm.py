@@ -8,7 +8,7 @@ from memviz.core.errors import FormatError
 from memviz.core.events import Kind, Outcome
 from memviz.core.playback import Playback
 from memviz.core.readings import PEAKS, RESERVED, UNTIMED_STEP_NS, PoolFacts, Remarks
-from memviz.core.sites import EARLIER, NO_SITE, Stack
+from memviz.core.sites import EARLIER, NO_STACK
 from memviz.formats.rmm_rows import Row, Rows, layout_of
 from memviz.formats.source import Source
 
@@ -83,7 +83,7 @@ def read_log(source: Source, name: str) -> Playback:
     in_name = re.findall(r"\.dev(\d{1,4})(?!\d)", name, re.IGNORECASE)
     facts = _facts(log, int(in_name[-1]) if in_name else None)
     names = Names(
-        lambda number: EARLIER if number else Stack(NO_SITE, ()),
+        lambda number: EARLIER if number else NO_STACK,
         {1: (facts.name, facts.device)},
         {},
         {},

@@ -23,15 +23,14 @@ _BEST_RATIO = 1032  # that deflate can reach
 
 
 class _Metered(io.RawIOBase):
-    def __init__(self, file: BinaryIO, size: int, progress: Progress) -> None:
-        self._file, self._size, self._progress = file, size, progress
-        self.doing = "reading"
+    def __init__(self, file: BinaryIO, size: int, progress: Progress, doing: str) -> None:
+        self._file, self._size, self._progress, self._doing = file, size, progress, doing
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._progress.update(self.doing, self._file.tell(), self._size)
+        self._progress.update(self._doing, self._file.tell(), self._size)
         # No further than it reached when opened, or we would chase a file that is being written.
         data = self._file.read(min(len(buffer), _STEP_BYTES, self._size - self._file.tell()))
         buffer[: len(data)] = data
@@ -52,8 +51,7 @@ class Source:
 
     def _from_the_start(self, doing: str) -> BinaryIO:
         self._stored.seek(0)
-        metered = _Metered(self._stored, self._size, self.progress)
-        metered.doing = doing
+        metered = _Metered(self._stored, self._size, self.progress, doing)
         buffered = io.BufferedReader(metered, 2**16)
         return gzip.GzipFile(fileobj=buffered) if self._gzipped else buffered
 
