@@ -2,26 +2,29 @@
 
 import importlib
 from collections.abc import Collection
-from types import ModuleType
-from typing import TYPE_CHECKING, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
 
 from memviz.analysis.summary import Summary
 from memviz.core._stacks import capture_stacks
+from memviz.core.faults import report_fault
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.origin import this_process
 from memviz.core.playback import Playback, pieces_of
-from memviz.core.readings import Part, Reading
+from memviz.core.readings import Part, PoolReading, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
-from memviz.core.sites import Site, site_of
+from memviz.core.sites import Site, ipython_shell, site_of
 from memviz.core.units import whole_number
-from memviz.devices.default import cupy_is_installed, gpu_is_present
 from memviz.recording import Run
+from memviz.sources import notices
+from memviz.sources.choice import GPU_LIBRARIES, choose
+from memviz.sources.outside import account_for_gpus
+from memviz.sources.source import Need, Source, Wishes
 
 if TYPE_CHECKING:
     from memviz.metrics.server import MetricsServer
 
-LIBRARIES = ("cupy", "numpy")
+Level = Literal["full", "counters"]
 
 
 class Follower(Protocol):
@@ -39,15 +42,17 @@ _changing = fork_safe_lock()
 
 
 def watch(
-    *libraries: str,
-    detail: Literal["full", "counters"] = "full",
+    *libraries: object,
+    detail: Level | None = None,
     history_events: int = HISTORY_EVENTS,
 ) -> "Watch":
-    """Starts watching memviz's own allocators and the given libraries, "cupy" and "numpy".
+    """Starts watching memviz's own allocators and the given libraries, also if they are imported
+    later: "cupy", "pytorch", "rmm", "numba" and "numpy". A CuPy pool may be given too.
 
-    With none named: CuPy, also if it is imported later, and NumPy if CuPy has no GPU to use.
-    `detail="counters"` leaves out call sites. A watch that is running is stopped, and this one
-    takes over its metrics port.
+    With none named it watches all but NumPy, and that too if there is no GPU to use. `detail` is
+    "full" or "counters", which leaves out call sites. Left out it is full, but for PyTorch in a
+    job that only serves metrics. A watch that is running is stopped, and this one takes over its
+    metrics port.
 
     >>> import numpy as np
     >>> with watch("numpy") as arrays:
@@ -56,64 +61,55 @@ def watch(
     1048576
     """
     global _active
-    if detail not in ("full", "counters"):
+    if detail not in ("full", "counters", None):
         raise ValueError(f'detail must be "full" or "counters", not {detail!r}.')
     history_events = whole_number("history_events", history_events, 0, 2**40)
-    sources = _sources(_pick(libraries))
+    names, cupy_pools = choose(libraries)
     with _changing:
         RECORDER.history.resize(history_events)
-        new, server = Watch(sources), None
+        new, server = Watch(names, detail), None
         if _active is not None:
             server, _active._server = _active._server, None
             _active._stop()
         _active, new._server = new, server
         try:
-            new._start(capture_sites=detail == "full")
+            new._start(cupy_pools=cupy_pools)
         except BaseException:
             new.stop()
             raise
         return new
 
 
-def resume(libraries: Collection[str], detail: str) -> "Watch":
+def resume(libraries: Collection[str], detail: Level | None) -> "Watch":
     """A watch that goes on with the window of the one that has just stopped."""
     global _active
     with _changing:
-        _active = Watch(_sources(libraries))
-        _active._start(capture_sites=detail == "full", new_window=False)
+        _active = Watch(libraries, detail)
+        _active._start(new_window=False)
         return _active
-
-
-def _sources(libraries: Collection[str]) -> dict[str, ModuleType]:
-    return {name: importlib.import_module(f"memviz.sources.{name}") for name in libraries}
-
-
-def _pick(libraries: tuple[str, ...]) -> tuple[str, ...]:
-    for name in libraries:
-        if name not in LIBRARIES:
-            raise ValueError(
-                f'Can\'t watch {name!r}. Name "cupy" or "numpy"; memviz\'s own allocators are '
-                "always watched."
-            )
-    if "cupy" in libraries and not cupy_is_installed():
-        raise ValueError('Can\'t watch "cupy": it is not installed.')
-    return libraries or (("cupy",) if gpu_is_present() and cupy_is_installed() else LIBRARIES)
 
 
 class Watch(Run):
     """A window on the recorder, made by `watch()`. Its peaks and counts start when it does."""
 
-    def __init__(self, sources: dict[str, ModuleType]) -> None:
-        self._sources = sources
+    def __init__(self, libraries: Collection[str], detail: Level | None) -> None:
+        self._sources = {
+            name: cast(Source, importlib.import_module(f"memviz.sources.{name}"))
+            for name in libraries
+        }
+        self._detail = detail
         self._server: MetricsServer | None = None
         self._playback: Playback | None = None
         self._last_reading: Reading | None = None
         self._last_summary: Summary | None = None
 
-    def _start(self, capture_sites: bool, new_window: bool = True) -> None:
-        capture_stacks(capture_sites)
+    def _start(self, *, new_window: bool = True, cupy_pools: tuple[object, ...] = ()) -> None:
+        sites = self._detail != "counters"
+        capture_stacks(sites)
+        notices.clear()
+        RECORDER.gpus = ()
         for source in self._sources.values():
-            source.start()
+            source.start(Wishes(sites, new_window, cupy_pools))
         if new_window:
             RECORDER.begin_window()
         if self._server is not None:
@@ -138,8 +134,11 @@ class Watch(Run):
         self._playback = self._freeze()
         self._last_reading = self._playback.read("buckets", "stacks", "timeline", "buffers")
         self._label = "stopped"
-        for source in self._sources.values():
-            source.stop()
+        for name, source in self._sources.items():
+            try:
+                source.stop()
+            except Exception as error:
+                report_fault(f"restoring {name}", error)
         _active = None
         capture_stacks(True)
         self._last_summary = self.summary()
@@ -176,27 +175,40 @@ class Watch(Run):
             self._server = MetricsServer(self._read, port, host)
             if old is not None:
                 old._close()
+            if self._detail is None and ipython_shell() is None and "pytorch" in self._sources:
+                importlib.import_module("memviz.sources.pytorch").only_serve_metrics()
             return self._server
 
     def _check_running(self) -> None:
         if _active is not self:
             raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
 
-    def _refresh(self) -> None:
-        if self._last_reading is None:
-            for source in self._sources.values():
-                source.refresh()
+    def _refresh(self, need: Need) -> None:
+        if self._last_reading is not None:
+            return
+        if need == "history":
+            self._detail = self._detail or "full"  # someone wants more than metrics
+        for source in self._sources.values():
+            source.refresh(need)
+        if on_gpu := not self._sources.keys().isdisjoint(GPU_LIBRARIES):
+            RECORDER.gpus = account_for_gpus(self._read_counters)
+        notices.publish(name_opaque=on_gpu)
+
+    def _read_counters(self) -> tuple[PoolReading, ...]:
+        for source in self._sources.values():
+            source.refresh("counters")
+        return RECORDER.read(libraries=self._sources).pools
 
     def _read(self, *parts: Part) -> Reading:
         if self._last_reading is not None:
             return self._last_reading
-        self._refresh()
+        self._refresh("history" if "stacks" in parts or "layout" in parts else "buckets")
         reading = RECORDER.read(*parts, libraries=self._sources)
         # If the watch stopped meanwhile, that reading may be of the next one's window.
         return self._last_reading or reading
 
     def _revision(self) -> object:
-        self._refresh()
+        self._refresh("buckets")
         return RECORDER.revision
 
     def _site_of(self, stack: int) -> Site:
@@ -206,7 +218,7 @@ class Watch(Run):
         with _changing:
             if self._playback is not None:
                 return self._playback
-            self._refresh()
+            self._refresh("history")
             checkpoint = RECORDER.checkpoint(RECORDER.places(self._sources))
             records, lost, _ = RECORDER.history.since(RECORDER.start_cursor, checkpoint["cursor"])
             playback = Playback.restore(checkpoint, RECORDER.names())

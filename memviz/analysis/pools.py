@@ -1,15 +1,13 @@
-"""Each pool's figures for a window, and each device's totals."""
+"""Each pool's figures for a window."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memviz.core.readings import COUNTS, PEAKS, RESERVED, PoolReading
+from memviz.core.readings import PEAKS, PoolReading
 from memviz.core.sites import Site, shorten
 from memviz.core.units import format_bytes
-
-_MAY_BE_UNKNOWN = (*RESERVED, *COUNTS)
 
 
 @dataclass(frozen=True)
@@ -19,15 +17,17 @@ class PoolSummary:
     name: str
     device: str
     requested_bytes: int | None
-    in_use_bytes: int
+    in_use_bytes: int | None
     cached_bytes: int | None
     reserved_bytes: int | None
     peak_requested_bytes: int | None
-    peak_in_use_bytes: int
+    peak_in_use_bytes: int | None
     peak_reserved_bytes: int | None
-    before_watch_bytes: int
+    limit_bytes: int | None
+    """None also if it has no limit."""
+    before_watch_bytes: int | None
     """The part of `in_use_bytes` that was allocated before the watch."""
-    unattributed_bytes: int
+    unattributed_bytes: int | None
     """The part of `in_use_bytes` whose allocation memviz did not see."""
     allocations: int | None
     frees: int | None
@@ -35,6 +35,10 @@ class PoolSummary:
     misses: int | None
     flushes: int | None
     failures: int | None
+    retries: int | None
+    """Times that it had to release its cache to go on. Only PyTorch counts them."""
+    gaps: int
+    """Stretches of time whose events are missing. The figures above are whole all the same."""
     notes: tuple[str, ...]
     estimates: tuple[str, ...]
     """The names of the fields above that are estimates."""
@@ -48,18 +52,15 @@ class PoolSummary:
         return signs * (nbytes is not None) + format_bytes(nbytes)
 
 
-@dataclass(frozen=True)
-class DeviceSummary:
-    """A pool that sits on another is not counted twice."""
-
-    device: str
-    in_use_bytes: int
-    reserved_bytes: int | None
+_MAY_BE_UNKNOWN = [
+    field.name for field in dataclasses.fields(PoolSummary) if field.type == int | None
+]
 
 
 def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = None) -> PoolSummary:
     counters = pool.counters
-    before_watch = counters.earlier_bytes + counters.earlier_unattributed_bytes
+    before_watch = counters.earlier_bytes + counters.earlier_unattributed_bytes * (not pool.polled)
+    bypassed = counters.unseen_bytes and not pool.polled
     summary = PoolSummary(
         name=pool.name,
         device=pool.device,
@@ -68,11 +69,14 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
         cached_bytes=pool.cached_bytes,
         reserved_bytes=counters.reserved_bytes,
         peak_requested_bytes=(
-            None if counters.most_unattributed_bytes else counters.peak_requested_bytes
+            None
+            if counters.most_unattributed_bytes and not pool.polled
+            else counters.peak_requested_bytes
         ),
         peak_in_use_bytes=counters.peak_in_use_bytes,
         peak_reserved_bytes=counters.peak_reserved_bytes,
-        before_watch_bytes=before_watch,
+        limit_bytes=counters.limit_bytes or None,
+        before_watch_bytes=None if pool.detail == "counters" else before_watch,
         unattributed_bytes=max(counters.unattributed_bytes, 0),
         allocations=counters.allocations,
         frees=counters.frees,
@@ -80,9 +84,11 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
         misses=counters.misses if pool.knows_hits else None,
         flushes=counters.flushes,
         failures=counters.failures,
+        retries=counters.retries if pool.polled else None,
+        gaps=counters.gaps,
         notes=tuple(_notes(pool, before_watch, site_of)),
         estimates=pool.estimates,
-        lower_bounds=pool.lower_bounds or (PEAKS if counters.unseen_bytes else ()),
+        lower_bounds=pool.lower_bounds or (PEAKS if bypassed else ()),
     )
     unknown: dict[str, Any] = {field: None for field in _MAY_BE_UNKNOWN if field in pool.unknown}
     return dataclasses.replace(summary, **unknown) if unknown else summary
@@ -90,9 +96,13 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
 
 def _failures(pool: PoolReading, site_of: Callable[[int], Site] | None) -> str:
     counters = pool.counters
-    many = f"{counters.failures:,} requests ran out of memory. The last"
-    note = many if counters.failures > 1 else "1 request ran out of memory. It"
-    note += f" was for {format_bytes(counters.failure_requested_bytes)}"
+    many = counters.failures > 1
+    note = f"{counters.failures:,} request{'s' * many} ran out of memory"
+    if not counters.failure_ns:
+        return note
+    note += (
+        f". {'The last' if many else 'It'} was for {format_bytes(counters.failure_requested_bytes)}"
+    )
     if site_of and counters.failure_stack:
         note += f" at {shorten(site_of(counters.failure_stack).label)}"
     note += f", with {format_bytes(counters.failure_in_use_bytes)} in use"
@@ -108,11 +118,24 @@ def _notes(
     notes = list(pool.notes)
     if counters.failures:
         notes.append(_failures(pool, site_of))
+    if counters.retries:
+        times = "once" if counters.retries == 1 else f"{counters.retries:,} times"
+        notes.append(f"it had to release its cache and try again {times}")
+    if counters.limit_bytes:
+        notes.append(f"its limit is {format_bytes(counters.limit_bytes)}")
+    if counters.plan_cache_bytes:
+        notes.append(
+            f"cached FFT plans hold {format_bytes(counters.plan_cache_bytes)} of what is in use. "
+            "cupy.fft.config.get_plan_cache().clear() frees those of the thread that calls it"
+        )
+    if counters.gaps:
+        gaps = "a gap" if counters.gaps == 1 else f"{counters.gaps:,} gaps"
+        notes.append(f"its history has {gaps}, so the allocations of each site are lower bounds")
     if counters.pending_bytes:
         notes.append(f"{format_bytes(counters.pending_bytes)} of the cache waits for other streams")
     if before_watch and not pool.lower_bounds:  # a file that starts in mid-run has its own note
         notes.append(f"{format_bytes(before_watch)} in use is from before the watch")
-    if counters.unseen_bytes:
+    if counters.unseen_bytes and not pool.polled:
         notes.append(
             "some requests bypassed memviz (as under another allocator), so they are in the "
             "totals only, and the peaks are lower bounds"
@@ -120,18 +143,3 @@ def _notes(
     if counters.lost_events:
         notes.append(f"memviz had no memory to record {counters.lost_events:,} events")
     return notes
-
-
-def summarize_devices(pools: Sequence[PoolReading]) -> list[DeviceSummary]:
-    def totals(device: str) -> DeviceSummary:
-        here = [pool for pool in pools if pool.device == device]
-        # What a pool on top has reserved, the one below counts as in use.
-        twice = sum(pool.counters.reserved_bytes for pool in here if pool.on_upstream)
-        known = not any("reserved_bytes" in pool.unknown for pool in here)
-        return DeviceSummary(
-            device,
-            sum(pool.counters.in_use_bytes for pool in here) - twice,
-            sum(pool.counters.reserved_bytes for pool in here) - twice if known else None,
-        )
-
-    return [totals(device) for device in sorted({pool.device for pool in pools})]

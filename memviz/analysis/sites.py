@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memviz.core.readings import PoolReading, StackRow
-from memviz.core.sites import OTHER_SITES, Site
+from memviz.core.sites import BEFORE_THE_WATCH, OTHER_SITES, Site
 
 MAX_SITES = 100
 
@@ -65,7 +65,7 @@ def summarize_sites(
 
     counters = pool.counters
     unseen = max(counters.unattributed_bytes, 0), max(counters.unattributed_at_peak_bytes, 0)
-    if any(unseen):
-        label = "(unattributed)" if counters.unseen_bytes else "(before the watch)"
-        sites.append(SiteSummary(pool.name, pool.device, *Site(label), *unseen, None, None, None))
+    if any(unseen) and "in_use_bytes" not in pool.unknown:
+        site = Site("(unattributed)") if counters.unseen_bytes or pool.polled else BEFORE_THE_WATCH
+        sites.append(SiteSummary(pool.name, pool.device, *site, *unseen, None, None, None))
     return sites

@@ -7,7 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from memviz.analysis.buffers import BufferSummary, summarize_buffer
-from memviz.analysis.pools import DeviceSummary, PoolSummary, summarize_devices, summarize_pool
+from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
+from memviz.analysis.pools import PoolSummary, summarize_pool
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
 from memviz.core.readings import Reading
 from memviz.core.sites import Site, shorten
@@ -41,11 +42,13 @@ class Summary(Tabular):
 
     def _brief(self, sites: int) -> str:
         """The pools and only so many sites, for the end of a job's log."""
-        tables = [self._pool_table(), self._site_table(sites)]
-        return "\n\n".join(table.text() for table in tables[: 1 + bool(self.sites)])
+        tables = [self._pool_table(), *self._gpu_tables()]
+        if self.sites:
+            tables.append(self._site_table(sites))
+        return "\n\n".join(table.text() for table in tables)
 
     def _tables(self) -> list[Table]:
-        tables = [self._pool_table()]
+        tables = [self._pool_table(), *self._gpu_tables()]
         if self.sites:
             tables.append(self._site_table(MAX_ROWS_PRINTED))
         if self.buffers:
@@ -73,7 +76,7 @@ class Summary(Tabular):
         for total in self.devices:
             if sum(pool.device == total.device for pool in self.pools) > 1:
                 in_use, reserved = total.in_use_bytes, total.reserved_bytes
-                cached = None if reserved is None else reserved - in_use
+                cached = None if reserved is None or in_use is None else reserved - in_use
                 now = map(format_bytes, (in_use, cached, reserved))
                 rows.append(["(total)", total.device, *now, "", "", "", ""])
         notes = [f"{p.name} on {p.device}: {note}." for p in self.pools for note in p.notes]
@@ -84,6 +87,17 @@ class Summary(Tabular):
             rows,
             [*self.notes, *(notes if self.pools else ["No pool has been used."])],
         )
+
+    def _gpu_tables(self) -> list[Table]:
+        gpus = [device for device in self.devices if device.capacity_bytes is not None]
+        parts = ("reserved", "outside", "other_processes", "free", "capacity")
+        rows = [
+            [gpu.device, *(format_bytes(getattr(gpu, f"{part}_bytes")) for part in parts)]
+            for gpu in gpus
+        ]
+        columns = ["device", ">pools", ">outside the pools", ">other processes", ">free"]
+        notes = list(filter(None, map(why_unknown, gpus)))
+        return [Table("GPUs", [*columns, ">capacity"], rows, notes)] * bool(gpus)
 
     def _site_table(self, most: int) -> Table:
         several_devices = len({pool.name for pool in self.pools}) < len(self.pools)
@@ -130,7 +144,7 @@ def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
     return Summary(
         duration_ns=reading.time_ns - reading.start_ns if reading.remarks.timed else None,
         pools=tuple(summarize_pool(pool, site_of) for pool in pools),
-        devices=tuple(summarize_devices(pools)),
+        devices=tuple(summarize_devices(pools, reading.gpus)),
         sites=tuple(sorted(sites, key=weight, reverse=True)),
         buffers=tuple(map(summarize_buffer, reading.buffers)),
         buffer_count=reading.buffer_count,

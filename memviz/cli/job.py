@@ -144,7 +144,7 @@ class Job:
         recording, watch = self._recording, self._watch
         if recording is None or watch is None or self._finished or not self._running:
             return
-        watch._refresh()
+        watch._refresh("history" if checkpoint else "recording")
         if recording.begun:
             recording.update(checkpoint=checkpoint)
         elif self._has_used(gpu=self._forked):
@@ -152,9 +152,13 @@ class Job:
             recording.follow(watch._sources)
 
     def _has_used(self, *, gpu: bool) -> bool:
-        pools = self._watch._read().pools if self._watch else ()
+        pools = self._watch._read_counters() if self._watch else ()
         return any(
-            (pool.counters.allocations or pool.counters.failures)
+            (
+                pool.counters.allocations
+                or pool.counters.failures
+                or (pool.polled and not pool.is_idle)
+            )
             and (pool.device.startswith("cuda") or not gpu)
             for pool in pools
         )

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from memviz import __version__
-from memviz.api import LIBRARIES
 from memviz.cli import files
 from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run
 from memviz.cli.settings import Settings
+from memviz.core.recorder import LIBRARIES
 from memviz.core.units import format_exact, parse_size
 from memviz.formats.files import resolved
 from memviz.recording import MAX_UNPACKED_BYTES
@@ -89,11 +89,12 @@ def _run_options(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace FILE if it exists")
     add("--max-size", metavar="SIZE", type=_size, default=CAP_BYTES, help=_MAX_SIZE_HELP)
     add("--watch", action="append", choices=LIBRARIES, help="a library to watch; may be repeated")
-    add("--detail", choices=("full", "counters"), default="full", help="counters leaves out sites")
+    add("--detail", choices=("full", "counters"), help=_DETAIL_HELP)
     add("--metrics-port", metavar="N", type=_port, help="serve Prometheus metrics on this port")
     add("--metrics-host", metavar="HOST", default="127.0.0.1", help="default: %(default)s")
 
 
+_DETAIL_HELP = "counters leaves out sites (default: full, but for PyTorch with only --metrics-port)"
 _MAX_SIZE_HELP = f"drop the oldest events to stay under this (default: {format_exact(CAP_BYTES)})"
 
 
@@ -109,7 +110,7 @@ def _run(options: argparse.Namespace) -> None:
         raise ValueError("-o names the script itself.")
     settings = Settings(
         libraries=options.watch or [],
-        detail=options.detail,
+        detail=options.detail or ("full" if output else None),
         output=output,
         overwrite=options.overwrite,
         max_size_bytes=options.max_size,

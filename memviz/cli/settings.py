@@ -11,7 +11,7 @@ UNCLAIMED = "next"
 @dataclass(frozen=True)
 class Settings:
     libraries: list[str]
-    detail: Literal["full", "counters"]
+    detail: Literal["full", "counters"] | None
     output: str | None
     overwrite: bool
     max_size_bytes: int

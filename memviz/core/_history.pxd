@@ -17,6 +17,10 @@ cdef enum Kind:
     PENDING
     OPEN
     CLOSE
+    LOST
+    FOUND
+    FOUND_SEGMENT
+    TALLY
 
 cdef enum Cause:
     ASKED = 1

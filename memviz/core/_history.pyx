@@ -50,6 +50,15 @@ cdef class History:
         cdef Record* record = self.add(MARK, time_ns, number)
         record.stack, record.code = stack, edge
 
+    def clear_threads(self, int64_t cursor, uint32_t subject):
+        """A pool's events from a cursor on were not made by the thread that added them."""
+        cdef int64_t index
+        cdef Record* record
+        for index in range(max(cursor, self.first, self.cursor - self.capacity), self.cursor):
+            record = self.ring + (index - self.first) % self.capacity
+            if record.subject == subject and record.kind != MARK:
+                record.thread = 0
+
     def since(self, int64_t cursor, int64_t until=INT64_MAX):
         """(records, events lost, next cursor) for all that came from one cursor to another."""
         until = min(until, self.cursor)

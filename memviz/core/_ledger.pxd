@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
-from memviz.core._history cimport History
+from memviz.core._history cimport History, Record
 from memviz.core._spans cimport Spans
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
@@ -17,12 +17,13 @@ cdef enum:
 cdef struct Counters:
     int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks, pending_bytes
     # What a library's own counters show beyond the blocks and segments that we saw.
-    int64_t unattributed_bytes, unattributed_reserved_bytes
+    int64_t unattributed_bytes, unattributed_reserved_bytes, unattributed_requested_bytes
+    int64_t limit_bytes, plan_cache_bytes
     # The rest starts again with each window.
     int64_t peak_requested_bytes, peak_in_use_bytes, peak_reserved_bytes
     int64_t unattributed_at_peak_bytes, most_unattributed_bytes
     int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
-    int64_t allocations, frees, hits, misses, flushes, failures
+    int64_t allocations, frees, hits, misses, flushes, failures, retries, gaps
     int64_t lost_events, changed_ns
     int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
     int64_t failure_in_use_bytes, failure_reserved_bytes
@@ -42,10 +43,15 @@ cdef inline bint is_range(int64_t address, int64_t size) noexcept:
     return address > 0 and size >= 0 and (address | size) >> 62 == 0
 
 
+cdef inline void describe(Record* record, BlockRow* block) noexcept:
+    record.address, record.size, record.amount = block.address, block.size, block.requested
+    record.stream, record.stack = block.stream, block.stack
+
+
 @cython.final
 cdef class PoolLedger:
     cdef readonly uint32_t number
-    cdef Counters counters
+    cdef readonly Counters counters
     cdef History history
     cdef Table blocks, stacks
     cdef Spans spans
@@ -73,7 +79,8 @@ cdef class PoolLedger:
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept
     cdef void end_use(self, BlockRow* block) noexcept
-    cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept
+    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
+    cdef void charge(self, uint32_t stack, int sign, int64_t size, bint is_new) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

@@ -19,11 +19,6 @@ from memviz.core.faults import report_fault
 cdef uint32_t last_number = 0
 
 
-cdef inline void describe(Record* record, BlockRow* block) noexcept:
-    record.address, record.size, record.amount = block.address, block.size, block.requested
-    record.stream, record.stack = block.stream, block.stack
-
-
 @cython.final
 cdef class PoolLedger:
     """Takes a pool's events, keeps its state, and passes the events on to the history.
@@ -73,7 +68,7 @@ cdef class PoolLedger:
         counters.hits += outcome == HIT
         counters.misses += outcome == MISS
         self.buckets.block(1, size, requested, outcome)
-        self.charge(stack, 1, size)
+        self.charge(stack, 1, size, True)
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
@@ -123,7 +118,7 @@ cdef class PoolLedger:
         if block.serial <= self.window_serial:
             counters.earlier_bytes -= block.size
         self.buckets.block(-1, block.size, block.requested, UNKNOWN)
-        self.charge(block.stack, -1, block.size)
+        self.charge(block.stack, -1, block.size, False)
 
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
@@ -134,20 +129,27 @@ cdef class PoolLedger:
         if self.spans.overlaps(address, size):
             # Segments can't overlap: what we knew of the layout is out of date.
             self.forget(now)
+        if not self.add_segment(address, size, stream, tag):
+            return
+        self.counters.reserved_bytes += size
+        cdef Record* record = self.history.add(RESERVE, now, self.number)
+        record.address, record.size, record.stream, record.stack = address, size, stream, stack
+        record.code, record.amount = tag & EXPANDABLE, tag >> 1
+        self.changed(now, False)
+
+    cdef bint add_segment(
+        self, int64_t address, int64_t size, int64_t stream, int64_t tag
+    ) noexcept:
         if not self.spans.add_segment(address, size, 0):
             self.counters.lost_events += 1
-            return
+            return False
         cdef Node* segment = self.spans.segment_at(address)
         segment.stream, segment.tag = stream, tag
         if tag & EXPANDABLE:
             self.spans.join(address)
             self.spans.join(address + size)
-        self.counters.reserved_bytes += size
         self.buckets.segment(1, size)
-        cdef Record* record = self.history.add(RESERVE, now, self.number)
-        record.address, record.size, record.stream, record.stack = address, size, stream, stack
-        record.code, record.amount = tag & EXPANDABLE, tag >> 1
-        self.changed(now, False)
+        return True
 
     cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept:
         """Releases the segment at an address, or only `size` bytes of it from there."""
@@ -224,7 +226,7 @@ cdef class PoolLedger:
         counters.unattributed_reserved_bytes += size
         self.history.add(GAP, now, self.number).size = size
 
-    cdef void charge(self, uint32_t stack, int sign, int64_t size) noexcept:
+    cdef void charge(self, uint32_t stack, int sign, int64_t size, bint is_new) noexcept:
         cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
         if row == NULL:
             self.counters.lost_events += 1
@@ -235,13 +237,17 @@ cdef class PoolLedger:
             row.at_peak_bytes, row.peak = row.in_use_bytes, self.peak
         row.blocks += sign
         row.in_use_bytes += sign * size
-        if sign > 0:
+        if is_new:
             row.allocations += 1
             row.allocated_bytes += size
 
     cdef void changed(self, int64_t now, bint failed) noexcept:
         cdef Counters* counters = &self.counters
-        if counters.in_use_bytes > counters.peak_in_use_bytes:
+        # When the peak comes round again with more of its blocks in sight, it is taken anew.
+        if counters.in_use_bytes > counters.peak_in_use_bytes or (
+            counters.in_use_bytes == counters.peak_in_use_bytes
+            and 0 <= counters.unattributed_bytes < counters.unattributed_at_peak_bytes
+        ):
             counters.peak_in_use_bytes = counters.in_use_bytes
             counters.unattributed_at_peak_bytes = counters.unattributed_bytes
             self.peak += 1
@@ -254,6 +260,7 @@ cdef class PoolLedger:
         """Starts the peaks, counts and timeline again, from the blocks now live."""
         cdef Counters* c = &self.counters
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
+        c.retries = c.gaps = c.failure_ns = 0
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
         c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)

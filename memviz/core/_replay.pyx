@@ -3,11 +3,16 @@
 from libc.stdint cimport int64_t
 
 from memviz.core._history cimport (
-    ALLOCATE, CLOSE, COPY, FAILURE, FLUSH, FREE, GAP, MARK, OPEN, PENDING, RELEASE, RESERVE,
-    SAMPLE, TRANSITION, Record
+    ALLOCATE, CLOSE, COPY, FAILURE, FLUSH, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN,
+    PENDING, RELEASE, RESERVE, SAMPLE, TALLY, TRANSITION, Record
 )
-from memviz.core._ledger cimport PoolLedger, is_range
+from memviz.core._ledger cimport BlockRow, PoolLedger, is_range
+from memviz.core._restate cimport find, find_segment, lose, tally
 from memviz.core._spans cimport EXPANDABLE
+
+from memviz.core.events import Tally
+
+cdef int LAST_TALLY = max(Tally)
 
 
 def check(const unsigned char[::1] records):
@@ -19,15 +24,17 @@ def check(const unsigned char[::1] records):
         raise ValueError("the events end in the middle of one")
     for offset in range(0, len(records), sizeof(Record)):
         record = <const Record*>&records[offset]
-        good = ALLOCATE <= record.kind <= CLOSE and record.time_ns > 0 and record.subject > 0
-        if record.kind in (ALLOCATE, PENDING, FREE):
+        good = ALLOCATE <= record.kind <= TALLY and record.time_ns > 0 and record.subject > 0
+        if record.kind in (ALLOCATE, PENDING, FREE, LOST, FOUND):
             good &= is_range(record.address, record.size) and record.code <= 2
-        elif record.kind in (RESERVE, RELEASE):
+        elif record.kind in (RESERVE, RELEASE, FOUND_SEGMENT):
             good &= is_range(record.address, record.size) and record.size > 0
         elif record.kind in (TRANSITION, COPY):
             good &= record.before < 4 and record.after < 4 and 1 <= record.code <= 7
         elif record.kind in (FLUSH, MARK):
             good &= record.code <= (4 if record.kind == FLUSH else 2)
+        elif record.kind == TALLY:
+            good &= 1 <= record.code <= LAST_TALLY
         if not good:
             raise ValueError("an event is out of range")
 
@@ -94,3 +101,15 @@ cdef void to_pool(const Record* record, PoolLedger ledger) noexcept:
         ledger.sample(now, size, record.amount)
     elif record.kind == GAP:
         ledger.forget(now)
+    elif record.kind == LOST:
+        lose(ledger, now, address)
+    elif record.kind == FOUND:
+        find(ledger, now, BlockRow(
+            address, record.amount, size, record.stream, 0, 0, record.stack, 0, record.code != 0
+        ))
+    elif record.kind == FOUND_SEGMENT:
+        find_segment(
+            ledger, now, address, size, record.stream, record.amount << 1 | record.code & EXPANDABLE
+        )
+    elif record.kind == TALLY:
+        tally(ledger, now, record.code, size)

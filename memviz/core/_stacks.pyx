@@ -43,25 +43,41 @@ cdef enum Rank:
     LIBRARY
     FOUNDATION
     MEMVIZ
+    NATIVE
 
 NO_STACK = 0
 OTHER = 1
+BACKWARD = 2
+EARLIER = 3
+BACKWARD_SITE = ("(backward pass)", 0, "")
 
 cdef bint usable = memviz_frames_init()
 cdef bint capturing = usable
 cdef Table seen = Table(sizeof(Seen))
-cdef list stacks = [(None, ()), (None, ())]
+cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}
 
 cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 cdef str DEMO = os.path.join(PACKAGE, "cli", "demo.py")
 cdef str STDLIB = os.path.dirname(os.__file__) + os.sep
 cdef str SCRIPTS = sysconfig.get_path("scripts") + os.sep
-cdef tuple ARRAY_LIBRARIES = ("numpy/", "scipy/", "cupy/", "cupyx/", "cupy_backends/")
+cdef tuple ARRAY_LIBRARIES = (
+    "numpy/", "scipy/", "cupy/", "cupyx/", "cupy_backends/", "torch/", "triton/", "rmm/", "numba/",
+    "numba_cuda/",
+)
 cdef tuple PROMPTS = ("<stdin", "<console", "<python-input", "<ipython-input")
 
 
-cdef Rank rank_of(str file) except *:
+cdef int rank_of(file) except -1:
+    rank = ranks.get(file)
+    if rank is None:
+        if len(ranks) > MAX_FILES:
+            ranks.clear()
+        rank = ranks[file] = new_rank(str(file))
+    return rank
+
+
+cdef Rank new_rank(str file) except *:
     if file.startswith(PACKAGE):
         return USER if file == DEMO else MEMVIZ
     for folder in ("/site-packages/", "/dist-packages/"):
@@ -70,6 +86,8 @@ cdef Rank rank_of(str file) except *:
             return FOUNDATION if inside.startswith(ARRAY_LIBRARIES) else LIBRARY
     if file.startswith((STDLIB, SCRIPTS, "<frozen ")):
         return FOUNDATION
+    if "/torchinductor_" in file:
+        return GENERATED
     return GENERATED if file.startswith("<") and not file.startswith(PROMPTS) else USER
 
 
@@ -78,23 +96,33 @@ cdef uint32_t identify() except? 0:
     cdef PyObject* innermost = current_frame()
     if innermost == NULL:
         return NO_STACK
-    if len(ranks) > MAX_FILES:
-        ranks.clear()
-
     cdef list stack = []
-    site, best, frame = None, MEMVIZ + 1, <object>innermost
+    site, best, frame = None, NATIVE, <object>innermost
     while frame is not None and (len(stack) < MAX_DEPTH or best != USER):
         code = frame.f_code
         entry = (code.co_filename, frame.f_lineno or 0, code.co_qualname)
-        rank = ranks.get(entry[0])
-        if rank is None:
-            rank = ranks[entry[0]] = rank_of(str(entry[0]))
+        rank = rank_of(entry[0])
         if rank < best:
             site, best = entry, rank
         if len(stack) < MAX_DEPTH:
             stack.append(entry)
         frame = frame.f_back
+    return number_of(site, stack)
 
+
+def number_frames(list python_frames, bint in_backward_pass):
+    """Numbers a stack that a library has captured in this process, innermost first."""
+    site, best = None, NATIVE
+    for entry in python_frames:
+        rank = rank_of(entry[0])
+        if rank < best:
+            site, best = entry, rank
+    if in_backward_pass and best != USER:
+        site = BACKWARD_SITE
+    return number_of(site, python_frames[:MAX_DEPTH])
+
+
+cdef uint32_t number_of(site, list stack) except? 0:
     key = (site, tuple(stack))
     if key not in numbers:
         if len(stacks) < MAX_FULL_STACKS and len(frames) < MAX_FRAMES:

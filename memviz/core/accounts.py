@@ -7,6 +7,7 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from memviz.core._checkpoint import dump_together
@@ -15,10 +16,12 @@ from memviz.core._history import History
 from memviz.core._ledger import PoolLedger, read_together
 from memviz.core.events import Call, Head
 from memviz.core.readings import (
+    OPTIMIZER_STEP,
     BlockRow,
     BucketRow,
     BufferReading,
     Counters,
+    Gpu,
     Mark,
     Part,
     PoolFacts,
@@ -79,9 +82,18 @@ class Accounts:
         self._buffers: dict[int, Buffer] = {}
         self._closed_buffers: deque[Buffer] = deque(maxlen=MAX_RETIRED)
         self._marks: deque[Mark] = deque(maxlen=MAX_MARKS)
+        self._steps: deque[Mark] = deque(maxlen=MAX_MARKS)
+        self.gpus: tuple[Gpu, ...] = ()
 
     def now_ns(self) -> int:
         raise NotImplementedError
+
+    def _keep_mark(self, mark: Mark) -> None:
+        """Steps are kept apart, or they would soon push the user's own marks out."""
+        (self._steps if mark.name == OPTIMIZER_STEP else self._marks).append(mark)
+
+    def _kept_marks(self) -> list[Mark]:
+        return sorted([*self._marks, *self._steps], key=attrgetter("time_ns"))
 
     def _retire(self, buffer: Buffer, keep: bool = True) -> None:
         """Drops a closed buffer, unless the window has something to tell about it."""
@@ -110,8 +122,9 @@ class Accounts:
             buffer_count=sum(heads) + closed,
             open_buffers=tuple(zip(Head, heads, strict=True)),
             traffic=Traffic.from_ledger(traffic),
-            marks=tuple(self._marks),
+            marks=tuple(self._kept_marks()),
             remarks=self.remarks,
+            gpus=self.gpus,
         )
 
     def checkpoint(self, places: Sequence[Place]) -> Checkpoint:
@@ -125,7 +138,8 @@ class Accounts:
         )
         return {
             "cursor": cursor,
-            "marks": list(self._marks),
+            "marks": self._kept_marks(),
+            "gpus": [gpu._asdict() for gpu in self.gpus],
             "start_cursor": self.start_cursor,
             "start_ns": self.start_ns,
             "time_ns": self.now_ns(),

@@ -13,6 +13,10 @@ Every event has a time, a thread and a subject: the number of a pool, of a buffe
     FAILURE     see code                   requested         1 if `address` is the free bytes
     SAMPLE      change   pool's in use     pool's reserved   (the change in reserved is in `stream`)
     GAP                  bytes of segments whose layout is no longer known
+    LOST        block    in use            requested
+    FOUND       block    in use            requested         1 if it is pending
+    FOUND_SEGMENT        as RESERVE
+    TALLY                a value                             Tally
     OPEN                 buffer's size
     TRANSITION           buffer's size                       Call; `before` and `after` are Heads
     COPY                 bytes copied      nanoseconds       Call; `after` is the side written
@@ -23,6 +27,10 @@ A `FREE` carries the stack of its allocation. A block that waits for another str
 it is no longer in use, but is requested and takes its place until its `FREE`. An expandable
 segment is reserved and released in parts, and parts that touch are one segment. An asynchronous
 copy is two events: the bytes when it is queued, and the time once it is known.
+
+Where a pool's events are missing, a `GAP` is followed by a `LOST` for each block that did not last
+through it, by the samples from then, and by all the segments and blocks that were `FOUND` at its
+end. Only the samples change the totals.
 
 Recordings hold these records, so a number or a meaning, once given, stays.
 """
@@ -48,6 +56,10 @@ class Kind(enum.IntEnum):
     PENDING = 12
     OPEN = 13
     CLOSE = 14
+    LOST = 15
+    FOUND = 16
+    FOUND_SEGMENT = 17
+    TALLY = 18
 
 
 BUFFER_KINDS = frozenset({Kind.OPEN, Kind.TRANSITION, Kind.COPY, Kind.CLOSE})
@@ -77,6 +89,29 @@ class Outcome(enum.IntEnum):
     UNKNOWN = 0
     HIT = 1
     MISS = 2
+
+
+class Tally(enum.IntEnum):
+    """What a library's own counters tell beyond a sample."""
+
+    # The value is added to a count.
+    ALLOCATIONS = 1
+    FREES = 2
+    HITS = 3
+    MISSES = 4
+    FAILURES = 5
+    RETRIES = 6
+    GAPS = 7
+    # The value is so many bytes from now on. A limit of 0 is none.
+    REQUESTED = 8
+    LIMIT = 9
+    PLAN_CACHE = 10
+    # The value was reached at some time since the last sample.
+    PEAK_REQUESTED = 11
+    PEAK_IN_USE = 12
+    PEAK_RESERVED = 13
+    # The peak in use was higher by the value than the blocks came to.
+    PEAK_SHORTFALL = 14
 
 
 class Head(enum.Enum):

@@ -1,7 +1,7 @@
 """Ledgers that a file or a checkpoint fills, and that are read as the recorder's are."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self, get_args
 
 from memviz.core import _checkpoint, _replay
@@ -11,7 +11,7 @@ from memviz.core._ledger import PoolLedger
 from memviz.core.accounts import Accounts, Buffer, Checkpoint, Names, Place
 from memviz.core.events import RECORD, Edge
 from memviz.core.names import text
-from memviz.core.readings import Detail, Mark, Part, PoolFacts, Reading, Remarks
+from memviz.core.readings import Detail, Gpu, Mark, Part, PoolFacts, Reading, Remarks
 from memviz.core.sites import Site
 from memviz.core.units import whole_number
 
@@ -70,12 +70,14 @@ class Playback(Accounts):
             self._buffers[number] = Buffer(text(state["name"]), text(state["device"]), account)
             if account.closed_ns:
                 self._retire(self._buffers[number])
-        self._marks.extend(Mark(_natural(at), text(name)) for at, name in checkpoint["marks"])
-        self._restored_marks = set(self._marks)
+        for at, name in checkpoint["marks"]:
+            self._keep_mark(Mark(_natural(at), text(name)))
+        self._restored_marks = set(self._kept_marks())
+        self.gpus = gpus_from(checkpoint.get("gpus", ()))
         return self
 
     def add_pool(self, facts: PoolFacts, number: int, keyed: bool = False) -> PoolLedger:
-        has_segments = facts.detail == "segments"
+        has_segments = facts.detail != "blocks"
         ledger = PoolLedger(self.history, has_segments=has_segments, keyed=keyed, number=number)
         self.places.append(Place(facts, ledger))
         return ledger
@@ -111,7 +113,7 @@ class Playback(Accounts):
     def replay_mark(self, time_ns: int, number: int, edge: int) -> None:
         mark = Mark(time_ns, self.names.mark(number))
         if edge != Edge.END and mark not in self._restored_marks:
-            self._marks.append(mark)
+            self._keep_mark(mark)
 
     def add_buffer(self, number: int) -> BufferLedger:
         ledger = BufferLedger(self.history, self._totals, number)
@@ -158,6 +160,23 @@ def _natural(number: object) -> int:
     return whole_number("a time or a cursor", number, 0, 2**63 - 1)
 
 
+def gpus_from(saved: Iterable[dict[str, Any]]) -> tuple[Gpu, ...]:
+    def size(value: object) -> int:
+        return whole_number("a device's figure", value, 0, 2**63 - 1)
+
+    return tuple(
+        Gpu(
+            text(gpu["device"]),
+            text(gpu["uuid"]),
+            size(gpu["capacity_bytes"]),
+            size(gpu["free_bytes"]),
+            None if gpu["process_bytes"] is None else size(gpu["process_bytes"]),
+            None if gpu["outside_bytes"] is None else size(gpu["outside_bytes"]),
+        )
+        for gpu in saved
+    )
+
+
 def _facts(saved: dict[str, Any]) -> PoolFacts:
     def texts(key: str) -> tuple[str, ...]:
         return tuple(map(text, saved[key]))
@@ -175,4 +194,6 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
         estimates=texts("estimates"),
         lower_bounds=texts("lower_bounds"),
         settings=saved["settings"] and text(saved["settings"]),
+        polled=bool(saved.get("polled")),
+        resident=bool(saved.get("resident", True)),
     )

@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 from memviz.core.events import Call, Head
 
-Detail = Literal["blocks", "segments"]
-"""With "blocks", a pool reserves just what is in use, and has no segments to tell of."""
+Detail = Literal["counters", "blocks", "segments"]
+"""With "counters", a pool gives only totals. With "blocks", it reserves just what is in use, and
+has no segments to tell of."""
 
 Part = Literal["buckets", "stacks", "timeline", "layout", "buffers"]
 """What a reading holds beyond the counters and size classes. Only "layout" grows with blocks."""
@@ -17,6 +18,8 @@ RESERVED = ("cached_bytes", "reserved_bytes", "peak_reserved_bytes")
 COUNTS = ("allocations", "frees", "hits", "misses", "flushes", "failures")
 
 UNTIMED_STEP_NS = 1_000_000
+OPTIMIZER_STEP = "optimizer step"
+"""The name of the marks that memviz makes by itself."""
 
 
 class Counters(NamedTuple):
@@ -29,6 +32,11 @@ class Counters(NamedTuple):
     unattributed_bytes: int
     """In use by a library's own count, but in no block that we saw."""
     unattributed_reserved_bytes: int
+    unattributed_requested_bytes: int
+    limit_bytes: int
+    """0 if there is none that we know of."""
+    plan_cache_bytes: int
+    """The part of what is in use that cached FFT plans hold."""
     peak_requested_bytes: int
     peak_in_use_bytes: int
     peak_reserved_bytes: int
@@ -45,10 +53,12 @@ class Counters(NamedTuple):
     misses: int
     flushes: int
     failures: int
+    retries: int
+    gaps: int
     lost_events: int
     changed_ns: int
     failure_ns: int
-    """This and the rest are of the last request that failed, if there were `failures`."""
+    """This and the rest are of the last request that was seen to fail. If none was, this is 0."""
     failure_stack: int
     failure_requested_bytes: int
     failure_device_free_bytes: int
@@ -146,6 +156,10 @@ class PoolFacts:
     lower_bounds: tuple[str, ...] = ()
     settings: str | None = None
     """Its library's own account of its settings, as JSON."""
+    polled: bool = False
+    """Its totals and counts are its library's own, and it is no surprise if blocks are missing."""
+    resident: bool = True
+    """If not, as with managed memory, what it reserves need not be on its device."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,11 +173,14 @@ class PoolReading(PoolFacts):
     timeline: Timeline
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
+    classes_lag: bool = False
+    """Its size classes are from a little before its counters, so need not add up to them."""
 
     @property
     def requested_bytes(self) -> int | None:
         """Unknown while some of the bytes in use are in blocks that we did not see."""
-        return None if self.counters.unattributed_bytes else self.counters.requested_bytes
+        unseen = self.counters.unattributed_bytes and not self.polled
+        return None if unseen else self.counters.requested_bytes
 
     @property
     def cached_bytes(self) -> int:
@@ -171,9 +188,7 @@ class PoolReading(PoolFacts):
 
     @property
     def knows_hits(self) -> bool:
-        return "hits" not in self.unknown and (
-            self.detail == "segments" or self.counters.misses > 0
-        )
+        return "hits" not in self.unknown and (self.detail != "blocks" or self.counters.misses > 0)
 
     @property
     def is_idle(self) -> bool:
@@ -226,6 +241,18 @@ class Mark(NamedTuple):
     name: str
 
 
+class Gpu(NamedTuple):
+    """What the driver says of a device that the process uses. None means unknown."""
+
+    device: str
+    uuid: str
+    capacity_bytes: int
+    free_bytes: int
+    process_bytes: int | None
+    outside_bytes: int | None
+    """`process_bytes` less what the pools reserved at that moment."""
+
+
 @dataclass(frozen=True)
 class Remarks:
     """What a reader should know of a run as a whole."""
@@ -248,3 +275,4 @@ class Reading:
     traffic: Traffic
     marks: tuple[Mark, ...]
     remarks: Remarks
+    gpus: tuple[Gpu, ...]

@@ -4,8 +4,9 @@ import itertools
 import sys
 import time
 from collections import deque
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from memviz.core._heads import BufferLedger
 from memviz.core._history import History
@@ -17,7 +18,8 @@ from memviz.core.sites import stack_of
 
 HISTORY_EVENTS = 1_000_000
 MAX_NAMES = 4096
-LIBRARY_NAMES = ("cupy", "numpy", "pytorch", "rmm")
+LIBRARIES = ("cupy", "pytorch", "rmm", "numba", "numpy")
+_RESERVED_NAMES = ("cupy", "numpy", "pytorch", "rmm")
 
 
 @dataclass(eq=False)
@@ -26,23 +28,37 @@ class Pool:
 
     wanted_name: str
     detail: Detail = "segments"
-    is_library: bool = False
+    library: str | None = None
+    """The one that it is watched with. None for memviz's own pools."""
+    is_default: bool = False
+    """It is its library's main pool, and always has the library's name."""
     on_upstream: bool = False
     shown_when_idle: bool = True
     note: str | None = None
     ledgers: dict[str, PoolLedger] = field(default_factory=dict)
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each device, the fields of PoolFacts that differ from the above."""
     name: str | None = None
     is_dead: bool = False
 
     def places(self, name: str) -> list[Place]:
-        facts = (
-            self.detail,
-            self.on_upstream,
-            self.shown_when_idle,
-            (self.note,) if self.note else (),
-        )
-        ledgers = self.ledgers.copy().items()
-        return [Place(PoolFacts(name, device, *facts), ledger) for device, ledger in ledgers]
+        facts: dict[str, Any] = {
+            "detail": self.detail,
+            "on_upstream": self.on_upstream,
+            "shown_when_idle": self.shown_when_idle,
+            "notes": (self.note,) if self.note else (),
+        }
+        return [
+            Place(PoolFacts(name, device, **facts | self.facts.get(device, {})), ledger)
+            for device, ledger in self.ledgers.copy().items()
+        ]
+
+    def ledger_on(self, device: str) -> PoolLedger:
+        if device not in self.ledgers:
+            ledger = PoolLedger(RECORDER.history, has_segments=self.detail != "blocks")
+            ledger.begin_window(RECORDER.start_ns)
+            self.ledgers.setdefault(device, ledger)
+        return self.ledgers[device]
 
 
 class Recorder(Accounts):
@@ -58,11 +74,16 @@ class Recorder(Accounts):
         self._mark_numbers: dict[str, int] = {}
         self._counter = itertools.count(1)
         self._in_window = False
+        self.previews: dict[int, Callable[[PoolReading], PoolReading]] = {}
+        """For each ledger that is behind its pool: brings the totals of a reading up to date."""
 
     @property
     def revision(self) -> object:
         """Changes whenever a reading would."""
-        return self.history.cursor, len(self._pools), len(self._buffers)
+        return (
+            (self.history.cursor, len(self._pools), len(self._buffers)),
+            (self.previews.copy(), self.gpus, self.remarks),
+        )
 
     def add_pool(self, pool: Pool) -> None:
         self._pools[pool] = None
@@ -102,13 +123,13 @@ class Recorder(Accounts):
         return name
 
     def _claim(self, pool: Pool) -> str:
-        if pool.is_library:
+        if pool.is_default:
             return pool.wanted_name
         suffixed = (f"{pool.wanted_name}-{number}" for number in itertools.count(2))
         return next(
             name
             for name in itertools.chain([pool.wanted_name], suffixed)
-            if name not in LIBRARY_NAMES and self._names.setdefault(name, pool) is pool
+            if name not in _RESERVED_NAMES and self._names.setdefault(name, pool) is pool
         )
 
     def add_buffer(self, name: str | None, device: str, nbytes: int) -> Buffer:
@@ -132,7 +153,7 @@ class Recorder(Accounts):
             self._mark_names.append((number, name))
             self._mark_numbers[name] = number
         mark = Mark(time.monotonic_ns(), name)
-        self._marks.append(mark)
+        self._keep_mark(mark)
         self.history.mark(mark.time_ns, number, stack)
 
     def begin_window(self) -> None:
@@ -140,6 +161,7 @@ class Recorder(Accounts):
         self.end_window()
         self._closed_buffers.clear()
         self._marks.clear()
+        self._steps.clear()
         self.start_ns, self.start_cursor = time.monotonic_ns(), self.history.cursor
         self._totals.begin_window(self.start_ns)
         for pool in self._pools.copy():
@@ -159,7 +181,7 @@ class Recorder(Accounts):
 
     def places(self, libraries: Collection[str]) -> list[Place]:
         """All of memviz's own pools, and those of the given libraries."""
-        pools = [p for p in self._pools.copy() if not p.is_library or p.wanted_name in libraries]
+        pools = [p for p in self._pools.copy() if p.library is None or p.library in libraries]
         for pool in pools:
             self.name_of(pool)  # which may rename a dead pool that comes before it
         return [
@@ -169,7 +191,13 @@ class Recorder(Accounts):
         ]
 
     def read(self, *parts: Part, libraries: Collection[str] = ()) -> Reading:
-        return self.read_places(self.places(libraries), parts)
+        """Stacks and the layout come from the ledgers alone, so that they add up to the totals."""
+        previews = {} if "stacks" in parts or "layout" in parts else self.previews.copy()
+        reading = self.read_places(self.places(libraries), parts)
+        if not previews:
+            return reading
+        pools = (previews[p.number](p) if p.number in previews else p for p in reading.pools)
+        return replace(reading, pools=tuple(pools))
 
     def read_pool(self, pool: Pool, *parts: Part, named: bool = True) -> list[PoolReading]:
         return read_pools(pool.places(self.name_of(pool) if named else pool.wanted_name), parts)
@@ -179,15 +207,18 @@ class Recorder(Accounts):
         buffers = {number: (b.name, b.device) for number, b in self._buffers.copy().items()}
         return Names(
             stack=stack_of,
-            pools={
-                p.ledger.number: (p.facts.name, p.facts.device) for p in self.places(LIBRARY_NAMES)
-            },
+            pools={p.ledger.number: (p.facts.name, p.facts.device) for p in self.places(LIBRARIES)},
             buffers=dict(self._buffer_names.copy()) | buffers,
             marks=dict(self._mark_names.copy()),
         )
 
 
 RECORDER = Recorder()
+
+
+def scratch_ledger() -> PoolLedger:
+    """One that is no pool's, and keeps no events."""
+    return PoolLedger(History(0, live=False), has_segments=True, number=1)
 
 
 class Registration:

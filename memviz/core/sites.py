@@ -27,15 +27,20 @@ class Stack(NamedTuple):
 
 NO_SITE = Site("(no stack)")
 OTHER_SITES = Site("(other)")
+BEFORE_THE_WATCH = Site("(before the watch)")
 NO_STACK = Stack(NO_SITE, ())
 EARLIER = Stack(Site("(before the trace)"), ())
+
+_WITHOUT_A_LINE = {_stacks.OTHER: OTHER_SITES, _stacks.EARLIER: BEFORE_THE_WATCH}
 
 
 def site_of(stack: int) -> Site:
     frame, _ = _stacks.look_up(stack)
     if frame is None:
-        return OTHER_SITES if stack == _stacks.OTHER else NO_SITE
+        return _WITHOUT_A_LINE.get(stack, NO_SITE)
     file, line, function = frame
+    if frame is _stacks.BACKWARD_SITE:
+        return Site(file)
     cell = _cell_number(file)
     label = f"{file}:{line}" if cell is None else f"Cell [{cell}], line {line}"
     return Site(label, function, linecache.getline(file, line).strip() or None)

@@ -97,15 +97,16 @@ cdef class Player:
         self.guessed |= step.extra != size if step.extra else not self.sizes.known
         return step.extra or size
 
-    def play(self, int64_t now, int64_t step_ns):
-        """Gives the time of the last event. With a `step_ns`, the trace's times are not used."""
+    def play(self, int64_t now, int64_t step_ns, int64_t shift_ns=0, int64_t latest=INT64_MAX):
+        """Gives the time of the last event. With a `step_ns`, the trace's times are not used.
+        Else they are shifted, and kept from `now` to the `latest`."""
         cdef PoolLedger ledger = self.ledger
         cdef Step* step = self.device.steps + self.device.first
         cdef Step* end = self.device.steps + self.device.end  # there is an empty step here
         cdef int64_t released = 0
         cdef bint missed = False
         while step != end:
-            now = now + step_ns if step_ns else max(now, step.time_ns)
+            now = now + step_ns if step_ns else max(now, min(step.time_ns + shift_ns, latest))
             if step.action == ALLOC or step.action == ALLOC_UNENDED:
                 ledger.allocate(
                     now, step.address, step.size, self.size_of(step), step.stream, step.stack,

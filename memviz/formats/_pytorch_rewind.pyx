@@ -99,13 +99,13 @@ cdef class Device:
             raise MemoryError
         return block
 
-    def add_trace(self, entries, progress):
+    def add_trace(self, entries, progress=None):
         cdef Py_ssize_t index, count = len(entries)
         self.steps = <Step*>calloc(count + 1, sizeof(Step))
         if self.steps == NULL:
             raise MemoryError
         for index in range(count):
-            if index % 65536 == 0:
+            if index % 65536 == 0 and progress is not None:
                 progress.update("reading the trace", index, count)
             self.read_step(as_dict(entries[index]), self.steps + self.end)
             self.end += self.steps[self.end].action != IGNORED

@@ -9,6 +9,7 @@ cdef class StackNumbers:
     cdef Table by_identity
     cdef dict frame_numbers, stack_numbers
     cdef list frames, stacks, held
+    cdef object renumber
 
     cdef uint32_t number(self, frames) except? 0
     cdef uint32_t frame_number(self, frame) except? 0

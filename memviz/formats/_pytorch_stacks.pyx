@@ -23,11 +23,15 @@ cdef struct Seen:
 
 @cython.final
 cdef class StackNumbers:
-    """Entries share their lists and frames, so most are known by their identity alone."""
+    """Entries share their lists and frames, so most are known by their identity alone.
 
-    def __cinit__(self):
+    If given, `renumber(frames)` says what number each distinct stack is to have.
+    """
+
+    def __cinit__(self, renumber=None):
+        self.renumber = renumber
         self.by_identity = Table(sizeof(Seen))
-        self.frame_numbers, self.stack_numbers = {}, {b"": 0}
+        self.frame_numbers, self.stack_numbers = {}, {b"": 0} if renumber is None else {}
         self.frames, self.stacks, self.held = [], [(), ()], []
 
     def all(self):
@@ -50,9 +54,12 @@ cdef class StackNumbers:
                 <object>items[index if index < MAX_DEPTH // 2 else count - depth + index]
             )
         key = (<char*>numbers)[:depth * sizeof(uint32_t)]
-        number = self.stack_numbers.setdefault(key, len(self.stacks))
-        if number == len(self.stacks):
-            self.stacks.append(tuple([self.frames[numbers[index]] for index in range(depth)]))
+        number = self.stack_numbers.get(key)
+        if number is None:
+            stack = tuple([self.frames[numbers[index]] for index in range(depth)])
+            number = len(self.stacks) if self.renumber is None else self.renumber(stack)
+            self.stack_numbers[key] = number
+            self.stacks.append(stack)
         self.remember(frames, number)
         return number
 

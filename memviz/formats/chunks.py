@@ -11,9 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 from memviz.core.errors import FormatError
 
 MAGIC = b"\x89memviz\r\n\x1a\n\0"
-VERSION = 1
+VERSION = 2
 
 ORIGIN, NAMES, CHECKPOINT, EVENTS, ALIVE, END = b"ORIG", b"NAME", b"CHCK", b"EVNT", b"LIVE", b"END."
+GPUS = b"GPUS"
 
 _NUMBER = struct.Struct("<I")
 _FIELDS = struct.Struct("<4sqqQQI")

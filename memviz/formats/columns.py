@@ -10,7 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
-from memviz.core.events import BUFFER_KINDS, SHARED_STREAM, Call, Cause, Edge, Head, Kind, Outcome
+from memviz.core.events import (
+    BUFFER_KINDS,
+    SHARED_STREAM,
+    Call,
+    Cause,
+    Edge,
+    Head,
+    Kind,
+    Outcome,
+    Tally,
+)
 from memviz.core.playback import Playback
 from memviz.core.readings import BlockRow
 from memviz.formats.levels import EVENT, Stretch, first_levels, stretches
@@ -18,9 +28,10 @@ from memviz.formats.progress import Progress
 
 TABLES = ("events", "blocks", "sites")
 
-_BLOCK_KINDS = (Kind.ALLOCATE, Kind.PENDING, Kind.FREE)
-_SEGMENT_KINDS = (Kind.RESERVE, Kind.RELEASE)
+_BLOCK_KINDS = (Kind.ALLOCATE, Kind.PENDING, Kind.FREE, Kind.LOST, Kind.FOUND)
+_SEGMENT_KINDS = (Kind.RESERVE, Kind.RELEASE, Kind.FOUND_SEGMENT)
 _WITHOUT_SITE = (Kind.RELEASE, Kind.SAMPLE, Kind.GAP, Kind.OPEN, Kind.CLOSE)
+_WITHOUT_SIZE = (Kind.FAILURE, Kind.SAMPLE, Kind.MARK)
 
 
 class Column(NamedTuple):
@@ -74,6 +85,7 @@ def _events(playback: Playback, stretch: Stretch) -> Batch:
     codes = ((kinds << 8 | events["code"]) << 8 | events["before"]) << 8 | events["after"]
     stacks = np.where(among(*_WITHOUT_SITE), 0, events["stack"])
     on_stream = among(*_BLOCK_KINDS, *_SEGMENT_KINDS, Kind.FAILURE, Kind.COPY)
+    counted = among(Kind.TALLY) & (events["code"] < Tally.REQUESTED)
     return {
         "time_ns": Column(events["time_ns"] - playback.start_ns, playback.remarks.timed),
         "kind": _labels(kinds, lambda kind: Kind(kind).name.lower()),
@@ -82,7 +94,7 @@ def _events(playback: Playback, stretch: Stretch) -> Batch:
         "name": _labels(subjects, lambda key: subject(key)[2]),
         "detail": _labels(codes, _detail),
         "address": Column(events["address"], among(*_BLOCK_KINDS, *_SEGMENT_KINDS)),
-        "size_bytes": Column(events["size"], ~among(Kind.FAILURE, Kind.SAMPLE, Kind.MARK)),
+        "size_bytes": Column(events["size"], ~(among(*_WITHOUT_SIZE) | counted)),
         "requested_bytes": Column(events["amount"], among(*_BLOCK_KINDS, Kind.FAILURE)),
         "duration_ns": Column(events["amount"], among(Kind.COPY) & (events["amount"] > 0)),
         "stream": Column(events["stream"], on_stream & (events["stream"] != SHARED_STREAM)),
@@ -90,6 +102,7 @@ def _events(playback: Playback, stretch: Stretch) -> Batch:
         "site": _sites_of(playback, stacks),
         "pool_in_use_bytes": Column(stretch.in_use, stretch.knows_in_use),
         "pool_reserved_bytes": Column(stretch.reserved, stretch.knows_reserved),
+        "count": Column(events["size"], counted),
     }
 
 
@@ -104,11 +117,13 @@ def _detail(key: int) -> str | None:
     if kind == Kind.COPY:
         side = "device" if after == Head.HEAD_AT_GPU.value else "host"
         return f"{Call(code).name.lower()}: to {side}"
-    meanings = {Kind.ALLOCATE: Outcome, Kind.FLUSH: Cause, Kind.MARK: Edge}
+    meanings = {Kind.ALLOCATE: Outcome, Kind.FLUSH: Cause, Kind.MARK: Edge, Kind.TALLY: Tally}
     if code and kind in meanings:
         return str(meanings[Kind(kind)](code).name.lower())
     if code and kind in _SEGMENT_KINDS:
         return "expandable"
+    if code and kind == Kind.FOUND:
+        return "pending"
     return "was pending" if code and kind == Kind.FREE else None
 
 

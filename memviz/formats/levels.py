@@ -57,7 +57,7 @@ def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator
                 running += levels[pool.number][:, None]
                 levels[pool.number] = running[:, -1]
                 stretch.in_use[rows], stretch.reserved[rows] = running
-                stretch.knows_in_use[rows] = True
+                stretch.knows_in_use[rows] = "in_use_bytes" not in pool.unknown
                 stretch.knows_reserved[rows] = "reserved_bytes" not in pool.unknown
         yield stretch
 
@@ -75,7 +75,7 @@ def _changes(events: NDArray[Any], pool: PoolReading) -> NDArray[np.int64]:
     kind, size = events["kind"], events["size"]
     allocated, freed, sampled = kind == Kind.ALLOCATE, kind == Kind.FREE, kind == Kind.SAMPLE
     ended = (kind == Kind.PENDING) | freed & (events["code"] == 0)
-    if pool.detail == "segments":
+    if pool.detail != "blocks":
         gained, lost = kind == Kind.RESERVE, kind == Kind.RELEASE
     else:
         gained, lost = allocated, freed

@@ -26,6 +26,7 @@ class LiveRecording:
         self._libraries: Collection[str] = ()
         self._noted: list[str] = []
         self._places: list[Place] = []
+        self._gpus = RECORDER.gpus
         self._cursor = RECORDER.start_cursor
         self._next_checkpoint = self._active_ns = self._alive_ns = 0
 
@@ -51,17 +52,28 @@ class LiveRecording:
                 if self.file.wants_new_section:
                     self._write_checkpoint(names)
                 self.file.append(self._section.events(piece, names))
+        self._write_gpus()
         self._show_life(active=bool(records))
         self.file.tend()
 
     def _is_outdated(self) -> bool:
         """Whether the last checkpoint lacks something that no event tells."""
-        return (RECORDER.places(self._libraries), self._notes()) != (self._places, self._noted)
+        return (RECORDER.places(self._libraries), self._all_notes()) != (self._places, self._noted)
+
+    def _all_notes(self) -> list[str]:
+        return [*RECORDER.remarks.notes, *self._notes()]
+
+    def _write_gpus(self) -> None:
+        if (gpus := RECORDER.gpus) != self._gpus:
+            if self.file.wants_new_section:
+                self._write_checkpoint()
+            self._gpus, data = gpus, chunks.encode([gpu._asdict() for gpu in gpus])
+            self.file.append(chunks.chunk(chunks.GPUS, time.monotonic_ns(), data=data))
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = RECORDER.places(self._libraries)
         checkpoint = RECORDER.checkpoint(self._places)
-        checkpoint["remarks"]["notes"] = self._noted = self._notes()
+        checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
         write = self.file.append
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from memviz.core.events import BUFFER_KINDS, Call, Cause, Edge, Event, Head, Kind
+from memviz.core.events import BUFFER_KINDS, Call, Cause, Edge, Event, Head, Kind, Tally
 from memviz.core.playback import Playback
 from memviz.core.readings import PoolReading
 from memviz.formats.levels import Levels, Stretch, first_levels, stretches
@@ -13,7 +13,7 @@ from memviz.formats.perfetto_wire import BEGIN, END, INSTANT, Trace
 from memviz.formats.progress import Progress
 
 _SERIES = ("in use", "reserved")
-_SHOWN_KINDS = (Kind.MARK, Kind.FAILURE, Kind.FLUSH, *BUFFER_KINDS)
+_SHOWN_KINDS = (Kind.MARK, Kind.FAILURE, Kind.FLUSH, Kind.TALLY, *BUFFER_KINDS)
 
 
 def write_perfetto(playback: Playback, file: BinaryIO, progress: Progress) -> None:
@@ -59,8 +59,9 @@ class _Export:
         for track in list(self._open_slices.elements()):
             self._close(end_ns, track)
 
-    def _series(self, pool: PoolReading) -> range:
-        return range(1 if "reserved_bytes" in pool.unknown else 2)
+    def _series(self, pool: PoolReading) -> list[int]:
+        fields = ("in_use_bytes", "reserved_bytes")
+        return [series for series, field in enumerate(fields) if field not in pool.unknown]
 
     def _pool_track(self, number: int) -> int:
         return self._trace.track(("pool", number), " on ".join(self._names.pool(number)))
@@ -106,6 +107,11 @@ class _Export:
             self._add_mark(event, site)
         elif event.kind == Kind.FAILURE:
             self._add_to_pool(event, "out of memory", requested_bytes=event.amount, **site)
+        elif event.kind == Kind.TALLY:
+            if event.code == Tally.GAPS:
+                self._add_to_pool(event, "gap in the history")
+            elif event.code == Tally.PEAK_IN_USE:
+                self._add_to_pool(event, "a peak since the last sample", in_use_bytes=event.size)
         else:
             cause = Cause(event.code).name.lower()
             self._add_to_pool(event, "flush", released_bytes=event.size, cause=cause, **site)

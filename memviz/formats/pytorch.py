@@ -72,7 +72,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
 
     sizes, players = Sizes(settings), {}
     for index, device in devices.items():
-        facts = PoolFacts(*names.pool(index + 1), "segments", settings=_as_json(settings))
+        facts = PoolFacts(*names.pool(index + 1), "segments", settings=settings_as_json(settings))
         ledger = playback.add_pool(facts, index + 1)
         players[index] = ledger, (player := Player(device, ledger, sizes))
         player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
@@ -96,8 +96,7 @@ def _rewound_devices(
     segments = defaultdict(list)
     private_pools = {(0, 0): 0}
     for segment in _listed(snapshot["segments"]):
-        pool_id = tuple(map(operator.index, segment.get("segment_pool_id", (0, 0))[:2]))
-        private_pool = private_pools.setdefault((pool_id[0], pool_id[1]), len(private_pools))
+        private_pool = private_pools.setdefault(private_pool_of(segment), len(private_pools))
         segments[operator.index(segment.get("device", 0))].append((segment, private_pool))
     traces = dict(enumerate(map(_listed, _listed(snapshot.get("device_traces") or []))))
 
@@ -122,6 +121,11 @@ def _rewound_devices(
     return devices, left_out
 
 
+def private_pool_of(segment: Mapping[str, Any]) -> tuple[int, int]:
+    pool_id = segment.get("segment_pool_id", (0, 0))
+    return operator.index(pool_id[0]), operator.index(pool_id[1])
+
+
 def _listed(items: object) -> Sequence[Any]:
     if not isinstance(items, list | tuple):
         raise TypeError(f"a {type(items).__name__} stands where a list should be")
@@ -139,7 +143,7 @@ def _annotations(snapshot: Mapping[str, Any], start_ns: int) -> list[tuple[int, 
     return sorted(found, key=operator.itemgetter(0))
 
 
-def _as_json(settings: Mapping[str, Any] | None) -> str | None:
+def settings_as_json(settings: Mapping[str, Any] | None) -> str | None:
     def plain(values: Mapping[str, Any]) -> dict[str, Any]:
         return {key: v for key, v in values.items() if isinstance(v, str | int | float)}
 

@@ -30,6 +30,10 @@ def _rank(file: str) -> int:
     return next((rank for rank, pattern in _RANKS if re.search(pattern, path)), _USER)
 
 
+def is_python(frame: Frame) -> bool:
+    return frame[1] > 0 and _rank(frame[0]) != _NATIVE
+
+
 def stack_from(frames: tuple[Frame, ...]) -> Stack:
     """The source is not looked up: a file of that name here may be another file."""
     site, best = NO_SITE, _NATIVE

@@ -1,5 +1,6 @@
 """memviz's layers over CuPy's allocator, which may come and go in any order."""
 
+import inspect
 import sys
 
 
@@ -10,8 +11,7 @@ cdef class Layer:
         """Goes over the current allocator, or `at_bottom`, under memviz's other layers."""
         cdef Layer above = chain()[-1] if at_bottom and chain() else None
         if above is None:
-            self.below = call_globally("get_allocator")
-            call_globally("set_allocator", self.malloc)
+            self.below = swap_allocator(self.malloc)
         else:
             self.below, above.below = above.below, self.malloc
         self.active = True
@@ -21,24 +21,29 @@ cdef class Layer:
         self.active = False
         for layer in chain():
             if layer is self and above is None:
-                call_globally("set_allocator", self.below)
+                swap_allocator(self.below)
             elif layer is self:
                 above.below = self.below
             above = layer
 
 
-def call_globally(function, *arguments):
-    """Reaches the process's allocator, also from inside `cupy.cuda.using_allocator`."""
+cdef swap_allocator(new):
+    """Gives the process's allocator, and replaces it unless `new` is None, with no bytecode in
+    between. It reaches that one also from inside `cupy.cuda.using_allocator`."""
     cuda = sys.modules["cupy"].cuda
+    set_allocator = inspect.unwrap(cuda.set_allocator)
     with cuda.using_allocator(None):
         cuda.memory._set_thread_local_allocator(None)
-        return getattr(cuda, function)(*arguments)
+        old = cuda.get_allocator()
+        if new is not None:
+            set_allocator(new)
+        return old
 
 
-cdef list chain():
+cpdef list chain():
     """The layers that CuPy's requests go through, from the top."""
     layers = []
-    allocator = call_globally("get_allocator")
+    allocator = swap_allocator(None)
     while isinstance(getattr(allocator, "__self__", None), Layer):
         layers.append(allocator.__self__)
         allocator = allocator.__self__.below

@@ -11,6 +11,21 @@ from types import ModuleType
 from memviz.core.faults import report_fault
 
 
+def when_imported(name: str, callback: Callable[[], None]) -> Callable[[], None]:
+    """Calls back now if the module is there already. Gives a function that cancels."""
+    if sys.modules.get(name) is None:
+        return ImportHook(name, callback).cancel
+    _call(name, callback)
+    return lambda: None
+
+
+def _call(name: str, callback: Callable[[], None]) -> None:
+    try:
+        callback()
+    except Exception as error:
+        report_fault(f"starting to watch {name}", error)
+
+
 class ImportHook(Loader):
     """A finder that lets the others find the module, and stands in as its loader."""
 
@@ -48,7 +63,4 @@ class ImportHook(Loader):
         self._loader.exec_module(module)
         if self in sys.meta_path:
             self.cancel()
-            try:
-                self._callback()
-            except Exception as error:
-                report_fault(f"starting to watch {self._name}", error)
+            _call(self._name, self._callback)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from memviz.analysis.devices import summarize_devices
 from memviz.analysis.pools import summarize_pool
 from memviz.core.readings import Reading
 
@@ -14,6 +15,7 @@ _POOL_GAUGES = {
     "in_use_bytes": "Bytes in live blocks, after rounding.",
     "cached_bytes": "Bytes reserved but not in use.",
     "reserved_bytes": "Bytes that the pool holds from its device.",
+    "limit_bytes": "The most that the pool may reserve.",
 }
 _POOL_COUNTERS = {
     "allocations": "Blocks allocated.",
@@ -22,11 +24,19 @@ _POOL_COUNTERS = {
     "misses": "Allocations that went to the device.",
     "flushes": "Times that the pool released its cache.",
     "failures": "Requests that ran out of memory.",
+    "retries": "Times that the pool had to release its cache and try again.",
 }
 # Each is named after its field in BucketRow.
 _BUCKET_GAUGES = {
     "in_use_bytes": "Bytes in live blocks of more than half the bucket's size, up to all of it.",
     "cached_bytes": "Bytes in cached blocks of more than half the bucket's size, up to all of it.",
+}
+# The field in DeviceSummary of each.
+_GPU_GAUGES = {
+    "outside_bytes": ("outside_bytes", "Bytes that the process holds outside its pools."),
+    "other_processes_bytes": ("other_processes_bytes", "Bytes that other processes hold."),
+    "device_free_bytes": ("free_bytes", "Bytes that no process holds."),
+    "device_capacity_bytes": ("capacity_bytes", "Bytes that the GPU has for processes."),
 }
 _POOL = ["pool", "device"]
 
@@ -39,6 +49,7 @@ class LedgerCollector(Collector):
         reading = self.read()
         yield from _pool_metrics(reading)
         yield from _bucket_metrics(reading)
+        yield from _gpu_metrics(reading)
         yield from _synced_metrics(reading)
 
 
@@ -60,6 +71,16 @@ def _bucket_metrics(reading: Reading) -> Iterator[Metric]:
             for row in pool.size_classes:
                 labels = [pool.name, pool.device, str(row.size_bytes)]
                 family.add_metric(labels, getattr(row, field))
+        yield family
+
+
+def _gpu_metrics(reading: Reading) -> Iterator[Metric]:
+    devices = summarize_devices(reading.pools, reading.gpus)
+    for name, (field, meaning) in _GPU_GAUGES.items():
+        family = GaugeMetricFamily(f"memviz_{name}", meaning, labels=["device"])
+        for device in devices:
+            if (value := getattr(device, field)) is not None:
+                family.add_metric([device.device], value)
         yield family
 
 

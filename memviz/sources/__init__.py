@@ -1,1 +1,1 @@
-"""One module for each library that can be watched. Each has `start`, `refresh` and `stop`."""
+"""A module for each library that can be watched. `source.py` says what each must have."""

@@ -8,8 +8,11 @@ from memviz.core._table cimport Table
 @cython.final
 cdef class Mirror:
     cdef readonly PoolLedger ledger
-    cdef object pool, pool_reference, current_stream
-    cdef int device
+    cdef readonly object pool_reference
+    cdef readonly int device
+    cdef readonly Py_ssize_t live_blocks
+    cdef object current_stream
+    cdef bint sees_segments
     cdef Table earlier_addresses
     cdef bint unsettled
     cdef int64_t flushed_bytes, flushed_ns
@@ -19,6 +22,10 @@ cdef class Mirror:
     cdef int64_t allocated(
         self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone
     ) except -1
+    cdef int64_t allocated_anywhere(
+        self, int64_t address, int64_t requested, int64_t size, uint32_t stack
+    ) except -1
+    cdef bint may_own(self, int64_t address, int64_t size) noexcept
     cdef bint look_closer(self, int64_t size, bint known, bint alone) except -1
     cdef int64_t stream(self) except? -1
     cdef void freed_unseen(self, int64_t size) noexcept

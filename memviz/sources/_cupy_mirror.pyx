@@ -1,15 +1,13 @@
-"""Follows CuPy's pool on one device.
+"""Follows one of CuPy's pools or allocators on one device.
 
 A miss reserves a segment of exactly the block's size, so a block outside every known segment is
 either a miss or a hit in memory from before. CuPy's counters tell which, and win for the totals.
 """
 
-import weakref
-
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.core._ledger cimport HIT, MISS, Counters, PoolLedger
+from memviz.core._ledger cimport HIT, MISS, UNKNOWN, Counters, PoolLedger
 from memviz.core._table cimport Table
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport now_ns
@@ -25,18 +23,26 @@ cdef struct EarlierAddress:
 
 @cython.final
 cdef class Mirror:
-    """It is `unsettled` when the pool's counters may have news. Asking them is no CUDA call."""
+    """It is `unsettled` when the pool's counters may have news.
 
-    def __cinit__(self, PoolLedger ledger not None, pool, int device, current_stream):
-        self.ledger, self.pool, self.device = ledger, pool, device
-        self.pool_reference = weakref.ref(pool)  # the very object that its blocks hold
-        self.current_stream = current_stream
+    `pool_reference()` gives what has `used_bytes()` and `total_bytes()`, or None if nothing does.
+    For a MemoryPool it is the very weak reference that its blocks hold.
+    """
+
+    def __cinit__(
+        self, PoolLedger ledger not None, pool_reference, int device, current_stream,
+        bint sees_segments,
+    ):
+        self.ledger, self.pool_reference, self.device = ledger, pool_reference, device
+        self.current_stream, self.sees_segments = current_stream, sees_segments
         self.earlier_addresses = Table(sizeof(EarlierAddress))
 
     cdef int64_t allocated(
         self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone
     ) except -1:
         """Unless this request is `alone`, the pool's counters may include others under way."""
+        if not self.sees_segments:
+            return self.allocated_anywhere(address, requested, size, stack)
         cdef Node* segment = self.ledger.spans.segment_at(address)
         cdef EarlierAddress* earlier = NULL
         cdef int64_t stream
@@ -64,10 +70,29 @@ cdef class Mirror:
             now, address, requested, size, stream, stack, HIT if hit else MISS
         )
 
+    cdef int64_t allocated_anywhere(
+        self, int64_t address, int64_t requested, int64_t size, uint32_t stack
+    ) except -1:
+        cdef Counters* counters = &self.ledger.counters
+        cdef int64_t total, stream = self.stream()
+        cdef int outcome = UNKNOWN
+        pool = self.pool_reference()
+        if pool is not None:
+            total = pool.total_bytes()
+            outcome = MISS if total > counters.reserved_bytes else HIT
+            total = max(total, counters.in_use_bytes + size)
+            self.ledger.sample(now_ns(), counters.in_use_bytes, total)
+        return self.ledger.allocate(now_ns(), address, requested, size, stream, stack, outcome)
+
+    cdef bint may_own(self, int64_t address, int64_t size) noexcept:
+        """False if this is only a view into a segment."""
+        cdef Node* segment = self.ledger.spans.segment_at(address)
+        return segment == NULL or (segment.size == size and segment.used == 0)
+
     cdef bint look_closer(self, int64_t size, bint known, bint alone) except -1:
         """Whether a block was a hit. Records what the pool did before it, such as a flush."""
         cdef Counters* counters = &self.ledger.counters
-        cdef int64_t growth = self.pool.total_bytes()
+        cdef int64_t growth = self.pool_reference().total_bytes()
         growth -= counters.reserved_bytes
         # The mirror was settled when a lone request began, so a flush since was its own doing.
         cdef bint hit = known or (
@@ -91,6 +116,8 @@ cdef class Mirror:
 
     cdef void released(self, int64_t address, int64_t size, int cause, uint32_t stack) noexcept:
         """Memory on this device is going back to the driver. It may not be the pool's."""
+        if not self.sees_segments:
+            return
         cdef PoolLedger ledger = self.ledger
         cdef Node* segment = ledger.spans.next_segment(address - 1)
         cdef int64_t now = now_ns()
@@ -113,14 +140,21 @@ cdef class Mirror:
         """Takes the pool's counters, less what is about to be recorded. Nothing is under way."""
         cdef Counters* counters = &self.ledger.counters
         cdef int64_t cursor = self.ledger.history.cursor
-        cdef int64_t total = self.pool.total_bytes() - reserved
-        cdef int64_t used = self.pool.used_bytes() - allocated
+        pool = self.pool_reference()
+        if pool is None:
+            self.end_flush()
+            self.unsettled = False
+            return 0
+        cdef int64_t total = pool.total_bytes() - reserved
+        cdef int64_t used = pool.used_bytes() - allocated
         if cursor != self.ledger.history.cursor:
             return 0  # CuPy 13 takes locks for its counters, and another thread came in between
         cdef int64_t now = now_ns()
         if used - counters.in_use_bytes + min(counters.unattributed_bytes, 0) > 0:
             # Something bypassed the tap, and may lie anywhere in what we took to be cached.
             self.ledger.forget(now)
+        elif total < counters.reserved_bytes - counters.unattributed_reserved_bytes:
+            self.ledger.forget(now)  # a segment went back where no destructor of ours saw it
         if self.flush_cause and total < counters.reserved_bytes:
             self.flushed_bytes += counters.reserved_bytes - total
         if total != counters.reserved_bytes and self.earlier_addresses.count:

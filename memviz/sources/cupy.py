@@ -1,72 +1,102 @@
-"""CuPy's default memory pool, on every device, left in place."""
+"""CuPy's pools and allocators, on every device, left in place."""
 
-import gc
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from memviz.core._ledger import PoolLedger
-from memviz.core.recorder import RECORDER, Pool
-from memviz.hooks.imports import ImportHook
-from memviz.sources._cupy_mirror import Mirror
-from memviz.sources._cupy_tap import Tap, mirrors
-
-_pool = Pool("cupy", is_library=True)
-RECORDER.add_pool(_pool)
-
-_tap: Tap | None = None
-_import_hook: ImportHook | None = None
+from memviz.hooks._cupy_chain import Layer, chain
+from memviz.hooks.imports import when_imported
+from memviz.hooks.patches import Patches
+from memviz.sources import _cupy_tap, cupy_pools, notices
+from memviz.sources._cupy_tap import Tap
+from memviz.sources.cupy_pinned import PinnedPools
+from memviz.sources.cupy_plans import count_plans
+from memviz.sources.source import Need, Wishes
 
 
-def start() -> None:
-    global _import_hook
-    if sys.modules.get("cupy") is not None:
-        _attach()
-    else:
-        _import_hook = ImportHook("cupy", _attach)
+class _Watching:
+    def __init__(self, pools: tuple[object, ...]) -> None:
+        self.pools, self.endings = pools, ExitStack()
+        self.is_attached, self.counts_plans = False, True
+
+
+_watching: _Watching | None = None
+
+
+def start(wishes: Wishes) -> None:
+    global _watching
+    _watching = _Watching(tuple(getattr(pool, "__self__", pool) for pool in wishes.cupy_pools))
+    _watching.endings.callback(when_imported("cupy", _attach))
 
 
 def _attach() -> None:
-    global _tap
-    tap = Tap(sys.modules["cupy"], _discover)
-    tap.start()
-    _tap = tap
-    refresh()
+    watching, cupy, patches = _watching, sys.modules["cupy"], Patches()
+    assert watching is not None
+    _cupy_tap.start(cupy.cuda.memory)
+    watching.endings.callback(_remove_taps)
+    watching.endings.callback(patches.undo)
+    for owner in (cupy.cuda, cupy.cuda.memory):
+        patches.around(owner, "set_allocator", _on_set_allocator)
+    patches.around(cupy.cuda.memory, "_set_thread_local_allocator", _on_using_allocator)
+    try:
+        pinned = [pool for pool in watching.pools if isinstance(pool, cupy.cuda.PinnedMemoryPool)]
+        watching.endings.callback(PinnedPools(cupy, pinned).stop)
+    except AttributeError as error:
+        notices.lacks("cupy", error, "its pinned host memory is not shown")
+    watching.is_attached = True
+    refresh("counters")
 
 
-def refresh() -> None:
-    """Catches up with the pool's counters, for what no event showed."""
-    tap = _tap
-    if tap is not None:
-        _discover()
-        tap.refresh()
+def _on_set_allocator(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs)
+    _keep_a_tap()
+
+
+def _on_using_allocator(original: Callable[[Any], None], allocator: Any) -> None:
+    if allocator is not None and not isinstance(getattr(allocator, "__self__", None), Layer):
+        allocator = Tap(cupy_pools.find, allocator).malloc
+    original(allocator)
+
+
+def _keep_a_tap() -> Layer:
+    """Under any of memviz's own pools that are installed, which record for themselves."""
+    tap = next((layer for layer in chain() if isinstance(layer, Tap) and layer.active), None)
+    if tap is None:
+        tap = Tap(cupy_pools.find)
+        tap.push(True)
+    return tap
+
+
+def _remove_taps() -> None:
+    _cupy_tap.stop()
+    for layer in chain():
+        if isinstance(layer, Tap):
+            layer.remove()
+
+
+def refresh(need: Need) -> None:
+    if (watching := _watching) is None or not watching.is_attached:
+        return
+    # A `set_allocator` that was imported by name before the watch gets past the patch.
+    installed = getattr(_keep_a_tap().below, "__self__", None)
+    if _watching is None:  # another thread has just stopped the watch
+        _remove_taps()
+        return
+    for pool in (sys.modules["cupy"].get_default_memory_pool(), installed, *watching.pools):
+        cupy_pools.follow(pool)
+    _cupy_tap.settle_all(True)
+    cupy_pools.look_again()
+    try:
+        if watching.counts_plans:
+            count_plans()
+    except AttributeError as error:
+        watching.counts_plans = False
+        notices.lacks("cupy", error, "what its FFT plans hold is not shown")
 
 
 def stop() -> None:
-    global _tap, _import_hook
-    tap, import_hook = _tap, _import_hook
-    _tap = _import_hook = None
-    if import_hook is not None:
-        import_hook.cancel()
-    if tap is not None:
-        tap.stop()
-
-
-def _discover(in_use: int | None = None) -> None:
-    """Mirrors the pool of each device that holds memory, and of the one now `in_use`."""
-    cupy = sys.modules["cupy"]
-    for index, pool in _device_pools(cupy).items():
-        if index not in mirrors and (index == in_use or pool.total_bytes()):
-            ledger = PoolLedger(RECORDER.history, has_segments=True)
-            mirror = Mirror(ledger, pool, index, cupy.cuda.get_current_stream)
-            _pool.ledgers[f"cuda:{index}"] = mirrors.setdefault(index, mirror).ledger
-
-
-def _device_pools(cupy: Any) -> dict[int, Any]:
-    """The default pool's public counters ask CUDA for the current device, which a background
-    thread must not do, and tell of that device alone. Its per-device pools do neither."""
-    for held in gc.get_referents(cupy.get_default_memory_pool()):
-        if isinstance(held, dict):
-            return dict(held)
-        if isinstance(held, tuple):
-            return dict(enumerate(held))
-    return {}
+    global _watching
+    watching, _watching = _watching, None
+    if watching is not None:
+        watching.endings.close()

@@ -5,15 +5,16 @@ import sys
 from memviz.core._ledger import PoolLedger
 from memviz.core.recorder import RECORDER, Pool
 from memviz.hooks.imports import ImportHook
+from memviz.sources.source import Need, Wishes
 
 _ledger = PoolLedger(RECORDER.history, has_segments=False)
-_pool = Pool("numpy", detail="blocks", is_library=True, ledgers={"host": _ledger})
+_pool = Pool("numpy", detail="blocks", library="numpy", is_default=True, ledgers={"host": _ledger})
 RECORDER.add_pool(_pool)
 
 _import_hook: ImportHook | None = None
 
 
-def start() -> None:
+def start(wishes: Wishes) -> None:
     # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
     global _import_hook
     if sys.modules.get("numpy") is not None:
@@ -29,7 +30,7 @@ def _attach() -> None:
     _numpy_handler.start_recording(_ledger)
 
 
-def refresh() -> None:
+def refresh(need: Need) -> None:
     """NumPy has no counters of its own to catch up with."""
 
 

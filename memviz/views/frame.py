@@ -6,8 +6,9 @@ from typing import Any
 
 from memviz.analysis.buckets import Bucket, bucket_label, buckets_in, largest
 from memviz.analysis.buffers import summarize_buffer
+from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.pools import summarize_pool
-from memviz.core.readings import BufferReading, PoolReading, Reading, Timeline
+from memviz.core.readings import OPTIMIZER_STEP, BufferReading, PoolReading, Reading, Timeline
 from memviz.core.sites import Site, shorten
 from memviz.core.units import format_duration, format_hit_rate
 
@@ -24,6 +25,9 @@ def frame_of(reading: Reading, site_of: Callable[[int], Site], label: str | None
     start_ns = reading.start_ns
     shown = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
     lanes = sorted(reading.buffers, key=lambda buffer: -buffer.changed_ns)[:MAX_LANES]
+    devices = summarize_devices(reading.pools, reading.gpus)
+    marks = [mark for mark in reading.marks if mark.name != OPTIMIZER_STEP]
+    steps = [_seconds(m.time_ns, start_ns) for m in reading.marks if m.name == OPTIMIZER_STEP]
     return {
         "running": label is None,
         "status": label or "live",
@@ -33,6 +37,7 @@ def frame_of(reading: Reading, site_of: Callable[[int], Site], label: str | None
         "pools": [
             _pool(pool, start_ns, site_of) for pool in sorted(shown, key=lambda pool: pool.number)
         ],
+        "gpus": [_gpu(device) for device in devices if device.capacity_bytes is not None],
         "more_pools": len(reading.pools) - len(shown),
         "lanes": [
             _lane(buffer, start_ns, site_of) for buffer in sorted(lanes, key=lambda b: b.number)
@@ -40,8 +45,32 @@ def frame_of(reading: Reading, site_of: Callable[[int], Site], label: str | None
         "more_lanes": reading.buffer_count - len(lanes),
         "marks": [
             {"time": _seconds(mark.time_ns, start_ns), "name": mark.name}
-            for mark in reading.marks[-MAX_MARKS:]
+            for mark in marks[-MAX_MARKS:]
         ],
+        "steps": array("f", steps).tobytes(),
+    }
+
+
+def _gpu(gpu: DeviceSummary) -> Frame:
+    """The parts add up to the capacity."""
+    assert gpu.capacity_bytes is not None
+    assert gpu.free_bytes is not None
+    in_use, reserved = gpu.in_use_bytes or 0, gpu.reserved_bytes or 0
+    parts = {"other processes": gpu.other_processes_bytes, "free": gpu.free_bytes}
+    if gpu.outside_bytes is None:
+        parts = {"this process": gpu.process_bytes, **parts}
+    else:
+        pooled = (gpu.process_bytes or 0) - gpu.outside_bytes
+        cached = min(max(reserved - in_use, 0), pooled)
+        ours = {"in use": pooled - cached, "cached": cached, "outside the pools": gpu.outside_bytes}
+        parts = {**ours, **parts}
+    if None in parts.values():
+        parts = {"all processes": gpu.capacity_bytes - gpu.free_bytes, "free": gpu.free_bytes}
+    return {
+        "device": gpu.device,
+        "capacity": gpu.capacity_bytes,
+        "parts": list(parts.items()),
+        "note": why_unknown(gpu),
     }
 
 
@@ -70,6 +99,7 @@ def _pool(pool: PoolReading, start_ns: int, site_of: Callable[[int], Site]) -> F
             name: summary.printed(f"{name}_bytes")
             for name in ("in_use", "peak_in_use", "peak_reserved")
         },
+        "polled": pool.polled,
         "allocations": summary.allocations,
         "failures": summary.failures,
         "hit_rate": format_hit_rate(summary.hits, summary.misses),
@@ -91,6 +121,8 @@ def _pool(pool: PoolReading, start_ns: int, site_of: Callable[[int], Site]) -> F
 def _buckets(pool: PoolReading) -> list[Frame]:
     """The rows add up to the pool's bytes in use and cached."""
     buckets = buckets_in(pool)
+    if pool.detail == "counters" and not buckets:
+        return []
     shown, rest = largest(buckets, MAX_BUCKETS if len(buckets) <= MAX_BUCKETS else MAX_BUCKETS - 1)
     rows = [_bucket_row(bucket_label(bucket, pool), [bucket]) for bucket in shown]
     if rest:
@@ -102,7 +134,7 @@ def _buckets(pool: PoolReading) -> list[Frame]:
         rows = [row | {"cached_blocks": None} for row in rows]
     in_use = pool.counters.in_use_bytes - sum(row["in_use"] for row in rows)
     cached = pool.cached_bytes - sum(row["cached"] for row in rows)
-    if in_use > 0 or cached > 0:
+    if (in_use > 0 or cached > 0) and not (pool.classes_lag and rows):
         sizes = {"in_use": max(in_use, 0), "cached": max(cached, 0)}
         rows.append({"label": "size unknown", **sizes, **unknown})
     return rows

@@ -8,7 +8,7 @@ import traitlets
 _WEB = Path(__file__).with_name("web")
 
 # A widget is one module with no imports, so that it needs neither a bundler nor a network.
-_SCRIPTS = ("drawing.js", "timeline.js", "buckets.js", "heads.js", "dashboard.js")
+_SCRIPTS = ("drawing.js", "gpus.js", "timeline.js", "buckets.js", "heads.js", "dashboard.js")
 
 
 class Dashboard(anywidget.AnyWidget):

@@ -1,7 +1,8 @@
 // One pool's buckets: bars of bytes, counts of blocks, and the hit rate.
 
 function drawBuckets(pool) {
-  if (!pool.buckets.length) return html("p", { class: "mv-empty" }, "Nothing allocated yet.");
+  if (!pool.buckets.length) return html("p", { class: "mv-empty" },
+    pool.polled && pool.peak_reserved !== 0 ? "This pool tells only its totals." : "Nothing allocated yet.");
   const most = Math.max(1, ...pool.buckets.map((bucket) => bucket.in_use + bucket.cached));
   const part = (kind, bytes) =>
     bytes ? html("i", { class: `mv-${kind}`, style: `width:${(100 * bytes) / most}%` }) : null;

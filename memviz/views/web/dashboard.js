@@ -25,11 +25,13 @@ function render({ model, el }) {
   });
   const chips = html("div", { class: "mv-pools" });
   const notes = html("div", { class: "mv-notes" });
+  const gpus = html("div", { class: "mv-gpus" });
   const remarks = html("div", { class: "mv-remarks" });
   const failureKey = legend(["failure", "out of memory"]);
   const reservedKey = legend(["cached", "reserved"]);
-  const timeline = panel("timeline", "Memory over time",
-    [legend(["in-use", "in use"], ["swing", "brief peaks"]), reservedKey, failureKey]);
+  const inUseKey = legend(["in-use", "in use"], ["swing", "brief peaks"]);
+  const stepKey = legend(["step", "optimiser step"]);
+  const timeline = panel("timeline", "Memory over time", [inUseKey, reservedKey, stepKey, failureKey]);
   const buckets = panel("bucket-panel", "Buckets", legend(["in-use", "in use"], ["cached", "cached"]));
   const heads = panel("heads", "Head states", [
     legend(["gpu", "at GPU"], ["synced", "synced"], ["cpu", "at CPU"]),
@@ -38,6 +40,7 @@ function render({ model, el }) {
   const root = html("div", { class: "memviz tex2jax_ignore mathjax_ignore" },
     html("div", { class: "mv-top" }, html("b", {}, "memviz"), status, html("span", { class: "mv-ranges" }, ranges)),
     remarks,
+    gpus,
     chips,
     html("div", { class: "mv-row" }, timeline.root, buckets.root),
     notes,
@@ -63,8 +66,10 @@ function render({ model, el }) {
       button.title = `${pool.name} on ${pool.device}`;
       button.replaceChildren(
         html("span", {}, html("b", {}, pool.name), html("small", {}, ` on ${pool.device}`)),
-        html("span", {}, pool.printed.in_use,
-          html("small", {}, pool.reserved === null ? " in use" : ` of ${formatBytes(pool.reserved)} reserved`)),
+        pool.in_use === null
+          ? html("span", {}, formatBytes(pool.reserved), html("small", {}, " reserved"))
+          : html("span", {}, pool.printed.in_use,
+            html("small", {}, pool.reserved === null ? " in use" : ` of ${formatBytes(pool.reserved)} reserved`)),
       );
     }
   }
@@ -77,6 +82,9 @@ function render({ model, el }) {
     status.textContent = frame.status;
     if (frame.running && state.quiet) status.textContent += `, no change since ${formatTime(Number(frame.time.toFixed(1)))}`;
     failureKey.hidden = !pool?.failures;
+    inUseKey.hidden = pool?.in_use === null;
+    stepKey.hidden = !frame.steps.byteLength;
+    gpus.replaceChildren(...frame.gpus.map(drawGpu));
     reservedKey.hidden = pool?.reserved === null;
     remarks.textContent = frame.notes.join(" ");
     heads.root.hidden = !frame.running && !frame.lanes.length;
@@ -86,18 +94,21 @@ function render({ model, el }) {
     drawChips(frame, pool);
     const waiting = () => html("p", { class: "mv-empty" }, `No pool has been used${frame.running ? " yet" : ""}.`);
     if (!pool) timeline.body.replaceChildren(waiting());
-    else if (pool.allocations === null) timeline.body.replaceChildren(html("p", { class: "mv-empty" }, "This file has no history."));
-    else timeline.body.replaceChildren(drawTimeline(pool, frame.marks, span, Math.max(timeline.body.clientWidth, 200), state.pointerX));
+    else if (pool.allocations === null && !pool.polled) timeline.body.replaceChildren(html("p", { class: "mv-empty" }, "This file has no history."));
+    else timeline.body.replaceChildren(drawTimeline(pool, frame, span, Math.max(timeline.body.clientWidth, 200), state.pointerX));
     buckets.body.replaceChildren(pool ? drawBuckets(pool) : waiting());
     heads.body.replaceChildren(drawHeads(frame, span, heads.body.clientWidth));
     notes.textContent = pool ? describe(pool, frame.more_pools) : "";
   }
 
   function describe(pool, morePools) {
-    const reserved = pool.reserved === null ? "" : ` and ${pool.printed.peak_reserved} reserved`;
+    const peaks = [
+      ...(pool.in_use === null ? [] : [`${pool.printed.peak_in_use} in use`]),
+      ...(pool.reserved === null ? [] : [`${pool.printed.peak_reserved} reserved`]),
+    ];
     const hits = pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`;
     return [
-      `${pool.name} peaked at ${pool.printed.peak_in_use} in use${reserved}`,
+      `${pool.name} peaked at ${peaks.join(" and ")}`,
       ...(pool.allocations === null ? [] : [`${formatCount(pool.allocations)} allocations${hits}`]),
       ...pool.notes,
       ...(morePools ? [`${formatCount(morePools)} smaller pools are not shown`] : []),

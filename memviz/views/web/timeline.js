@@ -2,7 +2,7 @@
 
 const PLOT = { left: 62, right: 14, top: 16, height: 178, bottom: 22 };
 
-function drawTimeline(pool, marks, span, width, pointerX) {
+function drawTimeline(pool, frame, span, width, pointerX) {
   const data = decode(pool.timeline);
   const floor = PLOT.top + PLOT.height;
   const x = timeScale(span, PLOT.left, width - PLOT.right);
@@ -46,11 +46,12 @@ function drawTimeline(pool, marks, span, width, pointerX) {
     pool.reserved === null ? null : area("cached", steps.reserved, Math.max),
     area("swing", steps.high, Math.max),
     area("in-use", steps.low, Math.min),
-    drawMarks(marks, span, x, floor),
+    drawSteps(decode({ times: frame.steps }).times, span, x, floor),
+    drawMarks(frame.marks, span, x, floor),
     [...new Set(failures.map(Math.round))].map((at) =>
       svg("path", { class: "mv-failure", d: `M${at - 1},${floor}V${PLOT.top + 6}l-4,-6h10l-4,6V${floor}Z` })),
     timeAxis(span, x, floor),
-    drawReadout(data, span, x, pointerX, floor, pool.reserved !== null),
+    drawReadout(data, span, x, pointerX, floor, pool),
   );
 }
 
@@ -63,6 +64,11 @@ function byPixel(levels, pick) {
     }
   }
   return [...columns];
+}
+
+function drawSteps(times, span, x, floor) {
+  const pixels = new Set(Array.from(times).filter((time) => time >= span.from).map((time) => Math.round(x(time))));
+  return svg("path", { class: "mv-step", d: [...pixels].map((at) => `M${at},${floor}v-5h1v5Z`).join("") });
 }
 
 function drawMarks(marks, span, x, floor) {
@@ -83,7 +89,7 @@ function drawMarks(marks, span, x, floor) {
   return drawn;
 }
 
-function drawReadout(data, span, x, pointerX, floor, knowsReserved) {
+function drawReadout(data, span, x, pointerX, floor, pool) {
   if (pointerX === null || pointerX < x(span.from) || pointerX > x(span.to)) return null;
   const [from, to] = [x.invert(Math.floor(pointerX)), x.invert(Math.floor(pointerX) + 1)];
   let [low, high, reserved] = [Infinity, -1, 0];
@@ -99,8 +105,8 @@ function drawReadout(data, span, x, pointerX, floor, knowsReserved) {
   const onLeft = pointerX > (x(span.from) + x(span.to)) / 2;
   const lines = [
     formatMoment(Number(from.toPrecision(5)), span),
-    `in use ${inUse}`,
-    `reserved ${knowsReserved ? formatBytes(reserved) : "unknown"}`,
+    `in use ${pool.in_use === null ? "unknown" : inUse}`,
+    `reserved ${pool.reserved === null ? "unknown" : formatBytes(reserved)}`,
   ];
   const width = 12 + 6.4 * Math.max(...lines.map((line) => line.length));
   const left = onLeft ? pointerX - 8 - width : pointerX + 8;

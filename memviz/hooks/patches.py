@@ -1,0 +1,43 @@
+"""Stand-ins for a library's functions, which are taken out again."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._made: list[tuple[Any, str, Any, Any]] = []
+        self._active = True
+
+    def around(
+        self,
+        owner: Any,
+        name: str,
+        function: Callable[..., Any],
+        dress: Callable[[Any], Any] = lambda stand_in: stand_in,
+    ) -> bool:
+        """Calls become `function(original, *arguments)`. False if there is no such name."""
+        original = inspect.getattr_static(owner, name, None)
+        if original is None:
+            return False
+
+        @functools.wraps(original)
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            if self._active:
+                return function(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        dressed = dress(stand_in)
+        setattr(owner, name, dressed)
+        self._made.append((owner, name, original, dressed))
+        return True
+
+    def undo(self) -> None:
+        """A stand-in that someone else holds, or has patched over, passes through from now on."""
+        self._active = False
+        while self._made:
+            owner, name, original, dressed = self._made.pop()
+            if inspect.getattr_static(owner, name, None) is dressed:
+                setattr(owner, name, original)

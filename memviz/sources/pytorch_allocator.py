@@ -1,0 +1,236 @@
+"""Decides when to poll PyTorch's allocator and when to pull its history, once CUDA has started."""
+
+import functools
+import gc
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from memviz.core._stacks import BACKWARD, EARLIER, NO_STACK, current_stack
+from memviz.core.locks import fork_safe_lock
+from memviz.core.recorder import RECORDER, Pool
+from memviz.devices.libcuda import beside_captures
+from memviz.hooks._pytorch_calls import Uncompiled, snapshot_between
+from memviz.hooks.patches import Patches
+from memviz.sources import notices, pytorch_recorder
+from memviz.sources.polling import Budget, Meter, Poll
+from memviz.sources.pytorch_device import Follower
+from memviz.sources.pytorch_pulls import Pull, no_stacks, stack_numbers
+from memviz.sources.pytorch_recorder import HISTORY_ENTRIES, SharedRecorder
+from memviz.sources.pytorch_stats import ASYNC_UNKNOWN, async_poll, native_poll
+from memviz.sources.source import Need
+
+# The share of time that each may take, and the seconds that it can save up.
+BUCKETS, PEAKS, RECORDING, FAILURES = (0.01, 0.05), (0.01, 1.0), (0.05, 1.0), (0.25, 2.0)
+STEP_POLL_SECONDS = 0.05
+ENTRIES_FOR_A_BLOCK = 3
+
+_RESETS = {
+    "_cuda_resetPeakMemoryStats": Meter.peaks_were_reset,
+    "_accelerator_resetPeakStats": Meter.peaks_were_reset,
+    "_cuda_resetAccumulatedMemoryStats": Meter.totals_were_reset,
+    "_accelerator_resetAccumulatedStats": Meter.totals_were_reset,
+}
+_NO_HISTORY = "its pools are watched by their counters alone, with no sites"
+
+_pool = Pool("pytorch", library="pytorch", is_default=True, shown_when_idle=False)
+RECORDER.add_pool(_pool)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A snapshot's many dicts would set off full collections, and none of them is garbage."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class Allocator:
+    def __init__(self, torch: Any, *, is_async: bool, new_window: bool) -> None:
+        self._torch, self._is_async, self._process = torch, is_async, os.getpid()
+        self._lock, self._patches = fork_safe_lock(), Patches()
+        self._recorder: SharedRecorder | None = None
+        self._pulling = self._stopped = False
+        self._has_layout = not is_async and hasattr(torch.cuda, "memory_snapshot")
+        self._budgets = {use: Budget(*use) for use in (BUCKETS, PEAKS, RECORDING, FAILURES)}
+        self._next_step_poll = 0.0
+        # For each device whose peak the ledger lacks: the allocations made before that peak.
+        self._peaks: dict[int, int] = {}
+        facts: dict[str, Any] = {"unknown": ASYNC_UNKNOWN} if is_async else {}
+        self._followers = [
+            Follower(_pool, f"cuda:{index}", self._read(index), new_window=new_window, **facts)
+            for index in range(torch._C._cuda_getDeviceCount())
+        ]
+
+    def start(self, sites: bool, note: str | None) -> None:
+        with self._lock:
+            for name, forget in _RESETS.items():
+                around = functools.partial(self._around_reset, forget)
+                self._patches.around(self._torch._C, name, around, Uncompiled)
+            if self._is_async:
+                self.drop_history("the cudaMallocAsync backend tells only its totals")
+            elif not sites:
+                self.drop_history(note)
+            elif missing := pytorch_recorder.what_is_missing(self._torch):
+                notices.lacks("torch", missing, _NO_HISTORY)
+                self.drop_history()
+            else:
+                self._guarded(self._begin_history)
+
+    def _begin_history(self) -> None:
+        self._snapshot = pytorch_recorder.snapshot_call(self._torch)
+        self._recorder = SharedRecorder(self._torch, self._around_recorder_change)
+        self._recorder.start()
+        with _without_collections():
+            now, snapshot, stacks = time.monotonic_ns(), self._snapshot(), stack_numbers(EARLIER)
+            for index, follower in enumerate(self._followers):
+                follower.begin_with_history(Pull.of(snapshot, index, stacks=stacks, time_ns=now))
+
+    def drop_history(self, note: str | None = None) -> None:
+        with self._lock:
+            recorder, self._recorder = self._recorder, None
+            for follower in self._followers:
+                follower.go_without_history(note)
+            if recorder is not None:
+                recorder.stop()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            self._patches.undo()
+            for follower in self._followers:
+                follower.stop()
+            if self._recorder is not None:
+                self._recorder.stop(usable=os.getpid() == self._process)
+
+    @property
+    def _is_free(self) -> bool:
+        """A forked child can't use CUDA, and a failure is reported from the middle of a pull."""
+        return not (self._stopped or self._pulling) and os.getpid() == self._process
+
+    def refresh(self, need: Need) -> None:
+        with self._lock:
+            if not self._is_free:
+                return
+            self._poll(range(len(self._followers)))
+            if need == "history":
+                self._pull()
+            elif need == "recording":
+                self._within(RECORDING, self._pull)
+            elif need == "buckets" and any(f.layout_is_behind for f in self._followers):
+                self._within(BUCKETS, self._poll_layout)
+
+    def on_step(self) -> None:
+        """Pulls the history if that is the last chance to learn who held what at the peak."""
+        now = time.monotonic()
+        if self._recorder is None or now < self._next_step_poll:
+            return
+        self._next_step_poll = now + STEP_POLL_SECONDS
+        with self._lock:
+            if not self._is_free or self._recorder is None:
+                return
+            busy = [index for index, f in enumerate(self._followers) if not f.is_idle]
+            self._poll(busy or range(len(self._followers)))
+            for index, allocations in self._peaks.copy().items():
+                age = (self._followers[index].allocations - allocations) * ENTRIES_FOR_A_BLOCK
+                if age > HISTORY_ENTRIES / 2 and self._peaks.pop(index, None) is not None:
+                    self._within(PEAKS, self._pull)
+
+    def on_failure(self, index: int, segment_bytes: int, device_free: int) -> None:
+        stack = current_stack()
+        with self._lock:
+            if self._is_free:
+                if stack == NO_STACK and self._recorder is not None:
+                    stack = BACKWARD
+                self._followers[index].fail(self._read(index), segment_bytes, stack, device_free)
+                self._within(FAILURES, self._pull)
+
+    def _around_reset(
+        self, forget: Callable[[Meter], None], reset: Callable[[int], Any], index: int
+    ) -> Any:
+        with self._lock:
+            if not (self._is_free and index in range(len(self._followers))):
+                return reset(index)
+            self._poll([index])
+            result = reset(index)
+            forget(self._followers[index].meter)
+            return result
+
+    def _around_recorder_change(self, change: Callable[[], Any]) -> Any:
+        with self._lock:
+            self.refresh("history")
+            return change()
+
+    def _within(self, use: tuple[float, float], work: Callable[[], None]) -> None:
+        if self._budgets[use].allows():
+            with self._budgets[use].spending():
+                work()
+
+    def _read(self, index: int) -> Poll:
+        with beside_captures() if self._is_async else nullcontext():
+            stats = self._torch._C._cuda_memoryStats(index)
+        return async_poll(stats) if self._is_async else native_poll(stats)
+
+    def _poll(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            follower = self._followers[index]
+            gauge, allocations = follower.meter.in_use, follower.allocations
+            highest = gauge.highest
+            follower.take(self._read(index))
+            if gauge.highest > highest and gauge.highest == gauge.last.peak:
+                self._peaks[index] = allocations
+
+    def _poll_layout(self) -> None:
+        if not self._has_layout:
+            return
+        try:
+            read = pytorch_recorder.segments_call(self._torch)
+            if read is None and self._recorder is not None:
+                self._pull()
+                return
+            snapshot = {"segments": (read or self._torch.cuda.memory_snapshot)()}
+            now, stacks = time.monotonic_ns(), no_stacks()
+            for index, follower in enumerate(self._followers):
+                if follower.layout_is_behind:
+                    follower.take_layout(Pull.of(snapshot, index, stacks=stacks, time_ns=now))
+        except Exception as error:
+            self._has_layout = False
+            notices.lacks("torch", error, "its buckets are not kept up to date")
+
+    def _pull(self) -> None:
+        if self._recorder is not None and any(f.is_behind for f in self._followers):
+            self._pulling = True
+            try:
+                with _without_collections():
+                    self._guarded(self._catch_up)
+            finally:
+                self._pulling = False
+
+    def _catch_up(self) -> None:
+        assert self._recorder is not None
+        read_stats, is_ours = self._torch._C._cuda_memoryStats, self._recorder.is_ours
+        now, epoch_ns = time.monotonic_ns(), time.time_ns()
+        before, snapshot, after, cleared = snapshot_between(
+            read_stats, len(self._followers), self._snapshot, self._recorder.clear
+        )
+        self._peaks.clear()
+        blocks = (block for segment in snapshot["segments"] for block in segment["blocks"])
+        has_stacks = is_ours or any(block.get("frames") for block in blocks)
+        facts = {"time_ns": now, "shift_ns": now - epoch_ns, "skips_nothing": is_ours}
+        stacks = stack_numbers(BACKWARD if has_stacks else NO_STACK)
+        for index, follower in enumerate(self._followers):
+            pull = Pull.of(snapshot, index, stacks=stacks, **facts)
+            follower.catch_up(pull, native_poll(before[index]), native_poll(after[index]), cleared)
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            notices.lacks("torch", error, _NO_HISTORY)
+            self.drop_history()

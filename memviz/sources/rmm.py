@@ -1,0 +1,181 @@
+"""RMM, and so cuDF and cuML, by counters that see requests from C++ too.
+
+An adaptor of ours goes over each device's resource. RMM's Python functions that get, set or look
+at that resource are patched to work on the user's own, so that code never meets the adaptor.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from memviz.core._stacks import current_stack
+from memviz.core.faults import report_fault
+from memviz.core.locks import fork_safe_lock
+from memviz.devices import libcuda
+from memviz.hooks.imports import when_imported
+from memviz.hooks.patches import Patches
+from memviz.sources import notices, nvml
+from memviz.sources.rmm_device import Device
+from memviz.sources.source import Need, Wishes
+
+_GETTERS = ("get_current_device_resource", "get_per_device_resource")
+_CHANGERS = ("set_current_device_resource", "set_per_device_resource")
+_LOGGING = ("enable_logging", "disable_logging", "get_log_filenames")
+
+_EARLIER = "RMM was loaded before the watch, and does not tell what it had given out by then"
+_REPLACED = "its resource was replaced where memviz could not see, so requests were missed"
+
+_lock = fork_safe_lock()
+_devices: dict[int, Device] = {}
+_patches: Patches | None = None
+_cancel: Callable[[], None] | None = None
+_is_covering = False
+_real: dict[str, Any] = {}
+
+
+def start(wishes: Wishes) -> None:
+    global _cancel
+    was_loaded = "rmm" in sys.modules and wishes.new_window
+    _cancel = when_imported("rmm", functools.partial(_attach, wishes.new_window, was_loaded))
+
+
+def _attach(new_window: bool, was_loaded: bool) -> None:
+    global _is_covering
+    rmm = sys.modules["rmm"]
+    with _lock:
+        try:
+            if _patches is None:
+                _patch(rmm)
+            had_work = was_loaded and bool(libcuda.device_uuids())
+            _is_covering = True
+            _cover_all(max(nvml.visible_count(), 1))
+            for device in _devices.values():
+                device.doubt = _EARLIER if had_work and not _was_counted(device) else None
+                device.begin(new_window)
+        except (AttributeError, KeyError, TypeError) as error:
+            notices.lacks("rmm", error, "its memory counts as outside the pools")
+            _uncover_all()
+            _is_covering = False
+
+
+def _was_counted(device: Device) -> bool:
+    resource = device.current.resource if device.current else None
+    return hasattr(resource, "allocation_counts")
+
+
+def _patch(rmm: Any) -> None:
+    global _patches
+    _real.update({name: getattr(rmm.mr, name) for name in (*_GETTERS, *_CHANGERS, *_LOGGING)})
+    _patches = Patches()
+    for name in _GETTERS:
+        _patches.around(rmm.mr, name, _users_own)
+    for name in (*_CHANGERS, *_LOGGING):
+        for owner in (rmm, rmm.mr):
+            _patches.around(owner, name, _uncovered)
+    # By this name, so that a `reinitialize` which was imported earlier is seen too.
+    afresh = functools.partial(_uncovered, afresh=True)
+    if not _patches.around(sys.modules["rmm.rmm"], "_initialize", afresh):
+        _patches.around(rmm, "reinitialize", afresh)
+
+
+def _users_own(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    found = original(*args, **kwargs)
+    covers = (cover for device in _devices.copy().values() for cover in device.covers.copy())
+    return next((cover.resource for cover in covers if cover.top is found), found)
+
+
+def _uncovered(
+    original: Callable[..., Any], *args: Any, afresh: bool = False, **kwargs: Any
+) -> Any:
+    with _lock:
+        _poll_all()
+        _uncover_all()
+        for device in _devices.values():
+            device.drop_covers(all_idle=afresh)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            try:
+                if _is_covering:
+                    _cover_all(len(_devices))
+                    for device in _devices.values():
+                        device.doubt = None if afresh else device.doubt
+                _poll_all()
+            except Exception as error:
+                report_fault("following a change of RMM's resource", error)
+
+
+def _cover_all(count: int) -> None:
+    if not _real:
+        return
+    for index in sorted({*range(count), *_devices, *_real["get_log_filenames"]()}):
+        if (device := _devices.get(index)) is None:
+            device = _devices[index] = Device(index, functools.partial(_on_failure, index))
+            device.begin(True)
+        resource = _real["get_per_device_resource"](index)
+        if device.current is None or device.current.top is not resource:
+            device.current = device.cover(sys.modules["rmm"].mr, resource)
+            if device.current is not None:
+                _real["set_per_device_resource"](index, device.current.top)
+
+
+def _uncover_all() -> None:
+    for index, device in _devices.items():
+        cover, device.current = device.current, None
+        if cover is not None and _real["get_per_device_resource"](index) is cover.top:
+            _real["set_per_device_resource"](index, cover.resource)
+
+
+def _poll_all(*, drops: bool = True) -> None:
+    for device in _devices.values():
+        device.poll()
+        if drops and len(device.covers) > (device.current is not None):
+            device.drop_covers()
+            device.poll()
+
+
+def _on_failure(index: int, requested: int) -> bool:
+    """False has RMM raise its error."""
+    try:
+        stack = current_stack()
+        with _lock:
+            _devices[index].fail(requested, stack)
+    except Exception as error:
+        report_fault("recording RMM's out-of-memory error", error)
+    return False
+
+
+def is_counting() -> bool:
+    return _is_covering
+
+
+def refresh(need: Need) -> None:
+    if not _is_covering:
+        return
+    with _lock:
+        if not _is_covering:
+            return
+        for index, device in _devices.items():
+            if device.current and device.current.top is not _real["get_per_device_resource"](index):
+                device.doubt = _REPLACED
+        # Only a caller's own thread may swap a resource, or free the pool of an old one.
+        if need == "history":
+            _cover_all(len(_devices))
+        _poll_all(drops=need == "history")
+
+
+def stop() -> None:
+    """The patches stay while an adaptor must, so that an old pool goes when it is replaced."""
+    global _is_covering, _patches
+    if _cancel is not None:
+        _cancel()
+    with _lock:
+        _is_covering = False
+        _uncover_all()
+        for device in _devices.values():
+            device.end()
+            device.drop_covers()
+        if _patches is not None and not any(device.covers for device in _devices.values()):
+            _patches.undo()
+            _patches = None

@@ -1,0 +1,25 @@
+"""What a watch asks of the module that follows a library."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Need = Literal["counters", "buckets", "recording", "history"]
+"""What a reader is about to use. Only "history" may take as long as it needs."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    sites: bool = True
+    new_window: bool = True
+    """If not, the counts go on from those of the watch before."""
+    cupy_pools: tuple[object, ...] = ()
+
+
+class Source(Protocol):
+    def start(self, wishes: Wishes) -> None:
+        """Must not import its library, or start CUDA."""
+
+    def refresh(self, need: Need) -> None:
+        """Catches up with what no event showed. It is called on any thread."""
+
+    def stop(self) -> None: ...

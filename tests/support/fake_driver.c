@@ -1,0 +1,152 @@
+/* CUDA's runtime, its driver and NVML in one library, to preload under the real PyTorch.
+ *
+ * There are two GPUs of 4 GiB that hand out addresses and run nothing. NVML always has both, and
+ * CUDA those that CUDA_VISIBLE_DEVICES gives by number. On each, another process holds 100 MiB
+ * times one more than its number, and a context costs 300 MiB. With FAKE_PID set, NVML knows this
+ * process by that number, as it does in some containers.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MiB ((uint64_t)1 << 20)
+#define CAPACITY (4096 * MiB)
+#define DRIVERS_OWN (64 * MiB)
+#define BASE(gpu) ((uint64_t)(gpu + 1) << 40)
+#define DOES_NOTHING(name) int name() { return 0; }
+
+static struct { int has_context, count; uint64_t held, ranges[8192][2]; } gpus[2];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static __thread int current;
+static int started, events_wait;
+static uintptr_t handles = 0x10000;
+
+void fake_hold_events(int wait) { events_wait = wait; }
+
+static int visible(void) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    return list ? (strlen(list) + 1) / 2 : 2;
+}
+static int gpu_of(int device) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    return list ? list[2 * device] - '0' : device;
+}
+static uint64_t ours(int gpu) { return gpus[gpu].has_context * 300 * MiB + gpus[gpu].held; }
+static uint64_t used(int gpu) { return ours(gpu) + (gpu + 1) * 100 * MiB; }
+
+int cudaGetDeviceCount(int *count) { started = 1; *count = visible(); return 0; }
+int cudaGetDevice(int *device) { *device = current; return 0; }
+int cudaSetDevice(int device) { gpus[gpu_of(current = device)].has_context = 1; return 0; }
+int cudaDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cudaRuntimeGetVersion(int *version) { *version = 13000; return 0; }
+int cudaGetDeviceProperties(char *properties, int device) {
+    memset(properties, 0, 700);
+    strcpy(properties, "Fake");
+    *(uint64_t *)(properties + 288) = CAPACITY;
+    *(int *)(properties + 360) = 9;
+    return 0;
+}
+int cudaGetDeviceProperties_v2(char *p, int device) { return cudaGetDeviceProperties(p, device); }
+int cudaMemGetInfo(uint64_t *free, uint64_t *total) {
+    *total = CAPACITY, *free = CAPACITY - used(gpu_of(current));
+    return 0;
+}
+
+/* The lowest address that fits, so released addresses come straight back. */
+int cudaMalloc(uint64_t *pointer, uint64_t size) {
+    int gpu = gpu_of(current), at = 0, refused;
+    pthread_mutex_lock(&lock);
+    uint64_t (*ranges)[2] = gpus[gpu].ranges, address = BASE(gpu);
+    gpus[gpu].has_context = 1;
+    if (!(refused = size > CAPACITY - used(gpu))) {
+        for (; at < gpus[gpu].count && address + size > ranges[at][0]; at++) {
+            address = ranges[at][0] + ranges[at][1];
+        }
+        memmove(ranges + at + 1, ranges + at, (gpus[gpu].count++ - at) * sizeof *ranges);
+        ranges[at][0] = *pointer = address, ranges[at][1] = size, gpus[gpu].held += size;
+    }
+    pthread_mutex_unlock(&lock);
+    return refused ? 2 : 0;
+}
+int cudaFree(uint64_t address) {
+    int gpu = address >= BASE(1);
+    pthread_mutex_lock(&lock);
+    uint64_t (*ranges)[2] = gpus[gpu].ranges;
+    for (int at = 0; at < gpus[gpu].count; at++) {
+        if (ranges[at][0] == address) {
+            gpus[gpu].held -= ranges[at][1];
+            memmove(ranges + at, ranges + at + 1, (--gpus[gpu].count - at) * sizeof *ranges);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+int cudaHostAlloc(void **pointer, size_t size) { return (*pointer = malloc(size)) ? 0 : 2; }
+int cudaFreeHost(void *pointer) { free(pointer); return 0; }
+
+int cudaStreamCreateWithPriority(uintptr_t *stream) { *stream = handles += 0x100; return 0; }
+int cudaEventCreateWithFlags(uintptr_t *event) { *event = handles += 0x100; return 0; }
+int cudaEventQuery(void *event) { return events_wait ? 600 : 0; }
+int cudaDeviceGetStreamPriorityRange(int *low, int *high) { *low = 0, *high = -3; return 0; }
+int cudaStreamIsCapturing(void *stream, int *status) { return *status = 0; }
+int cudaStreamGetCaptureInfo(void *stream, int *status) { return *status = 0; }
+int cudaStreamGetCaptureInfo_v2(void *stream, int *status) { return *status = 0; }
+DOES_NOTHING(cudaGetLastError)
+DOES_NOTHING(cudaPeekAtLastError)
+DOES_NOTHING(cudaDeviceSynchronize)
+DOES_NOTHING(cudaStreamSynchronize)
+DOES_NOTHING(cudaEventRecord)
+DOES_NOTHING(cudaEventSynchronize)
+DOES_NOTHING(cudaEventDestroy)
+DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
+DOES_NOTHING(cuThreadExchangeStreamCaptureMode)
+
+static int unsupported(void) { return 801; }
+int cudaGetDriverEntryPoint(const char *name, void **function, uint64_t flags, int *found) {
+    *function = dlsym(RTLD_DEFAULT, name) ?: unsupported;
+    return found ? *found = 0 : 0;
+}
+int cudaGetDriverEntryPointByVersion(const char *name, void **f, int v, uint64_t flags, int *found) {
+    return cudaGetDriverEntryPoint(name, f, flags, found);
+}
+
+int cuDeviceGetCount(int *count) { *count = visible(); return started ? 0 : 3; }
+int cuDeviceGet(int *handle, int device) { *handle = device; return 0; }
+int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0x11 * (gpu_of(device) + 1), 16); return 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+    *active = gpus[gpu_of(device)].has_context;
+    return 0;
+}
+
+DOES_NOTHING(nvmlInit_v2)
+DOES_NOTHING(nvmlInitWithFlags)
+DOES_NOTHING(nvmlDeviceGetNvLinkRemoteDeviceType)
+DOES_NOTHING(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+DOES_NOTHING(nvmlSystemGetCudaDriverVersion_v2)
+DOES_NOTHING(nvmlDeviceGetGpuFabricInfoV)
+DOES_NOTHING(nvmlDeviceGetHandleByPciBusId_v2)
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetComputeRunningProcesses(void *handle, unsigned *count) { return *count = 0; }
+int nvmlDeviceGetHandleByUUID(const char *name, uintptr_t *handle) {
+    *handle = name[4] - '0';
+    return strncmp(name, "GPU-", 4) ? 6 : 0;
+}
+int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, uint64_t *memory) {
+    memory[1] = CAPACITY + DRIVERS_OWN, memory[2] = DRIVERS_OWN;
+    memory[3] = CAPACITY - used(handle - 1), memory[4] = used(handle - 1);
+    return 0;
+}
+int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, uint64_t *rows) {
+    int gpu = handle - 1;
+    *count = 1 + gpus[gpu].has_context;
+    if (rows == NULL) {
+        return 7;
+    }
+    rows[0] = 1, rows[1] = used(gpu) - ours(gpu);
+    rows[3] = getenv("FAKE_PID") ? atoi(getenv("FAKE_PID")) : getpid(), rows[4] = ours(gpu);
+    return 0;
+}
