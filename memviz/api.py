@@ -167,17 +167,16 @@ class Watch(Run):
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with _changing:
             self._check_running()
-            old = self._server
-            if old is not None and old._is_at(port, host):
-                return old
-            if old is not None and old.port == port:
-                old._close()
-            self._server = MetricsServer(self._read, port, host)
-            if old is not None:
-                old._close()
+            server = old = self._server
+            if server is None or not server._is_at(port, host):
+                if old is not None and old.port == port:
+                    old._close()
+                server = self._server = MetricsServer(self._read, port, host)
+                if old is not None:
+                    old._close()
             if self._detail is None and ipython_shell() is None and "pytorch" in self._sources:
                 importlib.import_module("memviz.sources.pytorch").only_serve_metrics()
-            return self._server
+            return server
 
     def _check_running(self) -> None:
         if _active is not self:

@@ -91,6 +91,8 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
         lower_bounds=pool.lower_bounds or (PEAKS if bypassed else ()),
     )
     unknown: dict[str, Any] = {field: None for field in _MAY_BE_UNKNOWN if field in pool.unknown}
+    if pool.polled:
+        unknown["lower_bounds"] = tuple(f for f in pool.lower_bounds if f not in unknown)
     return dataclasses.replace(summary, **unknown) if unknown else summary
 
 

@@ -57,7 +57,7 @@ class Allocator:
         self._lock, self._patches = fork_safe_lock(), Patches()
         self._recorder: SharedRecorder | None = None
         self._pulling = self._stopped = False
-        self._has_layout = not is_async and hasattr(torch.cuda, "memory_snapshot")
+        self._has_layout = not is_async and hasattr(torch._C, "_cuda_memorySnapshot")
         self._budgets = {use: Budget(*use) for use in (BUCKETS, PEAKS, RECORDING, FAILURES)}
         self._next_step_poll = 0.0
         # For each device whose peak the ledger lacks: the allocations made before that peak.

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from memviz.core._ledger import PoolLedger
 from memviz.core.accounts import Place, read_pools
-from memviz.core.readings import PEAKS, BucketRow, PoolFacts, PoolReading, Timeline
+from memviz.core.readings import PEAKS, PoolFacts, PoolReading, Timeline
 from memviz.sources.polling import COUNTED
 
 _LEVELS = ("requested_bytes", "in_use_bytes", "reserved_bytes", "changed_ns", *COUNTED)
+_HELD = ("in_use_blocks", "requested_bytes", "in_use_bytes", "cached_blocks", "cached_bytes")
 
 
 def read_scratch(ledger: PoolLedger) -> PoolReading:
@@ -48,11 +49,10 @@ class Preview:
 
 def _with_layout(pool: PoolReading, layout: PoolReading) -> PoolReading:
     """Segments tell nothing of hits and misses, which stay as the history last had them."""
-    rows = {
-        row.size_bytes: BucketRow(row.size_bytes, *[0] * 5, *row[6:]) for row in pool.size_classes
-    }
+    rows = {row.size_bytes: row._replace(**dict.fromkeys(_HELD, 0)) for row in pool.size_classes}
     for row in layout.size_classes:
-        rows[row.size_bytes] = BucketRow._make([*row[:6], *rows.get(row.size_bytes, row)[6:]])
+        held = {name: getattr(row, name) for name in _HELD}
+        rows[row.size_bytes] = rows.get(row.size_bytes, row)._replace(**held)
     return replace(
         pool,
         counters=pool.counters._replace(pending_bytes=layout.counters.pending_bytes),

@@ -53,14 +53,14 @@ def pinned_poll(stats: Stats, tells_use: bool) -> Poll:
     """Its peaks are sums over buckets that need not have peaked together, so are not used."""
     held = stats.get("reserved_bytes") or stats["allocated_bytes"]
     reserved = Level(held["current"], None, held["allocated"])
-    counts = {"misses": stats["num_host_alloc"]}
     if not tells_use:
-        return Poll(Level(0), Level(0), reserved, counts)
+        return Poll(Level(0), Level(0), reserved, {})
     active, requests = stats["active_bytes"], stats["active_requests"]
-    counts |= {"allocations": requests["allocated"], "frees": requests["freed"]}
+    counts = {"allocations": requests["allocated"], "frees": requests["freed"]}
+    counts["misses"] = stats["num_host_alloc"]
     return Poll(Level(0), Level(active["current"], None, active["allocated"]), reserved, counts)
 
 
 def pinned_unknown(tells_use: bool) -> tuple[str, ...]:
     always = (*_REQUESTED, "flushes", "failures", "retries")
-    return always if tells_use else (*always, *_IN_USE, "allocations", "frees", "hits")
+    return always if tells_use else (*always, *_IN_USE, *COUNTS)

@@ -322,7 +322,7 @@ def test_cupy_imported_after_the_watch_is_picked_up(cp):
     fake = "" if HAS_GPU else "from tests.support import fake_cuda; fake_cuda.install()"
     run_python(f"""
         import os, sys, importlib.util, memviz
-        watch = memviz.watch()
+        watch = memviz.watch("cupy")
         watch.summary()
         assert "cupy" not in sys.modules and importlib.util.find_spec("cupy")
         {fake}

@@ -87,6 +87,8 @@ def install():
         ("setDevice", driver.set_device, py_object, c_int),
         ("malloc", driver.malloc, c_ssize_t, c_size_t),
         ("free", driver.free, py_object, c_ssize_t),
+        ("hostAlloc", lambda nbytes, flags: driver.malloc(nbytes), c_ssize_t, c_size_t, c_uint),
+        ("freeHost", driver.free, py_object, c_ssize_t),
         ("streamCreate", stream, c_ssize_t),
         ("streamCreateWithFlags", lambda flags: stream(), c_ssize_t, c_uint),
         ("streamCreateWithPriority", lambda flags, priority: stream(), c_ssize_t, c_uint, c_int),

@@ -22,10 +22,8 @@
 static struct { int has_context, count; uint64_t held, ranges[8192][2]; } gpus[2];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread int current;
-static int started, events_wait;
+static int started;
 static uintptr_t handles = 0x10000;
-
-void fake_hold_events(int wait) { events_wait = wait; }
 
 static int visible(void) {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
@@ -90,7 +88,6 @@ int cudaFreeHost(void *pointer) { free(pointer); return 0; }
 
 int cudaStreamCreateWithPriority(uintptr_t *stream) { *stream = handles += 0x100; return 0; }
 int cudaEventCreateWithFlags(uintptr_t *event) { *event = handles += 0x100; return 0; }
-int cudaEventQuery(void *event) { return events_wait ? 600 : 0; }
 int cudaDeviceGetStreamPriorityRange(int *low, int *high) { *low = 0, *high = -3; return 0; }
 int cudaStreamIsCapturing(void *stream, int *status) { return *status = 0; }
 int cudaStreamGetCaptureInfo(void *stream, int *status) { return *status = 0; }
@@ -99,6 +96,7 @@ DOES_NOTHING(cudaGetLastError)
 DOES_NOTHING(cudaPeekAtLastError)
 DOES_NOTHING(cudaDeviceSynchronize)
 DOES_NOTHING(cudaStreamSynchronize)
+DOES_NOTHING(cudaEventQuery)
 DOES_NOTHING(cudaEventRecord)
 DOES_NOTHING(cudaEventSynchronize)
 DOES_NOTHING(cudaEventDestroy)
