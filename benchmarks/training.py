@@ -1,9 +1,10 @@
 """What watching PyTorch costs on a launch-bound training step: `python benchmarks/training.py`.
 
-Each variant is left on for a while before it is timed, so that the history is full and the
-allowance that a pull starts with is spent.
+Each round runs every variant once, in a new order. A recording gets none of the time that it may
+save up for pulls, so its figure is that of a long run.
 """
 
+import random
 import statistics
 import sys
 import tempfile
@@ -23,8 +24,8 @@ from memviz.cli.job_recording import JobRecording
 from memviz.sources import pytorch_allocator
 from memviz.views.live import LiveView
 
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 15
-WARM_STEPS, STEPS = 10, 60
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 25
+WARM_STEPS, STEPS = 5, 65
 RECORDED_STEPS = 500
 
 
@@ -95,7 +96,7 @@ def own_recorder(**options: str) -> Iterator[None]:
 def compare(step: Callable[[], None], steps: int, rounds: int, ways: dict[str, Setting]) -> None:
     times: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(rounds):
-        for name, setting in ways.items():
+        for name, setting in random.sample(list(ways.items()), len(ways)):
             with setting():
                 for count in (WARM_STEPS, steps):
                     start = time.perf_counter()

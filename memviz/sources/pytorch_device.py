@@ -11,13 +11,12 @@ from typing import Any
 from memviz.core._ledger import PoolLedger
 from memviz.core._restate import holds_the_same, keep_only, restate, tally
 from memviz.core.events import Tally
-from memviz.core.readings import PoolReading
 from memviz.core.recorder import RECORDER, Pool, scratch_ledger
 from memviz.formats._pytorch_rewind import Device
 from memviz.formats.pytorch import settings_as_json
 from memviz.sources.polling import Meter, Poll
 from memviz.sources.pytorch_pieces import Tail, what_is_new
-from memviz.sources.pytorch_preview import Preview, read_scratch
+from memviz.sources.pytorch_preview import Layout, Preview, read_alone
 from memviz.sources.pytorch_pulls import Pull
 
 
@@ -31,7 +30,7 @@ class Follower:
         self.ledger = pool.ledger_on(device)
         self.meter = Meter(first, None if new_window else self.ledger.counters)
         self._polls: PoolLedger | None = None
-        self._layout: PoolReading | None = None
+        self._layout: Layout | None = None
         self._tail = Tail()
         # The allocations that had been made when the last piece was copied: at least, and at most.
         self._pulled = (self.allocations, self.allocations)
@@ -83,7 +82,7 @@ class Follower:
         self._publish()
 
     def take_layout(self, pull: Pull) -> None:
-        self._layout, self.layout_is_behind = read_scratch(pull.end()), False
+        self._layout, self.layout_is_behind = Layout.of(pull.end(), self.ledger), False
         self._publish()
 
     def catch_up(self, pull: Pull, before: Poll, after: Poll, cleared: bool) -> None:
@@ -125,7 +124,7 @@ class Follower:
         end_ns = min(steps.first_ns + pull.shift_ns, pull.time_ns) if len(steps) else pull.time_ns
         self._count_gap()
         keep_only(ledger, self._now(), start)
-        polls = read_scratch(self._polls).timeline
+        polls = read_alone(self._polls).timeline
         columns = polls.last_ns(), polls.high(0), polls.last(0), polls.last(1), polls.tags()
         failed_ns = self._polls.counters["failure_ns"]
         for time_ns, high, in_use, reserved, failed in zip(*columns, strict=True):

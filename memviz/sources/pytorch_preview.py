@@ -1,18 +1,35 @@
 """The polls of a PyTorch device since its history was last pulled."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from memviz.core._ledger import PoolLedger
 from memviz.core.accounts import Place, read_pools
-from memviz.core.readings import PEAKS, PoolFacts, PoolReading, Timeline
+from memviz.core.readings import PEAKS, BucketRow, PoolFacts, PoolReading, Timeline
 from memviz.sources.polling import COUNTED
 
 _LEVELS = ("requested_bytes", "in_use_bytes", "reserved_bytes", "changed_ns", *COUNTED)
 _HELD = ("in_use_blocks", "requested_bytes", "in_use_bytes", "cached_blocks", "cached_bytes")
 
 
-def read_scratch(ledger: PoolLedger) -> PoolReading:
+def read_alone(ledger: PoolLedger) -> PoolReading:
     return read_pools([Place(PoolFacts("", "", "segments"), ledger)], ["timeline"])[0]
+
+
+class Layout(NamedTuple):
+    size_classes: tuple[BucketRow, ...]
+    pending_bytes: int
+    releasable_bytes: int
+
+    @classmethod
+    def of(cls, segments: PoolLedger, history: PoolLedger) -> "Layout":
+        """Segments tell nothing of hits and misses, which stay as the history last had them."""
+        now, nothing = read_alone(segments), dict.fromkeys(_HELD, 0)
+        rows = {row.size_bytes: row._replace(**nothing) for row in read_alone(history).size_classes}
+        for row in now.size_classes:
+            held = {name: getattr(row, name) for name in _HELD}
+            rows[row.size_bytes] = rows.get(row.size_bytes, row)._replace(**held)
+        return cls(tuple(sorted(rows.values())), now.counters.pending_bytes, now.releasable_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +39,7 @@ class Preview:
     polls: PoolLedger | None
     counters: dict[str, int]
     lower_bounds: tuple[str, ...]
-    layout: PoolReading | None
-    """From the segments alone."""
+    layout: Layout | None
 
     def __call__(self, pool: PoolReading) -> PoolReading:
         if self.polls is not None:
@@ -37,7 +53,7 @@ class Preview:
             new |= {k: value for k, value in self.counters.items() if k.startswith("failure_")}
         timeline = pool.timeline
         if timeline.data:
-            timeline = Timeline(timeline.data + read_scratch(polls).timeline.data)
+            timeline = Timeline(timeline.data + read_alone(polls).timeline.data)
         return replace(
             pool,
             counters=pool.counters._replace(**new),
@@ -47,16 +63,11 @@ class Preview:
         )
 
 
-def _with_layout(pool: PoolReading, layout: PoolReading) -> PoolReading:
-    """Segments tell nothing of hits and misses, which stay as the history last had them."""
-    rows = {row.size_bytes: row._replace(**dict.fromkeys(_HELD, 0)) for row in pool.size_classes}
-    for row in layout.size_classes:
-        held = {name: getattr(row, name) for name in _HELD}
-        rows[row.size_bytes] = rows.get(row.size_bytes, row)._replace(**held)
+def _with_layout(pool: PoolReading, layout: Layout) -> PoolReading:
     return replace(
         pool,
-        counters=pool.counters._replace(pending_bytes=layout.counters.pending_bytes),
-        size_classes=tuple(sorted(rows.values())),
+        counters=pool.counters._replace(pending_bytes=layout.pending_bytes),
+        size_classes=layout.size_classes,
         releasable_bytes=layout.releasable_bytes,
         classes_lag=True,
     )
