@@ -6,10 +6,11 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 # The CUDA major version that the driver supports, or nothing without a GPU.
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
-CUPY := cupy-cuda$(if $(filter 12,$(CUDA)),12,13)x
+CUDA_MAJOR := $(if $(filter 12,$(CUDA)),12,13)
+CUPY := cupy-cuda$(CUDA_MAJOR)x
 COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
 
-.PHONY: demo lab test lint benchmark
+.PHONY: demo lab test lint benchmark libraries
 
 demo: $(VENV)/.memviz
 	$(BIN)/memviz demo
@@ -30,7 +31,15 @@ lint: $(VENV)/.lint
 benchmark: $(VENV)/.memviz
 	$(BIN)/python benchmarks/overhead.py
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
+	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
 	$(BIN)/python benchmarks/loading.py
+
+# Several gigabytes. Without them, the tests of PyTorch, RMM and Numba skip.
+libraries: $(VENV)/.libraries
+
+$(VENV)/.libraries: | $(VENV)/.memviz
+	$(PIP) torch rmm-cu$(CUDA_MAJOR) $(if $(CUDA),'numba-cuda[cu$(CUDA_MAJOR)]')
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

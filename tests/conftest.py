@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import subprocess
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import memviz
 from memviz import api
 from tests.support import fake_cuda
-from tests.support.tools import HAS_GPU, MiB
+from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program
 
 settings.register_profile(
     "quick",
@@ -87,6 +88,23 @@ def cp(request):
     empty_pool()
     yield cupy
     empty_pool()
+
+
+@pytest.fixture(scope="session")
+def faked_driver(tmp_path_factory):
+    """The environment of a process whose real PyTorch runs over tests/support/fake_driver.c."""
+    if HAS_GPU:
+        pytest.skip("the faked driver needs no GPU")
+    needs("torch")
+    (folder,) = importlib.util.find_spec("torch").submodule_search_locations
+    if not (ROOT / folder / "lib" / "libtorch_cuda.so").exists():
+        pytest.skip("PyTorch is not built for CUDA")
+    library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    source = ROOT / "tests" / "support" / "fake_driver.c"
+    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
+    subprocess.run([program("cc"), *options, source], check=True)
+    library.with_name("libnvidia-ml.so.1").symlink_to(library)
+    return {"LD_PRELOAD": str(library), "LD_LIBRARY_PATH": str(library.parent), "FAKED_DRIVER": "1"}
 
 
 @pytest.fixture

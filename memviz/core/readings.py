@@ -175,6 +175,8 @@ class PoolReading(PoolFacts):
     blocks: tuple[BlockRow, ...]
     classes_lag: bool = False
     """Its size classes are from a little before its counters, so need not add up to them."""
+    sampled_since_ns: int | None = None
+    """Its timeline has only samples from then on."""
 
     @property
     def requested_bytes(self) -> int | None:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memviz.core.faults import report_fault
 from memviz.core.readings import OPTIMIZER_STEP
@@ -11,11 +11,9 @@ from memviz.core.recorder import RECORDER
 from memviz.hooks._pytorch_calls import Uncompiled
 from memviz.hooks.imports import when_imported
 from memviz.sources import notices, pytorch_steps
+from memviz.sources.pytorch_allocator import Allocator
+from memviz.sources.pytorch_pinned import PinnedPool
 from memviz.sources.source import Need, Wishes
-
-if TYPE_CHECKING:
-    from memviz.sources.pytorch_allocator import Allocator
-    from memviz.sources.pytorch_pinned import PinnedPool
 
 _ONLY_METRICS = (
     'it is watched by its counters, since this job serves metrics. For sites, ask for detail="full"'
@@ -65,16 +63,13 @@ def _attach() -> None:
     watching.is_attached = True
     try:
         _follow(watching, torch)
+        watching.pinned = PinnedPool(torch, watching.wishes.new_window)
     except Exception as error:
         notices.lacks("torch", error, "its memory counts as outside the pools")
 
 
 def _follow(watching: _Watching, torch: Any) -> None:
-    from memviz.sources.pytorch_allocator import Allocator
-    from memviz.sources.pytorch_pinned import PinnedPool
-
     wishes, backend = watching.wishes, torch.cuda.get_allocator_backend()
-    watching.pinned = PinnedPool(torch, wishes.new_window)
     if backend not in ("native", "cudaMallocAsync"):
         notices.note(_whose_allocator(torch))
         return
@@ -127,7 +122,7 @@ def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free:
     _tell(lambda allocator: allocator.on_failure(index, segment_bytes, device_free), doing)
 
 
-def _tell(call: Callable[["Allocator"], None], doing: str) -> None:
+def _tell(call: Callable[[Allocator], None], doing: str) -> None:
     if (watching := _watching) is not None and watching.allocator is not None:
         try:
             call(watching.allocator)

@@ -60,6 +60,7 @@ class Preview:
             timeline=timeline,
             lower_bounds=self.lower_bounds,
             classes_lag=True,
+            sampled_since_ns=pool.counters.changed_ns,
         )
 
 

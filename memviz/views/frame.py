@@ -103,7 +103,7 @@ def _pool(pool: PoolReading, start_ns: int, site_of: Callable[[int], Site]) -> F
         "allocations": summary.allocations,
         "failures": summary.failures,
         "hit_rate": format_hit_rate(summary.hits, summary.misses),
-        "notes": list(summary.notes),
+        "notes": [*summary.notes, *_sampling_notes(pool, start_ns)],
         "buckets": _buckets(pool),
         "timeline": _columns(
             timeline,
@@ -116,6 +116,15 @@ def _pool(pool: PoolReading, start_ns: int, site_of: Callable[[int], Site]) -> F
             failed=timeline.tags(),
         ),
     }
+
+
+def _sampling_notes(pool: PoolReading, start_ns: int) -> list[str]:
+    if pool.detail == "counters":
+        return ["the curve is from samples, and may miss brief peaks"]
+    if pool.sampled_since_ns is None:
+        return []
+    since = _seconds(pool.sampled_since_ns, start_ns)
+    return [f"from {since:.1f} s the curve is from samples, until a summary fills in brief peaks"]
 
 
 def _buckets(pool: PoolReading) -> list[Frame]:

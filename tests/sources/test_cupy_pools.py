@@ -6,8 +6,7 @@ import threading
 import pytest
 
 import memviz
-from tests.sources.conftest import run_job
-from tests.support.tools import HAS_GPU, KiB, MiB, figures, here
+from tests.support.tools import HAS_GPU, KiB, MiB, figures, here, run_job
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.conftest import needs, run_job
+from tests.support.tools import needs, run_job
 
 JOB = """
     import torch

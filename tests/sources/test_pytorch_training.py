@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.conftest import run_job
+from tests.support.tools import run_job
 
 pytestmark = pytest.mark.gpu
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.conftest import needs, run_job
+from tests.support.tools import needs, run_job
 
 # A resource that needs no GPU, and the call through which C++ and cuDF find the current one.
 ON_THE_HOST = """

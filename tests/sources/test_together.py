@@ -6,7 +6,7 @@ import types
 import pytest
 
 import memviz
-from tests.sources.conftest import needs, run_job
+from tests.support.tools import needs, run_job
 
 
 @pytest.mark.gpu

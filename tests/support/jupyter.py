@@ -19,6 +19,10 @@ class Lab:
         self._browser, self._folder, self._url, self._token = browser, folder, url, token
         self.errors = []
 
+    def another(self, folder, **environment):
+        """In the same browser."""
+        return _serving(self._browser, folder, **environment)
+
     def open(self, *cells, width=1280, height=1400):
         """A new page on a new notebook, whose kernel is ready."""
         import nbformat
@@ -57,6 +61,15 @@ def run_cell(page, index):
 def running_lab(folder):
     chromium = program("chromium", "chromium-browser", "google-chrome")
     playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
+        with _serving(browser, folder) as lab:
+            yield lab
+        browser.close()
+
+
+@contextlib.contextmanager
+def _serving(browser, folder, **more):
     pytest.importorskip("jupyterlab")
     token, runtime = secrets.token_hex(16), folder / "runtime"
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
@@ -81,16 +94,12 @@ def running_lab(folder):
     with open(folder / "log", "w") as log:
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *options],
-            env=os.environ | environment,
+            env=os.environ | environment | more,
             stdout=log,
             stderr=log,
         )
     try:
-        address = wait_for(url, 60)
-        with playwright.sync_playwright() as driver:
-            browser = driver.chromium.launch(executable_path=chromium)
-            yield Lab(browser, folder, address, token)
-            browser.close()
+        yield Lab(browser, folder, wait_for(url, 60), token)
     finally:
         server.terminate()
         server.wait(30)

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import ctypes
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -41,6 +42,19 @@ def run_python(code, *arguments, **environment):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+PRELUDE = "import memviz, threading, time, warnings; from tests.support.live import *\n"
+
+
+def needs(*modules):
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            pytest.skip(f"{module} is not installed")
+
+
+def run_job(code, *arguments, **environment):
+    return run_python(PRELUDE + textwrap.dedent(code).lstrip("\n"), *arguments, **environment)
 
 
 def wait_for(condition, seconds=30):

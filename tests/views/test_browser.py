@@ -143,3 +143,45 @@ memviz.open({str(cut)!r})
     assert "This file has no history." in state_only.inner_text()
     assert "≥ 5.7 GiB reserved" in wrapped.inner_text()
     assert wrapped.locator(".mv-status").inner_text() == cut.name
+
+
+TRAINING = """
+import os, time, memviz, torch
+watch = memviz.watch("pytorch")
+watch.show()
+def tensor(mebibytes):
+    return torch.empty(mebibytes * 2**18, device="cuda")
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+weights, staging = [tensor(64) for _ in range(8)], torch.empty(2**20, pin_memory=True)
+watch.mark("loaded")
+for step in range(2000):
+    activations = [tensor(10 + 7 * (step % 9)) for _ in range(24)]
+    del activations
+    optimizer.step()
+    time.sleep(0.1)
+    if step == 20:
+        try:
+            tensor(8192)
+        except torch.OutOfMemoryError:
+            pass
+    if os.path.exists("enough"):
+        break
+watch.stop()
+"""
+
+
+def test_pytorch_and_its_gpu_are_drawn_while_a_cell_trains(faked_driver, tmp_path, lab):
+    with lab.another(tmp_path, **faked_driver) as faked:
+        page = faked.open(TRAINING)
+        run_cell(page, 0)
+        wait_for_text(page, ".mv-notes", "1 request ran out of memory")
+        wait_for_text(page, ".mv-device", "300.0 MiB outside the pools")
+        assert "100.0 MiB other processes" in page.inner_text(".mv-device")
+        assert page.locator(".mv-bucket", has_text="≤ 64 MiB").count() == 1
+        assert page.get_attribute("path.mv-step", "d").count("M") >= 20
+        page.locator(".mv-pool", has_text="pytorch-pinned").click()
+        wait_for_text(page, ".mv-bucket-panel", "tells only its totals")
+        assert is_busy(page)
+        (tmp_path / "enough").touch()
+        wait_for_text(page, ".mv-status", "stopped")
+    assert faked.errors == []
