@@ -187,15 +187,20 @@ class Watch(Run):
             return
         if need == "history":
             self._detail = self._detail or "full"  # someone wants more than metrics
-        for source in self._sources.values():
-            source.refresh(need)
+        self._refresh_sources(need)
         if on_gpu := not self._sources.keys().isdisjoint(GPU_LIBRARIES):
             RECORDER.gpus = account_for_gpus(self._read_counters)
         notices.publish(name_opaque=on_gpu)
 
+    def _refresh_sources(self, need: Need) -> None:
+        for name, source in self._sources.items():
+            try:
+                source.refresh(need)
+            except Exception as error:
+                notices.lacks(name, error, "its figures may be out of date")
+
     def _read_counters(self) -> tuple[PoolReading, ...]:
-        for source in self._sources.values():
-            source.refresh("counters")
+        self._refresh_sources("counters")
         return RECORDER.read(libraries=self._sources).pools
 
     def _read(self, *parts: Part) -> Reading:

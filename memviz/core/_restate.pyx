@@ -14,7 +14,7 @@ from memviz.core._tree cimport Node
 from memviz.core._stacks import EARLIER
 from memviz.core.events import Tally
 
-cdef uint32_t LAST_WITHOUT_A_LINE = EARLIER
+cdef uint32_t EARLIER_STACK = EARLIER  # the last of those that have no line
 cdef int PEAK_IN_USE = Tally.PEAK_IN_USE, PEAK_RESERVED = Tally.PEAK_RESERVED
 cdef int PEAK_SHORTFALL = Tally.PEAK_SHORTFALL, PEAK_REQUESTED = Tally.PEAK_REQUESTED
 cdef int ALLOCATIONS = Tally.ALLOCATIONS, FREES = Tally.FREES, HITS = Tally.HITS
@@ -155,7 +155,8 @@ def keep_only(PoolLedger ledger not None, int64_t now, PoolLedger later not None
 
 
 cdef bint may_be_alike(uint32_t stack, uint32_t later) noexcept:
-    return later == 0 or later == stack or max(stack, later) <= LAST_WITHOUT_A_LINE
+    """A later state that gives no line for a block, or only "earlier", does not rule one out."""
+    return later in (0, EARLIER_STACK, stack) or max(stack, later) <= EARLIER_STACK
 
 
 cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 from memviz.core.faults import report_fault
 
@@ -35,6 +36,10 @@ class ImportHook(Loader):
         self._loader: Loader | None = None
         self._searching = False
         sys.meta_path.insert(0, self)
+
+    def __getattr__(self, name: str) -> Any:
+        """For `pkgutil.get_data` and the like, which ask the loader of a spec."""
+        return getattr(vars(self).get("_loader"), name)
 
     def cancel(self) -> None:
         with suppress(ValueError):

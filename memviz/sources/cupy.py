@@ -75,6 +75,10 @@ def _remove_taps() -> None:
             layer.remove()
 
 
+def is_counting() -> bool:
+    return _watching is not None
+
+
 def refresh(need: Need) -> None:
     if (watching := _watching) is None or not watching.is_attached:
         return

@@ -41,7 +41,6 @@ class PinnedPools:
         self._segments: set[int] = set()
         self._tap: Callable[[], _Tap | None] = lambda: None
         self._set_allocator = self._module.set_pinned_memory_allocator
-        _pool.facts["host"] = {"unknown": ("flushes", "failures")}
         default = cupy.get_default_pinned_memory_pool()
         self._load({id(pool): pool for pool in (default, *pools)}.values())
         around, pooled = self._patches.around, self._module.PooledPinnedMemory
@@ -71,6 +70,8 @@ class PinnedPools:
                         state.reserve(now, memory.ptr, memory.size, 0, 0)
                         if memory is item:
                             state.allocate(now, memory.ptr, memory.size, memory.size, 0, EARLIER, 0)
+        if not state.counters["live_blocks"]:
+            _pool.facts["host"] = {"unknown": ("flushes", "failures")}
         if not holds_the_same(self._ledger, state):
             keep_only(self._ledger, now, state)
             restate(self._ledger, now, state)

@@ -40,11 +40,7 @@ def find(allocator: Any, memory: Any) -> Mirror | None:
     cuda, owner = _cuda(), getattr(allocator, "__self__", None)
     device = cuda.device.get_device_id() if memory is None else memory.device_id
     if isinstance(memory, cuda.memory.PooledMemory):
-        for pool in (sys.modules["cupy"].get_default_memory_pool(), owner):
-            follow(pool, device)
-        if id(memory.pool) not in mirrors and memory.pool() is not None:
-            _follow_device_pools({device: memory.pool()}, None, device)
-        return mirrors.get(id(memory.pool))
+        return _of_pool(owner, memory)
     if isinstance(owner, cuda.MemoryPool):
         follow(owner, device)
         pool = _device_pools(owner).get(device)
@@ -54,6 +50,30 @@ def find(allocator: Any, memory: Any) -> Mirror | None:
     if memory is None:
         return _unpooled.get((_name_of(allocator), device))
     return _of_function(allocator, memory)
+
+
+def _of_pool(owner: Any, memory: Any) -> Mirror | None:
+    device = memory.device_id
+    for pool in (sys.modules["cupy"].get_default_memory_pool(), owner):
+        follow(pool, device if memory.pool() in _device_pools(pool).values() else None)
+    if id(memory.pool) not in mirrors and memory.pool() is not None:
+        _follow_device_pools({device: memory.pool()}, None, device)
+    mirror = mirrors.get(id(memory.pool))
+    could_be_a_block = memory.identity in ("<unknown>", "UnownedMemory")
+    if mirror is not None and could_be_a_block and _another_pool_gave(memory, mirror):
+        _upstreams[_pool_of[mirror]] = "cupy"
+    return mirror
+
+
+def _another_pool_gave(memory: Any, ours: Mirror) -> bool:
+    """Its request to that pool did not pass the tap, so shows only in that one's counters."""
+    for mirror in mirrors.copy().values():
+        pool = mirror.pool_reference()
+        if mirror is not ours and mirror.device == ours.device and pool is not None:
+            unseen = pool.used_bytes() - mirror.ledger.counters["in_use_bytes"]
+            if unseen >= memory.size:
+                return True
+    return False
 
 
 def follow(pool: Any, in_use: int | None = None) -> None:
@@ -98,11 +118,14 @@ def _is_function(thing: object) -> bool:
 
 def _upstream_of(functions: list[Any], *more: object) -> str | None:
     owners = [getattr(function, "__self__", None) for function in functions]
-    default = sys.modules["cupy"].get_default_memory_pool()
-    if any(owner is default or isinstance(owner, Layer) for owner in owners):
+    pools = [owner for owner in owners if isinstance(owner, _cuda().MemoryPool)]
+    for pool in pools:
+        follow(pool)
+    if pools or any(isinstance(owner, Layer) for owner in owners):
         return "cupy"
     wrappers = [owner for owner in owners if isinstance(owner, _cuda().PythonFunctionAllocator)]
-    return library_behind(*functions, *gc.get_referents(*wrappers), *more)
+    clues = [*functions, *gc.get_referents(*wrappers)]
+    return library_behind(*(clue for clue in clues if library_behind(clue) != "cupy"), *more)
 
 
 def _add_pool(pool: Pool, upstream: str | None) -> Pool:
@@ -113,6 +136,7 @@ def _add_pool(pool: Pool, upstream: str | None) -> Pool:
 
 
 def _add_mirror(pool: Pool, reference: Any, device: int, *, sees_segments: bool) -> Mirror:
+    _bury_the_dead()
     ledger = pool.ledger_on(f"cuda:{device}")
     new = Mirror(ledger, reference, device, _cuda().get_current_stream, sees_segments)
     mirror = mirrors.setdefault(id(reference), new)
@@ -134,7 +158,9 @@ def _of_function(allocator: Any, memory: Any) -> Mirror | None:
         notices.note(f"The memory of {name} can't be followed, so counts as outside the pools.")
         return None
     if name not in _by_name:
-        upstream = _upstream_of([allocator], getattr(memory, "_owner", None))
+        owner = getattr(memory, "_owner", None)
+        is_raw = isinstance(getattr(owner, "mem", owner), _cuda().Memory)
+        upstream = _upstream_of([allocator], None if is_raw else owner)
         _by_name[name] = _add_pool(Pool(name, "blocks", library="cupy"), upstream)
     if (name, device) not in _unpooled:
         pool = _by_name[name]
@@ -190,6 +216,7 @@ def _of_async_pool(handle: int, device: int) -> Mirror:
 
 def look_again() -> None:
     """At what changes with no event: limits, what is watched below, and which pools are alive."""
+    _bury_the_dead()
     for mirror, pool in _pool_of.copy().items():
         counted = mirror.pool_reference()
         pool.on_upstream = is_counting(_upstreams.get(pool))
@@ -198,7 +225,12 @@ def look_again() -> None:
         if counted is not None:
             limit = counted.get_limit()
             set_value(mirror.ledger, Tally.LIMIT, limit if limit < 2**62 else 0)
-        elif isinstance(mirror.pool_reference, weakref.ref) and not mirror.live_blocks:
+
+
+def _bury_the_dead() -> None:
+    for mirror in _pool_of.copy():
+        reference = mirror.pool_reference
+        if isinstance(reference, weakref.ref) and reference() is None and not mirror.live_blocks:
             _bury(mirror)
 
 

@@ -23,9 +23,12 @@ _standing: dict[str, None] = {}
 _warned: set[str] = set()
 
 
-def note(text: str) -> None:
-    """Stands in the summary until the watch stops."""
-    _standing[text] = None
+def note(text: str, holds: bool = True) -> None:
+    """Stands in the summary until the watch stops, or it no longer `holds`."""
+    if holds:
+        _standing[text] = None
+    else:
+        _standing.pop(text, None)
 
 
 def warn(text: str) -> None:
@@ -44,7 +47,8 @@ def lacks(library: str, what: object, loss: str) -> None:
     module: Any = sys.modules.get(library)
     version = f"{library} {getattr(module, '__version__', '')}".strip()
     if isinstance(what, BaseException):
-        warn(f"{version} did not answer as memviz expects ({what!r:.200}), so {loss}.")
+        if not any(text.startswith(version) and text.endswith(f"{loss}.") for text in _standing):
+            warn(f"{version} did not answer as memviz expects ({what!r:.200}), so {loss}.")
     else:
         warn(f"{version} has no {what}, so {loss}.")
 

@@ -26,7 +26,9 @@ _pool = Pool("numba", library="numba", shown_when_idle=False)
 RECORDER.add_pool(_pool)
 
 _endings = ExitStack()
-_accounts: dict[int, "_Account"] | None = None
+# They last, so that the next watch knows the blocks of any plugin.
+_accounts: dict[int, "_Account"] = {}
+_is_watching = False
 
 
 class _Account:
@@ -39,17 +41,19 @@ class _Account:
         self._live: dict[int, weakref.ref[Any]] = {}
         self._freed: set[int] = set()
         self._managed: set[int] = set()
-        self._load(manager)
+        self.load(manager)
 
-    def _load(self, manager: Any) -> None:
+    def load(self, manager: Any) -> None:
         state, now = scratch_ledger(), time.monotonic_ns()
         kinds = sys.modules[_DRIVER].AutoFreePointer, sys.modules[_DRIVER].ManagedMemory
         for pointer in list(getattr(manager, "allocations", {}).values()):
-            if type(pointer) in kinds:
-                address, size = _address_of(pointer), pointer.size
-                state.reserve(now, address, size, 0, 0)
-                state.allocate(now, address, size, size, 0, EARLIER, 0)
-                self._follow(pointer, address, is_managed=type(pointer) is kinds[1])
+            if type(pointer) in kinds and _address_of(pointer) not in self._live:
+                self._follow(pointer, _address_of(pointer), is_managed=type(pointer) is kinds[1])
+        for address, reference in self._live.copy().items():
+            if (pointer := reference()) is not None:
+                state.reserve(now, address, pointer.size, 0, 0)
+                state.allocate(now, address, pointer.size, pointer.size, 0, EARLIER, 0)
+        self._freed.clear()
         for address, size in self._put_off().items():
             state.reserve(now, address, size, 0, 0)
             self._freed.add(address)
@@ -85,7 +89,11 @@ class _Account:
             now = time.monotonic_ns()
             self._ledger.reserve(now, address, size, 0, stack)
             self._ledger.allocate(now, address, size, size, 0, stack, Outcome.UNKNOWN)
-            self._follow(pointer.owner, address, is_managed=is_managed)
+            owner = pointer.owner
+            is_pointer = isinstance(owner, sys.modules[_DRIVER].MemoryPointer)
+            self._follow(owner if is_pointer else pointer, address, is_managed=is_managed)
+            kept = getattr(self.manager(), "allocations", {}).get(address)
+            self._upstream = self._upstream or library_behind(kept, owner)
 
     def failed(self, size: int, stack: int) -> None:
         self.settle()
@@ -102,9 +110,6 @@ class _Account:
             "resident": not self._managed,
         }
 
-    def close(self) -> None:
-        self._live.clear()
-
 
 def _address_of(thing: Any) -> int:
     """Of a pointer or a handle, which is from ctypes or from NVIDIA's bindings."""
@@ -112,17 +117,15 @@ def _address_of(thing: Any) -> int:
     return int(getattr(handle, "value", handle) or 0)
 
 
-def _account_of(manager: Any) -> _Account | None:
-    if (accounts := _accounts) is None:
-        return None
+def _account_of(manager: Any) -> _Account:
     index = manager.context.device.id
-    if index not in accounts or accounts[index].manager() is not manager:
-        accounts[index] = _Account(manager)
-    return accounts[index]
+    if index not in _accounts or _accounts[index].manager() is not manager:
+        _accounts[index] = _Account(manager)
+    return _accounts[index]
 
 
 def _recorded(manager: Any, allocate: Callable[[], Any], size: int, *, is_managed: bool) -> Any:
-    account = _quietly(_account_of, manager)
+    account = _quietly(_account_of, manager) if _is_watching else None
     if account is None:
         return allocate()
     stack = current_stack()
@@ -173,19 +176,19 @@ def start(wishes: Wishes) -> None:
 
 
 def _attach() -> None:
-    global _accounts
+    global _is_watching
     driver, patches = sys.modules[_DRIVER], Patches()
     # Numba calls this as it makes a context, by when the user has chosen any plugin of their own.
     if not patches.around(driver, "_ensure_memory_manager", _install):
         loss = "its memory counts as outside the pools"
         notices.lacks("numba", f"{_DRIVER}._ensure_memory_manager", loss)
         return
-    _accounts = {}
+    _is_watching = True
     _endings.callback(_uninstall)
     _endings.callback(patches.undo)
     for manager in _managers():
         manager.__class__ = _plugin_over(_own_class(type(manager)))
-        _account_of(manager)
+        _account_of(manager).load(manager)
 
 
 def _install(original: Callable[[], None]) -> None:
@@ -195,10 +198,8 @@ def _install(original: Callable[[], None]) -> None:
 
 
 def _uninstall() -> None:
-    global _accounts
-    accounts, _accounts = _accounts, None
-    for account in (accounts or {}).values():
-        account.close()
+    global _is_watching
+    _is_watching = False
     driver: Any = sys.modules[_DRIVER]
     if driver._memory_manager is not None:
         driver._memory_manager = _own_class(driver._memory_manager)
@@ -207,7 +208,7 @@ def _uninstall() -> None:
 
 
 def refresh(need: Need) -> None:
-    for account in list((_accounts or {}).values()):
+    for account in list(_accounts.values()):
         _quietly(account.settle)
 
 

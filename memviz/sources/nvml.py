@@ -48,7 +48,7 @@ def read_gpus(with_pools: Collection[str]) -> list[Gpu]:
     for device, uuid in used.items():
         try:
             gpus.append(_read(nvml, device, uuid))
-        except nvml.NVMLError as error:
+        except Exception as error:
             notices.note(
                 f"NVML does not tell the memory of {device} ({error}), so what lies outside its "
                 "pools is unknown."
@@ -64,7 +64,8 @@ def _read(nvml: Any, device: str, uuid: str) -> Gpu:
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
         capacity = memory.total - memory.reserved
-    except nvml.NVMLError:  # drivers before 510 count what they keep for themselves as used
+    except (nvml.NVMLError, AttributeError, TypeError):
+        # Drivers before 510 count what they keep for themselves as used.
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
         capacity = memory.total
     return Gpu(device, name, capacity, min(memory.free, capacity), _ours(nvml, handle), None)

@@ -27,6 +27,8 @@ class Level(NamedTuple):
     """Since the library began, or someone reset it."""
     gained: int | None = None
     """The sum of all its rises."""
+    peak_is_new: bool | None = None
+    """Whether the peak was reached since the last poll. If None, it was if it has moved."""
 
 
 class Poll(NamedTuple):
@@ -52,7 +54,10 @@ class Gauge:
     def take(self, level: Level) -> None:
         last, self.last, self.reached = self.last, level, level.current
         most = math.inf if level.peak is None else level.peak
-        if level.peak is not None and level.peak != last.peak:
+        if level.peak_is_new is not None:
+            if level.peak is not None and level.peak_is_new:
+                self.reached = max(level.current, level.peak)
+        elif level.peak is not None and level.peak != last.peak:
             self.reached = max(level.current, level.peak)
             if last.peak is not None and level.peak < last.peak:  # reset where we did not see
                 most = math.inf

@@ -25,6 +25,7 @@ _LOGGING = ("enable_logging", "disable_logging", "get_log_filenames")
 
 _EARLIER = "RMM was loaded before the watch, and does not tell what it had given out by then"
 _REPLACED = "its resource was replaced where memviz could not see, so requests were missed"
+_HANDED_OUT = "your code has taken its resource, and requests that name it are not counted"
 
 _lock = fork_safe_lock()
 _devices: dict[int, Device] = {}
@@ -36,32 +37,33 @@ _real: dict[str, Any] = {}
 
 def start(wishes: Wishes) -> None:
     global _cancel
-    was_loaded = "rmm" in sys.modules and wishes.new_window
+    was_loaded = "rmm" in sys.modules
     _cancel = when_imported("rmm", functools.partial(_attach, wishes.new_window, was_loaded))
 
 
 def _attach(new_window: bool, was_loaded: bool) -> None:
     global _is_covering
-    rmm = sys.modules["rmm"]
     with _lock:
         try:
             if _patches is None:
-                _patch(rmm)
-            had_work = was_loaded and bool(libcuda.device_uuids())
+                _patch(sys.modules["rmm"])
             _is_covering = True
             _cover_all(max(nvml.visible_count(), 1))
             for device in _devices.values():
-                device.doubt = _EARLIER if had_work and not _was_counted(device) else None
+                if new_window:
+                    device.doubts.clear()
+                    if was_loaded and libcuda.device_uuids():
+                        _doubt(device, _EARLIER)
                 device.begin(new_window)
         except (AttributeError, KeyError, TypeError) as error:
             notices.lacks("rmm", error, "its memory counts as outside the pools")
-            _uncover_all()
-            _is_covering = False
+            stop()
 
 
-def _was_counted(device: Device) -> bool:
-    resource = device.current.resource if device.current else None
-    return hasattr(resource, "allocation_counts")
+def _doubt(device: Device, why: str) -> None:
+    """Unless the user's own statistics adaptor is there to count what ours does not."""
+    if not (device.current and hasattr(device.current.resource(), "allocation_counts")):
+        device.doubts[why] = None
 
 
 def _patch(rmm: Any) -> None:
@@ -81,8 +83,12 @@ def _patch(rmm: Any) -> None:
 
 def _users_own(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     found = original(*args, **kwargs)
-    covers = (cover for device in _devices.copy().values() for cover in device.covers.copy())
-    return next((cover.resource for cover in covers if cover.top is found), found)
+    for device in _devices.copy().values():
+        if (cover := device.current) is not None and cover.adaptor() is found:
+            if sys._getframe(2).f_globals.get("__name__") != "rmm.statistics":
+                _doubt(device, _HANDED_OUT)
+            return cover.resource()
+    return found
 
 
 def _uncovered(
@@ -90,49 +96,43 @@ def _uncovered(
 ) -> Any:
     with _lock:
         _poll_all()
-        _uncover_all()
-        for device in _devices.values():
-            device.drop_covers(all_idle=afresh)
+        _uncover_all(afresh=afresh)
         try:
             return original(*args, **kwargs)
         finally:
             try:
                 if _is_covering:
                     _cover_all(len(_devices))
-                    for device in _devices.values():
-                        device.doubt = None if afresh else device.doubt
+                for device in _devices.values():
+                    device.let_go()
+                    if afresh:
+                        device.doubts.clear()
                 _poll_all()
             except Exception as error:
                 report_fault("following a change of RMM's resource", error)
 
 
 def _cover_all(count: int) -> None:
-    if not _real:
-        return
     for index in sorted({*range(count), *_devices, *_real["get_log_filenames"]()}):
         if (device := _devices.get(index)) is None:
             device = _devices[index] = Device(index, functools.partial(_on_failure, index))
             device.begin(True)
         resource = _real["get_per_device_resource"](index)
-        if device.current is None or device.current.top is not resource:
-            device.current = device.cover(sys.modules["rmm"].mr, resource)
-            if device.current is not None:
-                _real["set_per_device_resource"](index, device.current.top)
+        if (adaptor := device.cover(resource)) not in (None, resource):
+            _real["set_per_device_resource"](index, adaptor)
 
 
-def _uncover_all() -> None:
+def _uncover_all(*, afresh: bool = False) -> None:
     for index, device in _devices.items():
         cover, device.current = device.current, None
-        if cover is not None and _real["get_per_device_resource"](index) is cover.top:
-            _real["set_per_device_resource"](index, cover.resource)
+        if cover is not None and _real["get_per_device_resource"](index) is cover.adaptor():
+            _real["set_per_device_resource"](index, cover.resource())
+        device.let_go(afresh=afresh)
 
 
-def _poll_all(*, drops: bool = True) -> None:
+def _poll_all() -> None:
     for device in _devices.values():
         device.poll()
-        if drops and len(device.covers) > (device.current is not None):
-            device.drop_covers()
-            device.poll()
 
 
 def _on_failure(index: int, requested: int) -> bool:
@@ -151,22 +151,26 @@ def is_counting() -> bool:
 
 
 def refresh(need: Need) -> None:
-    if not _is_covering:
-        return
     with _lock:
         if not _is_covering:
             return
         for index, device in _devices.items():
-            if device.current and device.current.top is not _real["get_per_device_resource"](index):
-                device.doubt = _REPLACED
+            cover = device.current
+            if cover and cover.adaptor() is not _real["get_per_device_resource"](index):
+                device.doubts[_REPLACED] = None
         # Only a caller's own thread may swap a resource, or free the pool of an old one.
         if need == "history":
             _cover_all(len(_devices))
-        _poll_all(drops=need == "history")
+            for device in _devices.values():
+                device.let_go()
+        _poll_all()
+        is_shown = any(d.ledger.counters["peak_reserved_bytes"] for d in _devices.values())
+        in_doubt = any(_EARLIER in device.doubts for device in _devices.values())
+        notices.note(f"{_EARLIER}. Any such memory counts as outside.", in_doubt and not is_shown)
 
 
 def stop() -> None:
-    """The patches stay while an adaptor must, so that an old pool goes when it is replaced."""
+    """The patches stay while an adaptor must be held, so that it goes with its resource."""
     global _is_covering, _patches
     if _cancel is not None:
         _cancel()
@@ -175,7 +179,7 @@ def stop() -> None:
         _uncover_all()
         for device in _devices.values():
             device.end()
-            device.drop_covers()
-        if _patches is not None and not any(device.covers for device in _devices.values()):
+        covers = (cover for device in _devices.values() for cover in device.covers)
+        if _patches is not None and not any(cover.is_held for cover in covers):
             _patches.undo()
             _patches = None

@@ -1,4 +1,4 @@
-"""RMM on one device: a statistics adaptor of ours over each resource that has been current."""
+"""RMM on one device: the sum of our adaptors over each resource that has been current."""
 
 import sys
 import time
@@ -6,36 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from memviz.core.events import Tally
-from memviz.core.readings import RESERVED
+from memviz.core.readings import PEAKS, RESERVED
 from memviz.core.recorder import RECORDER, Pool
 from memviz.sources.polling import Level, Meter, Poll, set_value
+from memviz.sources.rmm_covers import Counts, Cover
 from memviz.sources.rmm_resources import Shape, chain, limit_of, most_counted
 
 _pool = Pool("rmm", "counters", library="rmm", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
 
 _UNKNOWN = ("hits", "misses", "flushes", "retries")
-
-
-class Cover:
-    """Buffers are freed through the adaptor that made them, and in older RMM they don't own it.
-    So it is kept for as long as it has a live block or anyone else has the resource."""
-
-    def __init__(self, mr: Any, resource: Any, on_failure: Callable[[int], bool]) -> None:
-        self.resource = resource
-        self.top = mr.StatisticsResourceAdaptor(
-            mr.FailureCallbackResourceAdaptor(resource, on_failure)
-        )
-        self.shape = Shape.of(resource)
-
-    @property
-    def is_idle(self) -> bool:
-        return bool(self.top.allocation_counts.current_count <= 0)
-
-    @property
-    def is_forsaken(self) -> bool:
-        ours = 3 + (self.shape.pool is self.resource)  # with the adaptor's, and the argument
-        return self.is_idle and sys.getrefcount(self.resource) <= ours
+_IN_USE = ("requested_bytes", "in_use_bytes", *PEAKS[:2])
 
 
 class Device:
@@ -46,30 +27,34 @@ class Device:
         self.ledger = _pool.ledger_on(self._name)
         self.covers: list[Cover] = []
         self.current: Cover | None = None
+        self.doubts: dict[str, None] = {}
+        """Reasons why some requests may not have been counted."""
         self._meter: Meter | None = None
-        self._gone_bytes = self._gone_blocks = 0
-        self._seen_bytes: dict[Cover, int] = {}
-        self.doubt: str | None = None
+        self._gone = Counts()
+        self._seen: dict[Cover, tuple[Counts, int]] = {}
 
-    def cover(self, mr: Any, resource: Any) -> Cover | None:
-        """None if requests to it pass an adaptor of ours already."""
-        links = list(chain(resource))
-        if any(cover.top is link for cover in self.covers for link in links):
-            return None
-        known = next((cover for cover in self.covers if cover.resource is resource), None)
-        if known is None:
-            self.covers.append(known := Cover(mr, resource, self._on_failure))
-        return known
+    def cover(self, resource: Any) -> Any:
+        """The adaptor to install. None if requests to the resource pass one of ours already."""
+        self.current = None
+        ours = {id(adaptor): cover for cover in self.covers if (adaptor := cover.adaptor())}
+        if id(resource) in ours:
+            self.current = ours[id(resource)]
+        elif not any(id(link) in ours for link in chain(resource)):
+            self.current = next((c for c in self.covers if c.resource() is resource), None)
+            if self.current is None:
+                self.current = Cover(sys.modules["rmm"], resource, self._on_failure)
+                self.covers.append(self.current)
+        return None if self.current is None else self.current.hold()
 
-    def drop_covers(self, *, all_idle: bool = False) -> None:
-        for cover in self.covers.copy():
-            if cover is not self.current and (cover.is_idle if all_idle else cover.is_forsaken):
-                counts = cover.top.allocation_counts
-                self._gone_bytes += counts.total_bytes
-                self._gone_blocks += counts.total_count
-                self.covers.remove(cover)
+    def let_go(self, *, afresh: bool = False) -> None:
+        for cover in self.covers:
+            if cover is not self.current:
+                cover.let_go(afresh=afresh)
 
     def begin(self, new_window: bool) -> None:
+        self._read()
+        if new_window:  # these may have been freed while there was no watch
+            self._gone = self._gone._replace(live_bytes=0, live_blocks=0)
         self._meter = Meter(self._read(), None if new_window else self.ledger.counters)
         self.poll()
 
@@ -80,59 +65,68 @@ class Device:
         if (meter := self._meter) is None:
             return
         meter.take(self._read())
-        shapes = [cover.shape for cover in self._holding()]
+        shapes = self._shapes().values()
         tells = all(shape.is_direct or shape.pool is not None for shape in shapes)
         bounds = meter.lower_bounds(self.ledger.counters)
-        if self.doubt:
-            bounds = (
-                "requested_bytes",
-                "in_use_bytes",
-                "peak_requested_bytes",
-                "peak_in_use_bytes",
-            )
+        if self.doubts:
+            pooled = all(shape.pool is not None for shape in shapes)
+            bounds = _IN_USE if pooled else (*_IN_USE, "reserved_bytes", "peak_reserved_bytes")
         _pool.facts[self._name] = {
             "polled": True,
             "unknown": _UNKNOWN if tells else (*_UNKNOWN, *RESERVED),
             "lower_bounds": bounds,
             "resident": all(shape.resident for shape in shapes),
-            "notes": (self.doubt,) if self.doubt else (),
+            "notes": tuple(self.doubts),
         }
         meter.write(self.ledger)
-        set_value(self.ledger, Tally.LIMIT, limit_of(self.current.resource) if self.current else 0)
+        limit = limit_of(self.current.resource()) if self.current else 0
+        set_value(self.ledger, Tally.LIMIT, limit)
 
     def fail(self, requested: int, stack: int) -> None:
         if self._meter is not None:
             self.poll()
             self.ledger.failure(time.monotonic_ns(), min(requested, 2**63 - 1), 0, stack)
 
-    def _holding(self) -> list[Cover]:
-        return [c for c in self.covers if c is self.current or c.shape.pool or not c.is_idle]
+    def _shapes(self) -> dict[Cover, Shape]:
+        """Of the resources that may hold memory."""
+        shapes = {c: Shape.of(r) for c in self.covers if (r := c.resource()) is not None}
+        return {
+            cover: shape
+            for cover, shape in shapes.items()
+            if cover is self.current or shape.pool is not None or cover.read()[0].live_blocks > 0
+        }
 
     def _read(self) -> Poll:
-        counts = {cover: cover.top.allocation_counts for cover in self.covers}
-        live = {cover: max(count.current_bytes, 0) for cover, count in counts.items()}
-        theirs = max((most_counted(cover.resource) for cover in self.covers), default=0)
-        in_use = max(sum(live.values()), theirs)
-        gained = self._gone_bytes + sum(count.total_bytes for count in counts.values())
-        blocks = self._gone_blocks + sum(count.total_count for count in counts.values())
-        frees = blocks - sum(count.current_count for count in counts.values())
-        level = Level(in_use, self._peak(counts, in_use), gained)
+        dead = [cover for cover in self.covers if cover.adaptor() is None]
+        before, self._seen = self._seen, {cover: cover.read() for cover in self.covers}
+        total = self._gone
+        for counts, _ in self._seen.values():
+            total = total.plus(counts)
+        theirs = max((most_counted(cover.resource()) for cover in self.covers), default=0)
+        in_use = max(total.live_bytes, theirs)
+        level = self._level(in_use, total.total_bytes, before)
+        for cover in dead:
+            self._gone = self._gone.plus(self._seen.pop(cover)[0])
+            self.covers.remove(cover)
+        counted = {
+            "allocations": total.total_blocks,
+            "frees": total.total_blocks - total.live_blocks,
+        }
 
-        pools = {id(c.shape.pool): c.shape.pool for c in self.covers if c.shape.pool is not None}
+        shapes = self._shapes()
+        pools = {id(shape.pool): shape.pool for shape in shapes.values() if shape.pool is not None}
         if not pools:
-            return Poll(level, level, level, {"allocations": blocks, "frees": frees})
-        beside = sum(live[cover] for cover in self.covers if cover.shape.pool is None)
-        held = max(sum(pool.pool_size() for pool in pools.values()) + beside, in_use)
+            return Poll(level, level, level, counted)
+        beside = sum(c.read()[0].live_bytes for c, shape in shapes.items() if shape.pool is None)
+        held = max(sum(pool.pool_size() for pool in pools.values()) + max(beside, 0), in_use)
         # A pool never shrinks, and is read before it is replaced.
-        return Poll(level, level, Level(held, held), {"allocations": blocks, "frees": frees})
+        return Poll(level, level, Level(held, held, None, True), counted)
 
-    def _peak(self, counts: dict[Cover, Any], in_use: int) -> int | None:
-        """Adaptors peak at different times, so their sum is known only while the rest stand."""
-        now = {cover: count.current_bytes for cover, count in counts.items()}
-        before, self._seen_bytes = self._seen_bytes, {c: n for c, n in now.items() if n}
-        if self.current is None or any(
-            now[cover] != before.get(cover, 0) for cover in counts if cover is not self.current
-        ):
-            return None
-        count = counts[self.current]
-        return int(count.peak_bytes + in_use - max(count.current_bytes, 0))
+    def _level(self, in_use: int, gained: int, before: dict[Cover, tuple[Counts, int]]) -> Level:
+        """Adaptors peak at different times, so one's peak tells only while the rest stand."""
+        unused = (Counts(), 0)
+        moved = [cover for cover, now in self._seen.items() if now != before.get(cover, unused)]
+        if len(moved) != 1:
+            return Level(in_use, None if moved else in_use, gained, False)
+        (counts, peak), (_, peak_before) = self._seen[moved[0]], before.get(moved[0], unused)
+        return Level(in_use, peak + in_use - counts.live_bytes, gained, peak > peak_before)

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 _LIBRARIES = {
+    "cupy": "cupy",
     "rmm": "rmm",
     "torch": "pytorch",
     "pytorch_pfn_extras": "pytorch",
@@ -23,7 +24,7 @@ def library_behind(*clues: Any) -> str | None:
 
 def is_counting(library: str | None) -> bool:
     """Whether a library's own pool is in the watch, with the bytes of those on top of it."""
-    if library in ("memviz", "cupy"):
+    if library == "memviz":
         return True
     source: Any = sys.modules.get(f"memviz.sources.{library}")
     return source is not None and bool(source.is_counting())

@@ -6,6 +6,8 @@ import threading
 import pytest
 
 import memviz
+from memviz.core.accounts import MAX_RETIRED
+from memviz.core.recorder import RECORDER
 from tests.support.tools import HAS_GPU, KiB, MiB, figures, here, run_job
 
 
@@ -117,15 +119,49 @@ def test_a_function_with_memory_of_its_own_kind_has_a_pool_by_its_name(cp):
     assert (seen.in_use_bytes, seen.peak_in_use_bytes) == (kept.nbytes, KiB + MiB)
 
 
-def test_a_pool_over_the_default_one_is_counted_once(cp):
+def test_a_function_that_wraps_pooled_memory_is_counted_once(cp):
+    def wrapping(size):
+        pointer = cp.get_default_memory_pool().malloc(size)
+        return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(pointer.ptr, size, pointer, 0), 0)
+
+    watch = memviz.watch("cupy")
+    cp.cuda.set_allocator(wrapping)
+    kept = cp.empty(MiB, "uint8")
+    assert figures(watch, "cupy-wrapping").in_use_bytes == kept.nbytes
+    assert [d.reserved_bytes for d in watch.summary().devices if d.device == "cuda:0"] == [MiB]
+
+
+def test_short_lived_pools_are_forgotten_with_no_one_reading(cp):
+    memviz.watch("cupy")
+    for _ in range(300):
+        with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc):
+            cp.empty(100, "uint8")
+    assert len(RECORDER.places(["cupy"])) < 2 * MAX_RETIRED
+
+
+def test_a_source_that_fails_gives_one_warning_and_the_watch_still_stops(cp):
+    watch = memviz.watch("cupy")
+    cp.empty(100, "uint8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(cp.cuda.memory, "SingleDeviceMemoryPool")
+        with pytest.warns(RuntimeWarning, match="cupy .*SingleDeviceMemoryPool") as caught:
+            watch.stop()
+    assert (len(caught), figures(watch, "cupy", "cuda:0").allocations) == (1, 1)
+
+
+@pytest.mark.parametrize("through", ["its method", "a function"])
+def test_a_pool_over_the_default_one_is_counted_once(cp, through):
     watch, default = memviz.watch("cupy"), cp.get_default_memory_pool()
-    pool = cp.cuda.MemoryPool(default.malloc)
+    below = default.malloc if through == "its method" else lambda size: default.malloc(size)
+    pool = cp.cuda.MemoryPool(below)
     cp.cuda.set_allocator(pool.malloc)
     kept, _ = cp.empty(MiB, "uint8"), cp.empty(2 * MiB, "uint8").size
     (total,) = (device for device in watch.summary().devices if device.device == "cuda:0")
     assert (total.in_use_bytes, total.reserved_bytes) == (kept.nbytes, default.total_bytes())
     pool.free_all_blocks()
     assert others(watch)[0].reserved_bytes == pool.total_bytes() == MiB
+    del kept
+    pool.free_all_blocks()  # CuPy 14.2 does not when a pool dies
 
 
 def test_a_view_of_pooled_memory_does_not_disturb_its_layout(cp):

@@ -66,7 +66,10 @@ def test_a_replaced_resource_is_not_kept_alive():
     rmm.mr.set_per_device_resource(0, rmm.mr.CallbackMemoryResource(lambda *_: 4096, release))
     alive, release = weakref.ref(release), None
     current().deallocate(current().allocate(1000), 1000)
+    held = current()
     rmm.mr.set_per_device_resource(0, resource())
+    assert alive() is not None
+    del held
     assert alive() is None and pool_of(watch, "rmm").allocations == 1
     """
     )
@@ -122,4 +125,59 @@ def test_counters_go_on_through_reinitialize_and_rmms_own_tools_still_work(tmp_p
         assert pool_of(watch, "rmm").reserved_bytes is device_of(watch).outside_bytes is None
         """,
         str(tmp_path / "log.csv"),
+    )
+
+
+def test_an_adaptors_peak_counts_only_when_it_is_reached():
+    run_job(
+        ON_THE_HOST
+        + """
+    import rmm
+    first, second = resource(), resource()
+    with memviz.watch("rmm"):
+        rmm.mr.set_per_device_resource(0, first)
+        held = current()
+        held.deallocate(held.allocate(GiB), GiB)
+    watch = memviz.watch("rmm")
+    rmm.mr.set_per_device_resource(0, second)
+    current().deallocate(current().allocate(1000), 1000)
+    current().allocate(600)
+    rmm.mr.set_per_device_resource(0, first)
+    pool = pool_of(watch, "rmm")
+    assert (pool.in_use_bytes, pool.peak_in_use_bytes, pool.lower_bounds) == (600, 1000, ())
+    """
+    )
+
+
+def test_a_block_may_be_freed_through_a_later_resource_as_pytorch_does():
+    run_job(
+        ON_THE_HOST
+        + """
+    watch = memviz.watch("rmm")
+    import rmm
+    rmm.mr.set_per_device_resource(0, below := resource())
+    first, second = current().allocate(MiB), current().allocate(KiB)
+    rmm.mr.set_per_device_resource(0, rmm.mr.LimitingResourceAdaptor(below, GiB))
+    current().deallocate(first, MiB)
+    assert (pool_of(watch, "rmm").in_use_bytes, pool_of(watch, "rmm").frees) == (KiB, 1)
+    watch.stop()
+    current().deallocate(second, KiB)
+    assert not [pool for pool in memviz.watch("rmm").summary().pools if pool.in_use_bytes]
+    """
+    )
+
+
+def test_once_the_resource_is_in_the_users_hands_the_figures_are_lower_bounds():
+    run_job(
+        ON_THE_HOST
+        + """
+    watch = memviz.watch("rmm")
+    import pkgutil
+    assert pkgutil.get_data("rmm", "VERSION")
+    import rmm
+    rmm.mr.set_per_device_resource(0, resource())
+    current().allocate(KiB)
+    rmm.mr.get_per_device_resource(0).allocate(MiB)
+    assert "in_use_bytes" in pool_of(watch, "rmm").lower_bounds
+    """
     )

@@ -104,6 +104,24 @@ DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
 DOES_NOTHING(cuThreadExchangeStreamCaptureMode)
 
 static int unsupported(void) { return 801; }
+
+/* PyTorch 2.6 and earlier look these up before they report a failure. */
+#define UNSUPPORTED(name) int name() { return unsupported(); }
+UNSUPPORTED(cuDeviceGetAttribute)
+UNSUPPORTED(cuGetErrorString)
+UNSUPPORTED(cuMemAddressFree)
+UNSUPPORTED(cuMemAddressReserve)
+UNSUPPORTED(cuMemCreate)
+UNSUPPORTED(cuMemExportToShareableHandle)
+UNSUPPORTED(cuMemGetAllocationGranularity)
+UNSUPPORTED(cuMemImportFromShareableHandle)
+UNSUPPORTED(cuMemMap)
+UNSUPPORTED(cuMemRelease)
+UNSUPPORTED(cuMemSetAccess)
+UNSUPPORTED(cuMemUnmap)
+UNSUPPORTED(cuMemsetD32Async)
+UNSUPPORTED(cuStreamWriteValue32)
+
 int cudaGetDriverEntryPoint(const char *name, void **function, uint64_t flags, int *found) {
     *function = dlsym(RTLD_DEFAULT, name) ?: unsupported;
     return found ? *found = 0 : 0;
