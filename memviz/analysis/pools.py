@@ -102,9 +102,9 @@ def _failures(pool: PoolReading, site_of: Callable[[int], Site] | None) -> str:
     note = f"{counters.failures:,} request{'s' * many} ran out of memory"
     if not counters.failure_ns:
         return note
-    note += (
-        f". {'The last' if many else 'It'} was for {format_bytes(counters.failure_requested_bytes)}"
-    )
+    note += f". {'The last' if many else 'It'} "
+    note += "needed a segment of " if counters.failure_is_rounded else "was for "
+    note += format_bytes(counters.failure_requested_bytes)
     if site_of and counters.failure_stack:
         note += f" at {shorten(site_of(counters.failure_stack).label)}"
     note += f", with {format_bytes(counters.failure_in_use_bytes)} in use"

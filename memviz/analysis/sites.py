@@ -37,7 +37,7 @@ def summarize_sites(
 
     def total(site: Site, rows: list[StackRow]) -> SiteSummary:
         sums = StackRow._make(map(sum, zip(*rows, strict=True)))
-        counted = "allocations" not in pool.unknown
+        counted = "allocations" not in pool.unknown and pool.detail != "counters"
         return SiteSummary(
             pool.name,
             pool.device,

@@ -20,6 +20,7 @@ from memviz.cli.settings import FIRST, UNCLAIMED, Settings
 from memviz.core._turns import Turns
 from memviz.core.faults import report_fault
 from memviz.core.recorder import RECORDER
+from memviz.devices import libcuda
 
 UPDATE_SECONDS = 0.25
 PATIENCE_SECONDS = 60
@@ -45,7 +46,7 @@ class Job:
         self.is_first = os.environ.get(FIRST) in (UNCLAIMED, str(os.getpid()))
         if self.is_first:
             os.environ[FIRST] = str(os.getpid())  # so it still is if it calls exec
-        self._forked = False
+        self._forked = self._had_started_cuda = False
         self._watch: api.Watch | None = None
         self._running = self._resuming = self._scripts_watch = False
         self._libraries: dict[str, None] = {}
@@ -75,7 +76,7 @@ class Job:
         atexit.register(self._finish)
         call_at_quick_exit(self._finish)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_parent=self._note_fork, after_in_child=self._after_fork)
+            os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
 
     def _serve(self, watch: api.Watch, port: int) -> None:
         try:
@@ -89,6 +90,7 @@ class Job:
 
     def _note_fork(self) -> None:
         self._notes.forked = True
+        self._had_started_cuda = self._had_started_cuda or bool(libcuda.device_uuids())
 
     def _after_fork(self) -> None:
         if self._recording is not None:
@@ -152,6 +154,8 @@ class Job:
             recording.follow(watch._sources)
 
     def _has_used(self, *, gpu: bool) -> bool:
+        if self._forked and self._had_started_cuda:  # its parent's pools are of no use to it
+            return False
         pools = self._watch._read_counters() if self._watch else ()
         return any(
             (

@@ -26,7 +26,7 @@ cdef struct Counters:
     int64_t allocations, frees, hits, misses, flushes, failures, retries, gaps
     int64_t lost_events, changed_ns
     int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
-    int64_t failure_in_use_bytes, failure_reserved_bytes
+    int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
 
 cdef struct BlockRow:
     int64_t address, requested, size, stream, time_ns, serial
@@ -74,7 +74,8 @@ cdef class PoolLedger:
     cpdef void release(self, int64_t now, int64_t address, int64_t size=*) noexcept
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
     cpdef void failure(
-        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*,
+        bint is_rounded=*,
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept

@@ -175,13 +175,15 @@ cdef class PoolLedger:
         self.buckets.fold_empty()
 
     cpdef void failure(
-        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=-1
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack,
+        int64_t device_free=-1, bint is_rounded=False,
     ) noexcept:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
         record.code, record.address = device_free >= 0, max(device_free, 0)
         cdef Counters* c = &self.counters
         c.failures += 1
+        c.failure_is_rounded = record.before = is_rounded
         c.failure_ns, c.failure_stack = now, stack
         c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
         c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes

@@ -95,7 +95,8 @@ cdef void to_pool(const Record* record, PoolLedger ledger) noexcept:
         ledger.flush(now, size, record.code, record.stack)
     elif record.kind == FAILURE:
         ledger.failure(
-            now, record.amount, record.stream, record.stack, address if record.code else -1
+            now, record.amount, record.stream, record.stack, address if record.code else -1,
+            record.before != 0,
         )
     elif record.kind == SAMPLE:
         ledger.sample(now, size, record.amount)

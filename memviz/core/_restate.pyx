@@ -37,7 +37,7 @@ cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept:
     ledger.charge(block.stack, sign, block.size, False)
 
 
-cdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
+cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
     cdef BlockRow* block = <BlockRow*>ledger.blocks.find(address)
     if block == NULL or not ledger.has_segments:
         return
@@ -90,7 +90,7 @@ cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexce
     """See events.Tally."""
     cdef Counters* c = &ledger.counters
     cdef Record* record = ledger.history.add(TALLY, now, ledger.number)
-    record.code, record.size = what, value
+    record.code, record.size, c.changed_ns = what, value, now
     if what == ALLOCATIONS:
         c.allocations += value
     elif what == FREES:

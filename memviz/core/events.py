@@ -23,6 +23,7 @@ Every event has a time, a thread and a subject: the number of a pool, of a buffe
     CLOSE                buffer's size
     MARK                                                     Edge
 
+A `FAILURE` whose `before` is 1 has the size of the segment that was needed, not of the request.
 A `FREE` carries the stack of its allocation. A block that waits for another stream is `PENDING`:
 it is no longer in use, but is requested and takes its place until its `FREE`. An expandable
 segment is reserved and released in parts, and parts that touch are one segment. An asynchronous
@@ -112,6 +113,17 @@ class Tally(enum.IntEnum):
     PEAK_RESERVED = 13
     # The peak in use was higher by the value than the blocks came to.
     PEAK_SHORTFALL = 14
+
+
+COUNTED = {
+    "allocations": Tally.ALLOCATIONS,
+    "frees": Tally.FREES,
+    "hits": Tally.HITS,
+    "misses": Tally.MISSES,
+    "failures": Tally.FAILURES,
+    "retries": Tally.RETRIES,
+}
+"""The counts that a tally adds to, by their names in a ledger."""
 
 
 class Head(enum.Enum):

@@ -65,6 +65,8 @@ class Counters(NamedTuple):
     """Negative if unknown."""
     failure_in_use_bytes: int
     failure_reserved_bytes: int
+    failure_is_rounded: int
+    """If not 0, the size is that of the segment which the request needed."""
 
 
 class BucketRow(NamedTuple):

@@ -4,9 +4,9 @@ import itertools
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from memviz.core._heads import BufferLedger
 from memviz.core._history import History
@@ -61,6 +61,17 @@ class Pool:
         return self.ledgers[device]
 
 
+class Preview(Protocol):
+    """What has been polled of a pool whose ledger is behind."""
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """Empty if only its layout is newer."""
+
+    def __call__(self, pool: PoolReading) -> PoolReading:
+        """Brings a reading up to date."""
+
+
 class Recorder(Accounts):
     """Finalisers call in here on any thread, so it takes no lock: each step is one dict call."""
 
@@ -74,8 +85,7 @@ class Recorder(Accounts):
         self._mark_numbers: dict[str, int] = {}
         self._counter = itertools.count(1)
         self._in_window = False
-        self.previews: dict[int, Callable[[PoolReading], PoolReading]] = {}
-        """For each ledger that is behind its pool: brings the totals of a reading up to date."""
+        self.previews: dict[int, Preview] = {}
 
     @property
     def revision(self) -> object:
@@ -162,6 +172,7 @@ class Recorder(Accounts):
         self._closed_buffers.clear()
         self._marks.clear()
         self._steps.clear()
+        self.previews.clear()
         self.start_ns, self.start_cursor = time.monotonic_ns(), self.history.cursor
         self._totals.begin_window(self.start_ns)
         for pool in self._pools.copy():

@@ -14,7 +14,7 @@ MAGIC = b"\x89memviz\r\n\x1a\n\0"
 VERSION = 2
 
 ORIGIN, NAMES, CHECKPOINT, EVENTS, ALIVE, END = b"ORIG", b"NAME", b"CHCK", b"EVNT", b"LIVE", b"END."
-GPUS = b"GPUS"
+POLLS = b"POLL"
 
 _NUMBER = struct.Struct("<I")
 _FIELDS = struct.Struct("<4sqqQQI")

@@ -122,6 +122,8 @@ def _detail(key: int) -> str | None:
         return str(meanings[Kind(kind)](code).name.lower())
     if code and kind in _SEGMENT_KINDS:
         return "expandable"
+    if kind == Kind.FAILURE:
+        return "rounded up" if before else None
     if code and kind == Kind.FOUND:
         return "pending"
     return "was pending" if code and kind == Kind.FREE else None

@@ -9,6 +9,7 @@ from memviz.core.playback import PIECE_EVENTS, pieces_of
 from memviz.core.recorder import RECORDER
 from memviz.formats import chunks
 from memviz.formats.capped import SECTIONS, CappedFile
+from memviz.formats.polls import latest_polls
 from memviz.formats.writer import Section
 
 # A reader replays at most about so many events, or 16 for each live block if that is more.
@@ -26,7 +27,7 @@ class LiveRecording:
         self._libraries: Collection[str] = ()
         self._noted: list[str] = []
         self._places: list[Place] = []
-        self._gpus = RECORDER.gpus
+        self._polls: object = None
         self._cursor = RECORDER.start_cursor
         self._next_checkpoint = self._active_ns = self._alive_ns = 0
 
@@ -52,8 +53,8 @@ class LiveRecording:
                 if self.file.wants_new_section:
                     self._write_checkpoint(names)
                 self.file.append(self._section.events(piece, names))
-        self._write_gpus()
         self._show_life(active=bool(records))
+        self._write_polls()
         self.file.tend()
 
     def _is_outdated(self) -> bool:
@@ -63,17 +64,18 @@ class LiveRecording:
     def _all_notes(self) -> list[str]:
         return [*RECORDER.remarks.notes, *self._notes()]
 
-    def _write_gpus(self) -> None:
-        if (gpus := RECORDER.gpus) != self._gpus:
+    def _write_polls(self) -> None:
+        if (polls := latest_polls()) != self._polls:
             if self.file.wants_new_section:
                 self._write_checkpoint()
-            self._gpus, data = gpus, chunks.encode([gpu._asdict() for gpu in gpus])
-            self.file.append(chunks.chunk(chunks.GPUS, time.monotonic_ns(), data=data))
+            self._polls, data = polls, chunks.encode(polls)
+            self.file.append(chunks.chunk(chunks.POLLS, time.monotonic_ns(), data=data))
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = RECORDER.places(self._libraries)
         checkpoint = RECORDER.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
+        self._polls = {"gpus": checkpoint["gpus"], "pools": []}
         write = self.file.append
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section

@@ -13,11 +13,12 @@ from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
 from memviz.core.events import RECORD
 from memviz.core.names import text
-from memviz.core.playback import PIECE_EVENTS, Piece, Playback, gpus_from
+from memviz.core.playback import PIECE_EVENTS, Piece, Playback
 from memviz.core.sites import NO_STACK, Site, Stack
 from memviz.core.units import format_bytes
 from memviz.formats import _packing, chunks
 from memviz.formats.chunks import Chunk
+from memviz.formats.polls import apply_polls
 from memviz.formats.source import Source
 
 
@@ -27,7 +28,7 @@ class _Contents:
 
     origin: Chunk | None = None
     checkpoint: Chunk | None = None
-    gpus: Chunk | None = None
+    polls: Chunk | None = None
     names: list[Chunk] = dataclasses.field(default_factory=list)
     events: list[Chunk] = dataclasses.field(default_factory=list)
     alive_ns: int = 0
@@ -53,8 +54,8 @@ def read_recording(source: Source) -> Playback:
                 raise ValueError("some of its events are missing")
             playback.replay(piece)
         playback.end_ns = max(playback.end_ns, contents.alive_ns)
-        if contents.gpus:
-            playback.gpus = gpus_from(_decode(contents.gpus, source))
+        if contents.polls:
+            apply_polls(playback, _decode(contents.polls, source))
         _add_remarks(playback, contents, source)
     return playback
 
@@ -83,9 +84,9 @@ def _scan(source: Source) -> _Contents:
             elif chunk.kind == chunks.NAMES:
                 contents.names.append(chunk)
             elif chunk.kind == chunks.CHECKPOINT:
-                contents.checkpoint, contents.gpus = chunk, None
-            elif chunk.kind == chunks.GPUS:
-                contents.gpus = chunk
+                contents.checkpoint, contents.polls = chunk, None
+            elif chunk.kind == chunks.POLLS:
+                contents.polls = chunk
             elif chunk.kind == chunks.ORIGIN:
                 contents.origin = chunk
     except (chunks.Cut, chunks.Damage) as ending:

@@ -64,6 +64,7 @@ def _attach() -> None:
     try:
         _follow(watching, torch)
         watching.pinned = PinnedPool(torch, watching.wishes.new_window)
+        watching.endings.callback(watching.pinned.stop)
     except Exception as error:
         notices.lacks("torch", error, "its memory counts as outside the pools")
 

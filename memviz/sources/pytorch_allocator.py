@@ -1,18 +1,17 @@
 """Decides when to poll PyTorch's allocator and when to pull its history, once CUDA has started."""
 
 import functools
-import gc
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from memviz.core._stacks import BACKWARD, EARLIER, NO_STACK, current_stack
 from memviz.core.locks import fork_safe_lock
 from memviz.core.recorder import RECORDER, Pool
 from memviz.devices.libcuda import beside_captures
-from memviz.hooks._pytorch_calls import Uncompiled, snapshot_between
+from memviz.hooks._pytorch_calls import Uncompiled, snapshot_between, take_quietly
 from memviz.hooks.patches import Patches
 from memviz.sources import notices, pytorch_recorder
 from memviz.sources.polling import Budget, Meter, Poll
@@ -37,18 +36,6 @@ _NO_HISTORY = "its pools are watched by their counters alone, with no sites"
 
 _pool = Pool("pytorch", library="pytorch", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A snapshot's many dicts would set off full collections, and none of them is garbage."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class Allocator:
@@ -87,10 +74,10 @@ class Allocator:
         self._snapshot = pytorch_recorder.snapshot_call(self._torch)
         self._recorder = SharedRecorder(self._torch, self._around_recorder_change)
         self._recorder.start()
-        with _without_collections():
-            now, snapshot, stacks = time.monotonic_ns(), self._snapshot(), stack_numbers(EARLIER)
-            for index, follower in enumerate(self._followers):
-                follower.begin_with_history(Pull.of(snapshot, index, stacks=stacks, time_ns=now))
+        now, stacks = time.monotonic_ns(), stack_numbers(EARLIER)
+        snapshot = take_quietly(self._snapshot)
+        for index, follower in enumerate(self._followers):
+            follower.begin_with_history(Pull.of(snapshot, index, stacks=stacks, time_ns=now))
 
     def drop_history(self, note: str | None = None) -> None:
         with self._lock:
@@ -194,7 +181,7 @@ class Allocator:
             if read is None and self._recorder is not None:
                 self._pull()
                 return
-            snapshot = {"segments": (read or self._torch.cuda.memory_snapshot)()}
+            snapshot = {"segments": take_quietly(read or self._torch.cuda.memory_snapshot)}
             now, stacks = time.monotonic_ns(), no_stacks()
             for index, follower in enumerate(self._followers):
                 if follower.layout_is_behind:
@@ -207,8 +194,7 @@ class Allocator:
         if self._recorder is not None and any(f.is_behind for f in self._followers):
             self._pulling = True
             try:
-                with _without_collections():
-                    self._guarded(self._catch_up)
+                self._guarded(self._catch_up)
             finally:
                 self._pulling = False
 
@@ -220,8 +206,9 @@ class Allocator:
             read_stats, len(self._followers), self._snapshot, self._recorder.clear
         )
         self._peaks.clear()
-        blocks = (block for segment in snapshot["segments"] for block in segment["blocks"])
-        has_stacks = is_ours or any(block.get("frames") for block in blocks)
+        entries = (entry for trace in snapshot["device_traces"] for entry in reversed(trace))
+        latest = next((entry for entry in entries if entry["action"] == "alloc"), ())
+        has_stacks = is_ours or "frames" in latest
         facts = {"time_ns": now, "shift_ns": now - epoch_ns, "skips_nothing": is_ours}
         stacks = stack_numbers(BACKWARD if has_stacks else NO_STACK)
         for index, follower in enumerate(self._followers):

@@ -14,7 +14,7 @@ from memviz.core.events import Tally
 from memviz.core.recorder import RECORDER, Pool, scratch_ledger
 from memviz.formats._pytorch_rewind import Device
 from memviz.formats.pytorch import settings_as_json
-from memviz.sources.polling import Meter, Poll
+from memviz.sources.polling import Poll, meter_for
 from memviz.sources.pytorch_pieces import Tail, what_is_new
 from memviz.sources.pytorch_preview import Layout, Preview, read_alone
 from memviz.sources.pytorch_pulls import Pull
@@ -28,14 +28,15 @@ class Follower:
     ) -> None:
         self._pool, self._device, self._facts = pool, device, facts
         self.ledger = pool.ledger_on(device)
-        self.meter = Meter(first, None if new_window else self.ledger.counters)
+        self.meter = meter_for(self.ledger, first, new_window)
         self._polls: PoolLedger | None = None
         self._layout: Layout | None = None
         self._tail = Tail()
         # The allocations that had been made when the last piece was copied: at least, and at most.
         self._pulled = (self.allocations, self.allocations)
         self._lower_bounds: tuple[str, ...] = ()
-        self._complete = False
+        earlier = pool.facts.get(device, {})
+        self._complete = new_window or not (earlier.get("lower_bounds") or "detail" in earlier)
         self.is_behind = self.layout_is_behind = False
 
     @property
@@ -48,7 +49,7 @@ class Follower:
 
     def begin_with_history(self, pull: Pull) -> None:
         """What the trace holds already is from before the watch."""
-        self._tail, self._complete = Tail.of(pull.trace), True
+        self._tail = Tail.of(pull.trace)
         self._facts["settings"] = settings_as_json(pull.settings)
         self._become(pull.end(), self._now(pull.time_ns))
         self._renew_polls()
@@ -68,12 +69,12 @@ class Follower:
             self.meter.write(self._polls or self.ledger)
             self._changed()
 
-    def fail(self, poll: Poll, requested: int, stack: int, device_free: int) -> None:
+    def fail(self, poll: Poll, segment_bytes: int, stack: int, device_free: int) -> None:
         now, ledger = time.monotonic_ns(), self._polls or self.ledger
         self.meter.take(poll)
         self.meter.write_levels(ledger, now)
         self._changed()  # the failure is reported at once, from a reading
-        ledger.failure(now, requested, 0, stack, device_free)
+        ledger.failure(now, segment_bytes, 0, stack, device_free, True)
         self.meter.write_counts(ledger, now)
         self._changed()
 
@@ -164,7 +165,7 @@ class Follower:
             levels = ledger.counters["in_use_bytes"], ledger.counters["reserved_bytes"]
             ledger.sample(now, seen["failure_in_use_bytes"], seen["failure_reserved_bytes"])
             request, stack = seen["failure_requested_bytes"], seen["failure_stack"]
-            ledger.failure(now, request, 0, stack, seen["failure_device_free_bytes"])
+            ledger.failure(now, request, 0, stack, seen["failure_device_free_bytes"], True)
             ledger.sample(now, *levels)
 
     def _write_peaks(self, now: int) -> None:

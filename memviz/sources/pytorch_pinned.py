@@ -1,11 +1,14 @@
 """PyTorch's pool of pinned host memory, which has only counters."""
 
+from collections.abc import Callable
 from typing import Any
 
 from memviz.core.locks import fork_safe_lock
 from memviz.core.recorder import RECORDER, Pool
+from memviz.hooks._pytorch_calls import Uncompiled
+from memviz.hooks.patches import Patches
 from memviz.sources import notices
-from memviz.sources.polling import Meter, Poll
+from memviz.sources.polling import Meter, Poll, meter_for
 from memviz.sources.pytorch_stats import pinned_poll, pinned_unknown, tells_pinned_use
 
 _LOSS = "its pinned host memory is not shown"
@@ -19,11 +22,24 @@ class PinnedPool:
         self._torch, self._tells_use = torch, tells_pinned_use(torch.__version__)
         self._ledger, self._lock = _pool.ledger_on("host"), fork_safe_lock()
         self._meter: Meter | None = None
+        self._patches = Patches()
         if not hasattr(torch._C, "_cuda_hostMemoryStats"):
             notices.lacks("torch", "torch.cuda.host_memory_stats", _LOSS)
         elif (first := self._read()) is not None:
-            self._meter = Meter(first, None if new_window else self._ledger.counters)
+            self._meter = meter_for(self._ledger, first, new_window)
             self._write(self._meter)
+            name = "_cuda_resetAccumulatedHostMemoryStats"
+            self._patches.around(torch._C, name, self._around_reset, Uncompiled)
+
+    def stop(self) -> None:
+        self._patches.undo()
+
+    def _around_reset(self, reset: Callable[[], None]) -> None:
+        with self._lock:
+            self.poll()
+            reset()
+            if self._meter is not None:
+                self._meter.totals_were_reset()
 
     def poll(self) -> None:
         with self._lock:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from memviz.core._ledger import PoolLedger
 from memviz.core.accounts import Place, read_pools
+from memviz.core.events import COUNTED
 from memviz.core.readings import PEAKS, BucketRow, PoolFacts, PoolReading, Timeline
-from memviz.sources.polling import COUNTED
 
 _LEVELS = ("requested_bytes", "in_use_bytes", "reserved_bytes", "changed_ns", *COUNTED)
 _HELD = ("in_use_blocks", "requested_bytes", "in_use_bytes", "cached_blocks", "cached_bytes")

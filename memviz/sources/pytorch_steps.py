@@ -14,23 +14,22 @@ from memviz.hooks._pytorch_calls import Uncompiled
 from memviz.hooks.patches import Patches
 
 
-class _Slot:
-    token: object = None
-    listener: Callable[[], None] | None = None
-    is_hooked = False
-
-
-_slot = _Slot()
+# A global, since tracing keeps hold of what an attribute was before it is set.
+_token: object = None
+_listener: Callable[[], None] | None = None
+_is_hooked = False
 
 
 def _on_step(optimizer: object, args: object, kwargs: object) -> None:
-    _slot.token = None
+    global _token
+    _token = None
 
 
-def _on_token_death(token: object, slot: _Slot = _slot) -> None:
-    if slot.listener is not None:
-        slot.token = type(token)()
-        slot.listener()
+def _on_token_death(token: object, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    global _token
+    if not is_finalizing() and (listener := _listener) is not None:
+        _token = _Token()
+        listener()
 
 
 class _Token:
@@ -39,6 +38,7 @@ class _Token:
 
 def listen(torch: Any, listener: Callable[[], None]) -> Callable[[], None]:
     """Gives a function that ends it."""
+    global _token, _listener, _is_hooked
     patches = Patches()
 
     def on_exit(original: Callable[..., Any], scope: Any, *error: Any) -> Any:
@@ -47,16 +47,17 @@ def listen(torch: Any, listener: Callable[[], None]) -> Callable[[], None]:
         return original(scope, *error)
 
     def end() -> None:
-        _slot.listener = None
+        global _listener
+        _listener = None
         patches.undo()
 
     has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0)
-    if not (_slot.is_hooked or has_compiled):
+    if not (_is_hooked or has_compiled):
         sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(_on_step)
-        _slot.is_hooked = True
-    if _slot.is_hooked:
-        _slot.token = _Token()
-        _slot.listener = listener
+        _is_hooked = True
+    if _is_hooked:
+        _token = _Token()
+        _listener = listener
     else:
         patches.around(torch.autograd.profiler.record_function, "__exit__", on_exit, Uncompiled)
     return end

@@ -47,6 +47,8 @@ def _attach(new_window: bool, was_loaded: bool) -> None:
         try:
             if _patches is None:
                 _patch(sys.modules["rmm"])
+            for device in _devices.values() if new_window else ():
+                device.write_off()
             _is_covering = True
             _cover_all(max(nvml.visible_count(), 1))
             for device in _devices.values():

@@ -63,6 +63,11 @@ class Cover:
     def is_held(self) -> bool:
         return self._held is not None
 
+    @property
+    def has_buffers(self) -> bool:
+        """Of one that is not current. Each of RMM's Python buffers holds its resource."""
+        return self.adaptor() is not None and sys.getrefcount(self.adaptor()) > 1 + self.is_held
+
     def hold(self) -> Any:
         self._held = self.adaptor()
         return self._held

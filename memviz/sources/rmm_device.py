@@ -8,7 +8,7 @@ from typing import Any
 from memviz.core.events import Tally
 from memviz.core.readings import PEAKS, RESERVED
 from memviz.core.recorder import RECORDER, Pool
-from memviz.sources.polling import Level, Meter, Poll, set_value
+from memviz.sources.polling import Level, Meter, Poll, meter_for, set_value
 from memviz.sources.rmm_covers import Counts, Cover
 from memviz.sources.rmm_resources import Shape, chain, limit_of, most_counted
 
@@ -51,11 +51,17 @@ class Device:
             if cover is not self.current:
                 cover.let_go(afresh=afresh)
 
-    def begin(self, new_window: bool) -> None:
+    def write_off(self) -> None:
+        """Blocks that no buffer owns may have been freed while there was no watch."""
         self._read()
-        if new_window:  # these may have been freed while there was no watch
-            self._gone = self._gone._replace(live_bytes=0, live_blocks=0)
-        self._meter = Meter(self._read(), None if new_window else self.ledger.counters)
+        unowned = [cover.read()[0] for cover in self.covers if not cover.has_buffers]
+        self._gone = self._gone._replace(
+            live_bytes=-sum(counts.live_bytes for counts in unowned),
+            live_blocks=-sum(counts.live_blocks for counts in unowned),
+        )
+
+    def begin(self, new_window: bool) -> None:
+        self._meter = meter_for(self.ledger, self._read(), new_window)
         self.poll()
 
     def end(self) -> None:

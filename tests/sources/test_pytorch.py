@@ -5,6 +5,7 @@ import json
 import pytest
 
 import memviz
+from tests.support.live import MiB, pool_of, sites_of
 from tests.support.runs import MEMVIZ, call, script
 
 
@@ -134,8 +135,10 @@ def test_a_caught_error_is_recorded_with_the_state_at_that_moment(cuda, detail):
             del held
         churn(40_000, [], most=12)
         pool = agree(watch)
-        at = " at <string>:7" if "{detail}" == "full" else ""
-        assert f"It was for 1.0 TiB{{at}}, with 64.0 MiB in use of 64.0 MiB" in pool.notes[0]
+        what = "was for 1.0 TiB at <string>:7"
+        if "{detail}" == "counters":
+            what = "needed a segment of 1.0 TiB"
+        assert f"It {{what}}, with 64.0 MiB in use of 64.0 MiB" in pool.notes[0]
         assert (pool.failures, pool.retries) == (1, 1)
         assert (watch.to_pandas().kind == "failure").sum() == 1
     """)
@@ -259,6 +262,10 @@ def test_pinned_memory_is_shown_as_far_as_pytorch_knows_it(cuda):
             sys.exit()
         pool = pool_of(watch, "pytorch-pinned", "host")
         assert pool.reserved_bytes == 5 * MiB
+        torch.cuda.reset_accumulated_host_memory_stats()
+        for _ in range(7):
+            torch.empty(MiB, dtype=torch.uint8, pin_memory=True)
+        assert pool_of(watch, "pytorch-pinned", "host").allocations in (11, None)
         assert pool.in_use_bytes == (4 * MiB if torch.__version__ >= "2.13" else None)
     """)
 
@@ -308,9 +315,10 @@ JOB = """
             for _ in range(1000):
                 torch.empty(100, device="cuda")
     more = torch.empty(2**20, device="cuda")
+    assert "torch._inductor" not in sys.modules  # a pull must not import it under the script
     print(torch._C._cuda_isHistoryEnabled(), flush=True)
     if "kill" in sys.argv:
-        time.sleep(12)
+        time.sleep(1.5)
         os.kill(os.getpid(), 9)
 """
 
@@ -336,3 +344,84 @@ def test_a_job_run_for_its_metrics_alone_runs_no_recorder(cuda, tmp_path):
     result = cuda("import subprocess; subprocess.run(sys.argv[1:], check=True)", *command)
     assert result.stdout == "False\n"
     assert "150,009" in result.stderr
+
+
+def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
+    job = """
+        import os, time, torch
+        from memviz.sources.polling import Budget
+        old = torch.empty(2**20, device="cuda")
+        young = torch.empty(2**22, device="cuda")
+        time.sleep(1)
+        Budget.allows = lambda self: False
+        del young
+        torch.empty(2**26, device="cuda")
+        small = torch.empty(2**18, device="cuda")
+        time.sleep(1.5)
+        os.kill(os.getpid(), 9)
+    """
+    output = tmp_path / "run.memviz"
+    command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, job))]
+    cuda("import subprocess; subprocess.run(sys.argv[1:])", *command)
+    recording = memviz.open(output)
+    pool, sites = pool_of(recording), sites_of(recording)
+    assert (pool.in_use_bytes, pool.peak_in_use_bytes, pool.allocations) == (5 * MiB, 260 * MiB, 4)
+    assert sorted(site.in_use_bytes for site in sites.values()) == [0, MiB, 4 * MiB]
+    assert "its sites are an estimate" in pool.notes[0]
+    levels = recording.to_pandas().query("pool == 'pytorch'").pool_in_use_bytes
+    assert (levels.iloc[0], levels.max(), levels.iloc[-1]) == (0, 20 * MiB, 5 * MiB)
+
+
+def test_forked_workers_are_silent_and_a_hidden_peak_stays_a_lower_bound(cuda, tmp_path):
+    job = """
+        import memviz, torch
+        torch.empty(2**27, device="cuda")
+        list(torch.utils.data.DataLoader(range(8), num_workers=2))
+        with memviz.watch(detail="counters"):
+            torch.empty(2**25, device="cuda")
+            list(torch.utils.data.DataLoader(range(8), num_workers=2))
+        kept = torch.empty(100, device="cuda")
+    """
+    output = tmp_path / "run.memviz"
+    command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, job))]
+    told = cuda("import subprocess; subprocess.run(sys.argv[1:], check=True)", *command).stderr
+    assert told.count("summary of process") == len(list(tmp_path.glob("*.memviz"))) == 1
+    pool = pool_of(memviz.open(output))
+    assert pool.allocations == 2
+    assert "peak_in_use_bytes" in pool.lower_bounds
+
+
+def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
+    cuda(
+        """
+        import torch
+        from memviz.recording import Recording
+        from memviz.sources import pytorch_recorder
+        pytorch_recorder.HISTORY_ENTRIES, live, gaps = 600, [empty(1)], 0
+        for seed in range(40):
+            chance = random.Random(seed)
+            torch.cuda.reset_peak_memory_stats()
+            torch.cuda.reset_accumulated_memory_stats()
+            watch = memviz.watch("pytorch")
+            replayed = watch._freeze()
+            for step in range(20):
+                chance.choice([
+                    lambda: churn(chance.choice([3, 30, 300]), live, chance.random()),
+                    lambda: churn(10, [], chance.random(), most=27),
+                    lambda: fails(torch.cuda.OutOfMemoryError, empty, 2**40),
+                    torch.cuda.empty_cache,
+                    watch._frame,
+                    lambda: agree(watch),
+                ])()
+            gaps += agree(watch).gaps
+            watch.stop()
+            replayed.names = watch._freeze().names
+            for piece in watch._freeze().pieces:
+                replayed.replay(piece)
+            again = Recording(replayed, "")
+            assert (pool_of(again).gaps, sites_of(again)) == (pool_of(watch).gaps, sites_of(watch))
+            agree(again)
+            assert watch.to_pandas().time_ns.is_monotonic_increasing
+        assert gaps > 10
+        """
+    )
