@@ -6,11 +6,11 @@ save up for pulls, so its figure is that of a long run.
 
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -27,6 +27,12 @@ from memviz.views.live import LiveView
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 25
 WARM_STEPS, STEPS = 5, 65
 RECORDED_STEPS = 500
+
+SCRAPER = """
+import sys, time, urllib.request
+while urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1]).read():
+    time.sleep(0.5)
+"""
 
 
 @contextmanager
@@ -53,11 +59,12 @@ def watched(detail: str) -> Iterator[memviz.Watch]:
 
 @contextmanager
 def scraped() -> Iterator[None]:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with watched("counters") as watch:
-        url = watch.serve_metrics(port=0).url
-        with every(0.5, lambda: opener.open(url).read()):
-            yield
+        scraper = subprocess.Popen([sys.executable, "-c", SCRAPER, watch.serve_metrics(port=0).url])
+        yield
+        assert scraper.poll() is None
+        scraper.kill()
+        scraper.wait()
 
 
 @contextmanager

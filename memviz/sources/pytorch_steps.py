@@ -13,7 +13,6 @@ from typing import Any
 from memviz.hooks._pytorch_calls import Uncompiled
 from memviz.hooks.patches import Patches
 
-
 # A global, since tracing keeps hold of what an attribute was before it is set.
 _token: object = None
 _listener: Callable[[], None] | None = None

@@ -329,6 +329,7 @@ def test_a_recorded_job_has_its_failure_its_totals_and_its_gpu(cuda, tmp_path, e
     command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, JOB)), ending]
     told = cuda("import subprocess; subprocess.run(sys.argv[1:])", *command).stderr
     assert "pytorch on cuda:0 could not give 4.0 TiB at" in told
+    assert "outside the pools" in told.partition("summary of")[0]
     summary = memviz.open(output).summary()
     (pool,) = (pool for pool in summary.pools if pool.name == "pytorch")
     assert (pool.in_use_bytes, pool.allocations, pool.failures) == (36 * 2**20, 150_009, 1)
