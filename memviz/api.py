@@ -1,7 +1,9 @@
 """`watch()`: wires the sources, the recorder and the readers together."""
 
+import dataclasses
+import functools
 import importlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
 
 from memviz.analysis.summary import Summary
@@ -13,15 +15,17 @@ from memviz.core.origin import this_process
 from memviz.core.playback import Playback, pieces_of
 from memviz.core.readings import Part, PoolReading, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
-from memviz.core.sites import Site, ipython_shell, site_of
+from memviz.core.sites import Stack, ipython_shell, stack_of
 from memviz.core.units import whole_number
 from memviz.recording import Run
-from memviz.sources import notices
+from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
 from memviz.sources.outside import account_for_gpus
 from memviz.sources.source import Need, Source, Wishes
+from memviz.views.tracebacks import explain_errors
 
 if TYPE_CHECKING:
+    from memviz.holders import Holders
     from memviz.metrics.server import MetricsServer
 
 Level = Literal["full", "counters"]
@@ -98,6 +102,7 @@ class Watch(Run):
             for name in libraries
         }
         self._detail = detail
+        self._end_explaining: Callable[[], None] = lambda: None
         self._server: MetricsServer | None = None
         self._playback: Playback | None = None
         self._last_reading: Reading | None = None
@@ -112,6 +117,13 @@ class Watch(Run):
             source.start(Wishes(sites, new_window, cupy_pools))
         if new_window:
             RECORDER.begin_window()
+        RECORDER.history.witness = functools.partial(witness.witness, self._read_counters)
+        try:
+            witness.explain_earlier_failure(self._read_counters, self._sources)
+        except Exception as error:
+            report_fault("looking at an earlier out-of-memory error", error)
+        if (shell := ipython_shell()) is not None:
+            self._end_explaining = explain_errors(shell, self.summary)
         if self._server is not None:
             self._server._read_from(self._read)
         for follower in followers:
@@ -132,8 +144,13 @@ class Watch(Run):
         for follower in followers:
             follower.watch_stopping(self)
         self._playback = self._freeze()
-        self._last_reading = self._playback.read("buckets", "stacks", "timeline", "buffers")
+        self._last_reading = self._playback.read(
+            "buckets", "stacks", "timeline", "buffers", "evidence"
+        )
         self._label = "stopped"
+        RECORDER.history.witness = None
+        witness.all_is_told()
+        self._end_explaining()
         for name, source in self._sources.items():
             try:
                 source.stop()
@@ -148,8 +165,42 @@ class Watch(Run):
             self._view.stop()
 
     def summary(self) -> Summary:
-        """Pools, top sites and synced buffers. It prints as tables, and has `to_dict()`."""
+        """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
         return self._last_summary or super().summary()
+
+    def holders(self, count: int = 10, *, seconds: float = 3.0) -> "Holders":
+        """Names what keeps the largest arrays of NumPy, CuPy and PyTorch alive, as they are now.
+
+        It searches for about `seconds` at most, nearest your own variables first, and keeps no
+        reference. Arrays from before the watch are found too.
+
+        >>> import numpy as np
+        >>> def main():
+        ...     results = [np.zeros(10), np.zeros(2**24)]
+        ...     with watch("numpy") as arrays:
+        ...         return arrays.holders()[0].name
+        >>> main()
+        'main(): results[1]'
+        """
+        from memviz.holders import tabulate, take_census
+
+        count = whole_number("count", count, 1)
+        if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds > 0):
+            raise ValueError(f"seconds must be a number above 0, not {seconds!r}.")
+        pools = self._read_counters() if self._is_running else ()
+        in_use = {
+            (pool.name, pool.device): pool.counters.in_use_bytes
+            for pool in pools
+            if pool.name in ("cupy", "pytorch")
+        }
+        return tabulate(take_census(count, seconds), in_use)
+
+    @property
+    def _is_running(self) -> bool:
+        return _active is self
+
+    def _program_has_ended(self) -> None:
+        RECORDER.remarks = dataclasses.replace(RECORDER.remarks, ends_at_exit=True)
 
     def mark(self, name: str) -> None:
         """Names this moment on the timeline. On a stopped watch it does nothing."""
@@ -215,8 +266,8 @@ class Watch(Run):
         self._refresh("buckets")
         return RECORDER.revision
 
-    def _site_of(self, stack: int) -> Site:
-        return site_of(stack)
+    def _stack_of(self, stack: int) -> Stack:
+        return stack_of(stack)
 
     def _freeze(self) -> Playback:
         with _changing:

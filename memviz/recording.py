@@ -1,14 +1,17 @@
 """`open()`, and what a recording and a watch have in common."""
 
+import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from memviz.analysis.breakdown import Breakdown, break_down
+from memviz.analysis.comparison import Comparison, compare
 from memviz.analysis.summary import Summary, summarize
 from memviz.core.playback import Playback
 from memviz.core.readings import Part, Reading
-from memviz.core.sites import Site, ipython_shell
+from memviz.core.sites import Site, Stack, ipython_shell
 from memviz.core.units import whole_number
 
 if TYPE_CHECKING:
@@ -28,8 +31,50 @@ class Run:
     _view: "LiveView | None" = None
 
     def summary(self) -> Summary:
-        """Pools, top sites and synced buffers. It prints as tables, and has `to_dict()`."""
-        return summarize(self._read("stacks", "buffers"), self._site_of)
+        """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
+        return summarize(
+            self._read("stacks", "buffers", "timeline", "buckets", "evidence"), self._stack_of
+        )
+
+    def breakdown(
+        self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
+    ) -> Breakdown:
+        """Who held what in a pool, by site, phase and library frame, and as a call tree.
+
+        `at` is "peak", "end", seconds from the start, or a mark's name. Left out, the pool is the
+        one with the highest peak.
+        """
+        from memviz.formats.moments import choose_pool, holdings
+
+        playback = self._freeze()
+        reading = playback.read("stacks")
+        chosen = choose_pool(reading.pools, pool, device)
+        (held,), words = holdings(playback, reading, [chosen], at)
+        return break_down(chosen, held, words, functools.cache(playback.names.stack))
+
+    def diff(self, before: "Run | str | float", after: str | float | None = None) -> Comparison:
+        """What each site holds `after`, against `before`. Each is a moment, as in `breakdown()`.
+
+        If `before` is another run, the two are compared at the moment `after`, by default their
+        peaks, and sites match also if the code is in another folder. Otherwise the default is the end.
+        """
+        from memviz.formats.moments import side_at
+
+        if after is None:
+            after = "peak" if isinstance(before, Run) else "end"
+        if isinstance(before, Run):
+            (was, words), (now, _) = (
+                side_at(before._freeze(), after),
+                side_at(self._freeze(), after),
+            )
+            return compare(was, now, (before._name, f"{self._name}, {words}"))
+        playback = self._freeze()
+        (was, start), (now, end) = side_at(playback, before, first=True), side_at(playback, after)
+        return compare(was, now, (start.removeprefix("at "), end.removeprefix("at ")))
+
+    @property
+    def _name(self) -> str:
+        return "the watch"
 
     def show(self) -> None:
         """Displays the view. Outside a notebook, prints the summary."""
@@ -68,8 +113,11 @@ class Run:
     def _read(self, *parts: Part) -> Reading:
         raise NotImplementedError
 
-    def _site_of(self, stack: int) -> Site:
+    def _stack_of(self, stack: int) -> Stack:
         raise NotImplementedError
+
+    def _site_of(self, stack: int) -> Site:
+        return self._stack_of(stack).site
 
     def _freeze(self) -> Playback:
         raise NotImplementedError
@@ -97,8 +145,12 @@ class Recording(Run):
     def _read(self, *parts: Part) -> Reading:
         return self._playback.read(*parts)
 
-    def _site_of(self, stack: int) -> Site:
-        return self._playback.site_of(stack)
+    def _stack_of(self, stack: int) -> Stack:
+        return self._playback.names.stack(stack)
+
+    @property
+    def _name(self) -> str:
+        return str(self._label)
 
     def _freeze(self) -> Playback:
         return self._playback

@@ -134,7 +134,8 @@ cdef class Engine:
         )
 
     cdef refuse(self, Shard shard, nbytes, int64_t stream, uint32_t stack, reason):
-        shard.ledger.failure(now_ns(), min(nbytes, INT64_MAX), stream, stack)
+        free = self._device_free(shard)
+        shard.ledger.failure(now_ns(), min(nbytes, INT64_MAX), stream, stack, free)
         return OutOfMemoryError(self._explain_failure(shard, nbytes, reason))
 
     cpdef free(self, block, bint direct=False):

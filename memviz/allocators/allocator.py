@@ -80,6 +80,7 @@ class Allocator(Engine):
         ledger = PoolLedger(
             RECORDER.history, has_segments=pool.detail == "segments", keyed=self._has_keyed_buckets
         )
+        pool.facts[label] = {"capacity_bytes": getattr(device, "capacity_bytes", None)}
         pool.ledgers[label] = ledger
         cuda_index = device.index if isinstance(device, CudaDevice) else -1
         shard = Shard(device, cuda_index, ledger, registration)
@@ -163,6 +164,13 @@ class Allocator(Engine):
                 f"Allocator {self.name!r} can't {action} while a CUDA graph is being captured. "
                 "End the capture first."
             )
+
+    def _device_free(self, shard: Shard) -> int:
+        """Negative if unknown."""
+        try:
+            return -1 if shard.upstream or shard.is_capturing() else shard.device.mem_info()[0]
+        except Exception:
+            return -1
 
     def _explain_failure(self, shard: Shard, nbytes: int, reason: str) -> str:
         cached = shard.reserved_bytes - shard.in_use_bytes

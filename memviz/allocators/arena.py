@@ -1,13 +1,15 @@
 """A best-fit pool. After Apache SINGA's CnMemPool, over NVIDIA's cnmem."""
 
+import time
 from collections.abc import Sequence
 from typing import cast
 
 from memviz.allocators._caches import ArenaCache
 from memviz.allocators._shard import Shard
 from memviz.allocators.allocator import Allocator, Source, Which
+from memviz.core._restate import tally
 from memviz.core.errors import OutOfMemoryError
-from memviz.core.events import SHARED_STREAM
+from memviz.core.events import SHARED_STREAM, Tally
 from memviz.core.units import whole_number
 from memviz.devices.cuda import CudaDevice, load_cupy
 
@@ -54,6 +56,8 @@ class ArenaPool(Allocator):
         self._started: set[Shard] = set()
         for shard in self._shards:
             shard.limit_bytes = limit if can_grow else self._init_bytes
+            if shard.limit_bytes < 2**60:
+                tally(shard.ledger, time.monotonic_ns(), Tally.LIMIT, shard.limit_bytes)
         if isinstance(self.device, CudaDevice):
             self._current_device = load_cupy().cuda.device.get_device_id
 

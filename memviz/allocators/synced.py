@@ -12,6 +12,7 @@ from memviz.allocators.buffers import borrow_bytes
 from memviz.allocators.layout import Shape, checked_layout
 from memviz.allocators.synced_homes import device_home, host_home
 from memviz.allocators.transfers import CudaTransfers, HostTransfers, Push, host_bytes, host_view
+from memviz.allocators.writes import WriteChecker
 from memviz.core._stacks import current_stack
 from memviz.core.events import Call, Head
 from memviz.core.locks import fork_safe_lock
@@ -58,7 +59,7 @@ class SyncedMemory:
         self._on_host: Any = None
         self._on_device: Any = None
         self._push: tuple[Push, int] | None = None
-        self._closed = False
+        self._closed, self._checker = False, WriteChecker()
         name = None if name is None else checked_name(name)
         self._buffer = RECORDER.add_buffer(name, self._device.name, self._nbytes)
 
@@ -156,6 +157,8 @@ class SyncedMemory:
                 took_ns = self._transfers.to_host(self._on_device, self._on_host)
                 self._record_copy(Head.HEAD_AT_CPU, took_ns, call)
                 head = Head.SYNCED
+            if mutable and head is Head.SYNCED:
+                self._checker.lend(self._on_host)
             self._move(Head.HEAD_AT_CPU if mutable else head, call)
             view: NDArray[Any] = host_view(self._on_host, *layout, mutable)
             return view
@@ -197,6 +200,7 @@ class SyncedMemory:
                 f"buffer has {flat.nbytes:,} B, and {self.name!r} needs {self._nbytes:,} B."
             )
         self._finish_push()
+        self._checker.forget()
         return flat
 
     def _finish_push(self) -> None:
@@ -207,7 +211,9 @@ class SyncedMemory:
             self._buffer.ledger.copy(side, 0, took_ns, call, stack, push.stream)
 
     def _record_copy(self, side: Head, took_ns: int, call: Call, stream: int = 0) -> None:
-        self._buffer.ledger.copy(side.value, self._nbytes, took_ns, call, current_stack(), stream)
+        check = self._checker.check(self._on_host)
+        stack, ledger = current_stack(), self._buffer.ledger
+        ledger.copy(side.value, self._nbytes, took_ns, call, stack, stream, check=check)
 
     def _move(self, head: Head, call: Call) -> None:
         if head is not self._head:

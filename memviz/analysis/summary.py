@@ -1,18 +1,22 @@
 """What `summary()` returns, for a watch or a recording."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from memviz.analysis.breakdown import Breakdown, at_peak, break_down, with_lists
 from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
+from memviz.analysis.findings import diagnose
+from memviz.analysis.findings.finding import Finding
 from memviz.analysis.pools import PoolSummary, summarize_pool
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
-from memviz.core.readings import Reading
-from memviz.core.sites import Site, shorten
-from memviz.core.tables import Table, Tabular
+from memviz.core.readings import PoolReading, Reading
+from memviz.core.sites import Site, Stack, shorten
+from memviz.core.tables import Passages, Table, Tabular
 from memviz.core.units import format_bytes, format_count, format_duration, format_hit_rate
 
 MAX_ROWS_PRINTED = 10
@@ -21,7 +25,7 @@ MAX_CODE_PRINTED = 44
 
 @dataclass(frozen=True, repr=False)
 class Summary(Tabular):
-    """Pools, top sites and synced buffers. Peaks and counts are since the watch began."""
+    """Findings, pools, top sites and synced buffers. Peaks and counts are since the watch began."""
 
     duration_ns: int | None
     """None for a file that has no times."""
@@ -34,26 +38,33 @@ class Summary(Tabular):
     cut_short: bool
     """The file ends before its run did, so these are the figures of an earlier moment."""
     notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    """By the bytes at stake."""
+    _peak: Breakdown | None = dataclasses.field(default=None, compare=False)
+    """Of the largest pool, where its sites say little."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
-        data = dataclasses.asdict(self, dict_factory=_with_lists)
-        return {**data, "findings": []}
+        data = dataclasses.asdict(dataclasses.replace(self, _peak=None), dict_factory=with_lists)
+        del data["_peak"]
+        return data
 
     def _brief(self, sites: int) -> str:
         """The pools and only so many sites, for the end of a job's log."""
         tables = [self._pool_table(), *self._gpu_tables()]
         if self.sites:
             tables.append(self._site_table(sites))
-        return "\n\n".join(table.text() for table in tables)
+        return "\n\n".join(table.text() for table in [*tables, *told(self.findings)])
 
     def _tables(self) -> list[Table]:
         tables = [self._pool_table(), *self._gpu_tables()]
         if self.sites:
             tables.append(self._site_table(MAX_ROWS_PRINTED))
+        if self._peak is not None:
+            tables += self._peak._finer_tables(f", at the peak of {self._peak.pool}", 6)
         if self.buffers:
             tables.append(self._buffer_table())
-        return tables
+        return [*tables, *told(self.findings)]
 
     def _pool_table(self) -> Table:
         sizes = (
@@ -138,7 +149,17 @@ class Summary(Tabular):
         return Table("Synced memory", [*columns, ">copied", ">copy time"], rows, notes)
 
 
-def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
+def told(findings: Sequence[Finding], title: str = "Findings") -> list[Table]:
+    rows = [[f.kind.replace("_", " "), *f.message.split("\n")] for f in findings]
+    return [Passages(title, (), rows)] if rows else []
+
+
+def summarize(reading: Reading, stack_of: Callable[[int], Stack]) -> Summary:
+    stack_of = functools.cache(stack_of)
+
+    def site_of(stack: int) -> Site:
+        return stack_of(stack).site
+
     pools = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)
     sites = [site for pool in pools for site in summarize_sites(pool, site_of)]
     return Summary(
@@ -150,11 +171,22 @@ def summarize(reading: Reading, site_of: Callable[[int], Site]) -> Summary:
         buffer_count=reading.buffer_count,
         cut_short=reading.remarks.cut_short,
         notes=reading.remarks.notes,
+        findings=tuple(diagnose(reading, stack_of)),
+        _peak=_finer_peak(pools[0], sites, stack_of) if pools else None,
     )
 
 
-def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
+def _finer_peak(
+    pool: PoolReading, sites: list[SiteSummary], stack_of: Callable[[int], Stack]
+) -> Breakdown | None:
+    """Under a framework, one line such as `trainer.train()` and the backward pass hold it all."""
+    own = [site for site in sites if (site.pool, site.device) == (pool.name, pool.device)]
+    lines = sorted(site.at_peak_bytes for site in own if not site.site.startswith("("))
+    if pool.name != "pytorch" and len(pool.stacks) < 4 * len(own):
+        return None
+    if sum(lines[:-1]) > pool.counters.peak_in_use_bytes / 4:
+        return None
+    return break_down(pool, at_peak(pool), "at its peak", stack_of)
 
 
 def _clip(code: str) -> str:

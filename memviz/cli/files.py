@@ -1,24 +1,72 @@
-"""The commands that read a file: `memviz summary` and `memviz export`."""
+"""The commands that read a file: `memviz summary`, `diff` and `export`."""
 
 import errno
 import functools
 import json
+import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from typing import BinaryIO
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from typing import Any, BinaryIO
 
 import memviz
+from memviz.analysis.gates import broken_gates
 from memviz.cli.messages import say
 from memviz.core.errors import FormatError
+from memviz.core.tables import printable
 from memviz.formats.files import resolved, written_whole
 from memviz.formats.opening import kind_of
 from memviz.formats.progress import Progress
 from memviz.formats.source import opened
 
 
-def summary(file: str, as_json: bool, max_unpacked_bytes: int) -> None:
-    result = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).summary()
+def summary(
+    file: str,
+    *,
+    at: str | None,
+    as_json: bool,
+    fail_on: Collection[str],
+    max_peak_bytes: int | None,
+    max_unpacked_bytes: int,
+) -> int:
+    """Gives the exit status: 1 if a gate fails."""
+    recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
+    result = recording.summary()
+    # First, so that the status is right also if the reader of our output goes away.
+    broken = broken_gates(result, fail_on, max_peak_bytes)
+    with suppress(BrokenPipeError) if broken else nullcontext():
+        _print(result if at is None else recording.breakdown(_moment(at, recording)), as_json)
+        sys.stdout.flush()
+    for gate in broken:
+        first, *rest = map(printable, gate.split("\n"))
+        say(f"failed on {first}", *(rest if gate.startswith("peak") else ()))
+    unsure = [p for p in result.pools if "peak_in_use_bytes" in (*p.lower_bounds, *p.estimates)]
+    if max_peak_bytes is not None and unsure and not broken:
+        say(f"warning: the peak of {printable(unsure[0].name)} is not exact, and may be higher.")
+    return int(bool(broken))
+
+
+def diff(
+    files: list[str], marks: list[str] | None, at: str, as_json: bool, max_unpacked_bytes: int
+) -> None:
+    if len(files) != (1 if marks else 2):
+        raise ValueError("diff takes two files, or one file and --marks FIRST SECOND.")
+    *before, after = (memviz.open(file, max_unpacked_bytes=max_unpacked_bytes) for file in files)
+    if marks:
+        _print(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
+    else:
+        _print(after.diff(before[0], _moment(at, after)), as_json)
+
+
+def _moment(text: str, recording: memviz.Recording) -> str | float:
+    """Seconds, unless a mark has that name."""
+    is_seconds = re.fullmatch(r"\d+\.?\d*s?|\.\d+s?", text)
+    if is_seconds and all(mark.name != text for mark in recording._read().marks):
+        return float(text.removesuffix("s"))
+    return text
+
+
+def _print(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 

@@ -180,6 +180,7 @@ class Job:
         if self._finished or self._watch is None or self._lock._is_owned():  # type: ignore[attr-defined]
             return
         try:
+            self._watch._program_has_ended()
             self._finish_recording()
             self._turns.stop()
             if self.is_first or self._has_used(gpu=True):

@@ -13,10 +13,9 @@ from memviz.cli.job_recording import JobRecording
 from memviz.cli.messages import say
 from memviz.core.origin import rank
 from memviz.core.recorder import RECORDER
-from memviz.core.sites import shorten, site_of
+from memviz.core.sites import shorten, site_of, stack_of
 from memviz.core.tables import printable
 from memviz.core.units import format_bytes
-from memviz.sources.outside import account_for_gpus
 
 SITES_PRINTED = 5
 # A search for the largest batch fails again and again. After the first few, one a minute is told.
@@ -34,8 +33,7 @@ class FailureReports:
         if self._told >= FAILURES_AT_ONCE and time.monotonic() - self._last < FAILURE_SECONDS:
             return
         self._told, self._last = self._told + 1, time.monotonic()
-        RECORDER.gpus = account_for_gpus(lambda: RECORDER.read(libraries=libraries).pools)
-        summary = summarize(RECORDER.read("stacks", libraries=libraries), site_of)
+        summary = summarize(RECORDER.read("stacks", "evidence", libraries=libraries), stack_of)
         place = " on ".join(RECORDER.names().pool(pool))
         request = format_bytes(nbytes) + f" at {shorten(site_of(stack).label)}" * bool(stack)
         say(

@@ -1,4 +1,4 @@
-"""Parses the command line. Exit 0 is success, and 2 is bad usage or input."""
+"""Parses the command line. Exit 0 is success, 1 a gate that fails, and 2 is bad usage or input."""
 
 import argparse
 import io
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from memviz import __version__
+from memviz.analysis.findings.finding import KINDS
 from memviz.cli import files
 from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run
@@ -35,8 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors=SPELL_OUT)
+    status = 0
     try:
-        options.action(options)
+        status = options.action(options) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would try the pipe again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -45,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -120,10 +122,9 @@ def _run(options: argparse.Namespace) -> None:
     run(options.command, settings)
 
 
-def _file_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="a recording, a PyTorch snapshot or an RMM log, gzipped or not"
-    )
+def _file_options(parser: argparse.ArgumentParser, count: str | None = None) -> None:
+    kinds = "a recording, a PyTorch snapshot or an RMM log, gzipped or not"
+    parser.add_argument("file", metavar="FILE", nargs=count, help=kinds)
     parser.add_argument(
         "--max-unpacked",
         metavar="SIZE",
@@ -135,11 +136,39 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
 
 def _summary_options(parser: argparse.ArgumentParser) -> None:
     _file_options(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+    add = parser.add_argument
+    add("--json", action="store_true", help="print JSON, not tables")
+    add("--at", metavar="MOMENT", help=f"show who held what then: {_MOMENTS}")
+    add("--fail-on", metavar="KIND", action="append", choices=KINDS, help=_FAIL_ON_HELP)
+    add("--max-peak", metavar="SIZE", type=_size, help="exit 1 if a pool ever had more in use")
 
 
-def _summary(options: argparse.Namespace) -> None:
-    files.summary(options.file, options.json, options.max_unpacked)
+_MOMENTS = "peak, end, a mark's name, or seconds from the start"
+_FAIL_ON_HELP = f"exit 1 on such a finding; may be repeated. One of: {', '.join(KINDS)}"
+
+
+def _summary(options: argparse.Namespace) -> int:
+    return files.summary(
+        options.file,
+        at=options.at,
+        as_json=options.json,
+        fail_on=options.fail_on or (),
+        max_peak_bytes=options.max_peak,
+        max_unpacked_bytes=options.max_unpacked,
+    )
+
+
+def _diff_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "memviz diff [options] (BEFORE AFTER | FILE --marks FIRST SECOND)"
+    _file_options(parser, "+")
+    add = parser.add_argument
+    add("--marks", nargs=2, metavar=("FIRST", "SECOND"), help="compare two moments of one file")
+    add("--at", metavar="MOMENT", default="peak", help=f"for two files: {_MOMENTS} (default: peak)")
+    add("--json", action="store_true", help="print JSON, not tables")
+
+
+def _diff(options: argparse.Namespace) -> None:
+    files.diff(options.file, options.marks, options.at, options.json, options.max_unpacked)
 
 
 def _export_options(parser: argparse.ArgumentParser) -> None:
@@ -162,7 +191,8 @@ def _demo(options: argparse.Namespace) -> None:
 
 _COMMANDS = (
     ("run", "run a script under a watch, and print a summary at its end", _run_options, _run),
-    ("summary", "print a file's pools and top sites", _summary_options, _summary),
+    ("summary", "print a file's pools, top sites and findings", _summary_options, _summary),
+    ("diff", "compare two files, or two marks in one, by site", _diff_options, _diff),
     ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),
     ("demo", "run array work through the pools and synced memory", lambda parser: None, _demo),
 )

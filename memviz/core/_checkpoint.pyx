@@ -9,10 +9,13 @@ from libc.stdint cimport int64_t
 
 from memviz.core._buckets cimport BucketRow, MAX_KEYS
 from memviz.core._history cimport History
-from memviz.core._ledger cimport BlockRow, PoolLedger, StackRow, is_range
+from memviz.core._ledger cimport PoolLedger, is_range
+from memviz.core._rows cimport BlockRow, StackRow
 from memviz.core._spans cimport SIZE_CLASSES
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
+
+from memviz.core.evidence import Scene, stacks_in_evidence
 
 cdef enum:
     BEFORE_WINDOW = 1
@@ -59,6 +62,8 @@ cdef dict dump(PoolLedger ledger):
         "stacks": dump_stacks(ledger),
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
+        "scenes": [dict(scene) for scene in ledger.scenes],
+        "floors": ledger.floors.dump(ledger.stacks),
     }
 
 
@@ -129,9 +134,12 @@ def stacks_in(dict checkpoint):
     cdef bytes table
     cdef Py_ssize_t index
     cdef SavedBlock* blocks
-    found = {buffer["last_stack"] for buffer in checkpoint["buffers"]}
+    kept = ("last_stack", "host_stack", "upload_stack")
+    found = {buffer[name] for buffer in checkpoint["buffers"] for name in kept}
     for pool in checkpoint["pools"]:
         found.add(pool["counters"]["failure_stack"])
+        found.add(pool["counters"]["forced_stack"])
+        found |= stacks_in_evidence(pool)
         table = pool["stacks"]
         for index in range(rows_in(table, sizeof(SavedStack))):
             found.add((<SavedStack*><char*>table)[index].stack)
@@ -153,6 +161,11 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_segments(ledger, state["segments"])
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
+    if "floors" in state:
+        ledger.floors.restore(state["floors"], ledger.stacks)
+    for scene in state.get("scenes", ())[-64:]:
+        Scene.from_ledger(scene)
+        ledger.scenes.append(scene)
     restore_buckets(ledger, state["size_classes"], False)
     if ledger.buckets.keys is not None:
         restore_buckets(ledger, state["keys"], True)
@@ -214,7 +227,7 @@ cdef restore_stacks(PoolLedger ledger, bytes table):
             raise MemoryError
         row[0] = StackRow(
             saved.stack + 1, saved.blocks, saved.in_use_bytes, saved.allocations,
-            saved.allocated_bytes, saved.at_peak_bytes, ledger.peak,
+            saved.allocated_bytes, saved.at_peak_bytes, ledger.peak, 0, 0,
         )
 
 

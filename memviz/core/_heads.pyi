@@ -16,7 +16,15 @@ class BufferLedger:
     def restore(self, state: dict[str, Any]) -> None: ...
     def transition(self, head: int, call: int, stack: int) -> None: ...
     def copy(
-        self, side: int, size: int, took_ns: int, call: int, stack: int, stream: int
+        self,
+        side: int,
+        size: int,
+        took_ns: int,
+        call: int,
+        stack: int,
+        stream: int,
+        now: int = 0,
+        check: int = 0,
     ) -> None: ...
     def close(self, now: int = 0) -> None: ...
     def begin_window(self, now: int) -> None: ...

@@ -12,7 +12,9 @@ from memviz.core.interpreter cimport now_ns
 cdef enum:
     CALLS = 7
     HEADS = 4
+    HEAD_AT_CPU = 1
     HEAD_AT_GPU = 2
+    MUTABLE_CPU_DATA = 3
 
 cdef struct Traffic:
     int64_t transitions[HEADS][HEADS]
@@ -20,6 +22,12 @@ cdef struct Traffic:
     int64_t copies[2]
     int64_t copied_bytes[2]
     int64_t copy_ns[2]
+
+# What tells of ping-pong. An upload is `after_lending` if mutable_cpu_data() took the head from a
+# device copy that was up to date, and a `round_trip` if that had to download it first.
+cdef struct Bounces:
+    int64_t after_lending, round_trips, wasted_ns, unchanged, changed, host_stack, upload_stack
+    int64_t is_lent, download_ns
 
 cdef uint32_t last_number = 0
 
@@ -64,6 +72,7 @@ cdef class BufferLedger:
     cdef HeadTotals totals
     cdef Timeline timeline
     cdef Traffic traffic
+    cdef Bounces bounces
     cdef int64_t size
     cdef int head
     cdef uint32_t last_stack
@@ -90,18 +99,35 @@ cdef class BufferLedger:
         self.totals.traffic.transitions[self.head][head] += 1
         self.totals.buffers[self.head] -= 1
         self.totals.buffers[head] += 1
+        self.bounces.is_lent = call == MUTABLE_CPU_DATA and self.head != 0
+        if self.bounces.is_lent:
+            self.bounces.host_stack = stack
+        else:
+            self.bounces.download_ns = 0
         self.head, self.last_call, self.last_stack = head, call, stack
         self.changed(now, 1 << head)
 
     def copy(
         self, int side, int64_t size, int64_t took_ns, int call, uint32_t stack, int64_t stream,
-        int64_t now=0,
+        int64_t now=0, int check=0,
     ):
-        """`side` is the head of the copy written. A size of 0 adds time to an earlier copy."""
+        """`side` is the head of the copy written. A size of 0 adds time to an earlier copy.
+        `check` is an events.Check."""
         now = now or now_ns()
         cdef Record* record = self.history.add(COPY, now, self.number)
         record.size, record.amount, record.stream = size, took_ns, stream
         record.code, record.stack, record.after = call, stack, side
+        record.before = check
+        cdef Bounces* bounces = &self.bounces
+        if size and side == HEAD_AT_CPU:
+            bounces.download_ns = max(took_ns, 1)
+        elif size and bounces.is_lent:
+            bounces.after_lending += 1
+            bounces.round_trips += bounces.download_ns > 0
+            bounces.wasted_ns += took_ns
+            bounces.unchanged += check == 1
+            bounces.changed += check == 2
+            bounces.upload_stack = stack
         count_copy(&self.traffic, side == HEAD_AT_GPU, size, took_ns)
         count_copy(&self.totals.traffic, side == HEAD_AT_GPU, size, took_ns)
         self.changed(now, 1 << (HEADS + (side == HEAD_AT_GPU)) if size else 0)
@@ -119,6 +145,7 @@ cdef class BufferLedger:
 
     def begin_window(self, int64_t now):
         memset(&self.traffic, 0, sizeof(Traffic))
+        memset(&self.bounces, 0, sizeof(Bounces))
         self.last_call = 0
         self.timeline.clear()
         self.changed(now, 0)
@@ -126,7 +153,7 @@ cdef class BufferLedger:
     def read(self, parts):
         return (
             self.size, self.head, self.traffic, self.last_call, self.last_stack, self.changed_ns,
-            self.closed_ns, self.timeline.read() if "timeline" in parts else b"",
+            self.closed_ns, self.timeline.read() if "timeline" in parts else b"", self.bounces,
         )
 
     def dump(self):
@@ -134,7 +161,7 @@ cdef class BufferLedger:
             "size": self.size, "head": self.head, "traffic": self.traffic,
             "last_call": self.last_call, "last_stack": self.last_stack,
             "changed_ns": self.changed_ns, "closed_ns": self.closed_ns,
-            "timeline": self.timeline.dump(),
+            "timeline": self.timeline.dump(), **self.bounces,
         }
 
     def restore(self, dict state):
@@ -144,4 +171,6 @@ cdef class BufferLedger:
         self.last_call, self.last_stack = state["last_call"], state["last_stack"]
         self.changed_ns, self.closed_ns = state["changed_ns"], state["closed_ns"]
         self.timeline.restore(state["timeline"])
+        cdef dict zeros = self.bounces
+        self.bounces = {name: state.get(name, 0) for name in zeros}
         self.is_opened = True

@@ -1,9 +1,11 @@
 from collections.abc import Callable
+from typing import Any
 
 class History:
     capacity: int
     cursor: int
     thread: int
+    witness: Callable[[int, dict[str, Any]], None] | None
     on_failure: Callable[[int, int, int], None] | None
     def __init__(self, capacity: int, *, live: bool = True) -> None: ...
     def resize(self, capacity: int) -> None: ...

@@ -2,7 +2,9 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
+from memviz.core._floors cimport Floors
 from memviz.core._history cimport History, Record
+from memviz.core._rows cimport BlockRow, StackRow
 from memviz.core._spans cimport Spans
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
@@ -24,18 +26,10 @@ cdef struct Counters:
     int64_t unattributed_at_peak_bytes, most_unattributed_bytes
     int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
     int64_t allocations, frees, hits, misses, flushes, failures, retries, gaps
+    int64_t forced_flushes, forced_bytes, forced_ns, forced_stack, releasing_ns, refilling_ns
     int64_t lost_events, changed_ns
     int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
     int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
-
-cdef struct BlockRow:
-    int64_t address, requested, size, stream, time_ns, serial
-    uint32_t stack, layout
-    bint pending
-
-cdef struct StackRow:
-    int64_t key
-    int64_t blocks, in_use_bytes, allocations, allocated_bytes, at_peak_bytes, peak
 
 
 cdef inline bint is_range(int64_t address, int64_t size) noexcept:
@@ -57,9 +51,11 @@ cdef class PoolLedger:
     cdef Spans spans
     cdef BucketCounts buckets
     cdef Timeline timeline
+    cdef Floors floors
+    cdef readonly list scenes
     cdef bint has_segments
     cdef uint32_t layout
-    cdef int64_t serial, window_serial, peak, unplaced_bytes
+    cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed
 
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
@@ -79,9 +75,10 @@ cdef class PoolLedger:
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept
+    cdef void end_refill(self, int64_t now) noexcept
     cdef void end_use(self, BlockRow* block) noexcept
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
-    cdef void charge(self, uint32_t stack, int sign, int64_t size, bint is_new) noexcept
+    cdef void charge(self, uint32_t stack, int sign, int64_t size, int64_t new_ns) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

@@ -4,6 +4,7 @@ from memviz.core._history import History
 
 class PoolLedger:
     number: int
+    scenes: list[dict[str, Any]]
     @property
     def counters(self) -> dict[str, int]: ...
     def __init__(
@@ -33,6 +34,9 @@ class PoolLedger:
         device_free: int = -1,
         is_rounded: bool = False,
     ) -> None: ...
+    def add_scene(
+        self, now: int, requested: int, stack: int, device_free: int, is_rounded: bool
+    ) -> dict[str, Any]: ...
     def flush(self, now: int, size: int, cause: int, stack: int) -> None: ...
     def begin_window(self, now: int) -> None: ...
 

@@ -5,16 +5,22 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
 from memviz.core._deferred cimport raise_later
+from memviz.core._floors cimport Floors
 from memviz.core._history cimport (
-    ALLOCATE, FAILURE, FLUSH, FREE, GAP, PENDING, RELEASE, RESERVE, SAMPLE, History, Record
+    ALLOCATE, FAILURE, FLUSH, FREE, GAP, HEADROOM, PENDING, REFUSED, RELEASE, RESERVE, SAMPLE,
+    History, Record
 )
 from memviz.core._spans cimport EXPANDABLE, Spans
+from memviz.core._survey cimport survey
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.faults import report_fault
+
+cdef enum:
+    MAX_SCENES = 8
 
 cdef uint32_t last_number = 0
 
@@ -36,7 +42,7 @@ cdef class PoolLedger:
         self.number, self.history, self.has_segments = number or last_number, history, has_segments
         self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
-        self.timeline = Timeline(512)
+        self.timeline, self.floors, self.scenes = Timeline(512), Floors(), []
         self.layout = self.peak = 1
 
     cpdef int64_t allocate(
@@ -68,7 +74,10 @@ cdef class PoolLedger:
         counters.hits += outcome == HIT
         counters.misses += outcome == MISS
         self.buckets.block(1, size, requested, outcome)
-        self.charge(stack, 1, size, True)
+        self.charge(stack, 1, size, now)
+        self.floors.left -= 1
+        if self.floors.left == 0:
+            self.floors.end_epoch(self.stacks, now)
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
@@ -118,7 +127,7 @@ cdef class PoolLedger:
         if block.serial <= self.window_serial:
             counters.earlier_bytes -= block.size
         self.buckets.block(-1, block.size, block.requested, UNKNOWN)
-        self.charge(block.stack, -1, block.size, False)
+        self.charge(block.stack, -1, block.size, 0)
 
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
@@ -132,6 +141,7 @@ cdef class PoolLedger:
         if not self.add_segment(address, size, stream, tag):
             return
         self.counters.reserved_bytes += size
+        self.end_refill(now)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
         record.code, record.amount = tag & EXPANDABLE, tag >> 1
@@ -163,6 +173,7 @@ cdef class PoolLedger:
         record.address, record.size, record.stream = address, segment.size, segment.stream
         record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
         self.counters.reserved_bytes -= segment.size
+        self.counters.releasing_ns = self.counters.releasing_ns or now
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
         self.changed(now, False)
@@ -171,8 +182,20 @@ cdef class PoolLedger:
         """Follows the releases that it sums up."""
         cdef Record* record = self.history.add(FLUSH, now, self.number)
         record.size, record.code, record.stack = size, cause, stack
-        self.counters.flushes += 1
+        cdef Counters* c = &self.counters
+        c.flushes += 1
+        if cause == HEADROOM or cause == REFUSED:
+            c.forced_flushes += 1
+            c.forced_bytes += size
+            c.forced_stack, c.refilling_ns = stack, c.releasing_ns or now
+        c.releasing_ns = 0
         self.buckets.fold_empty()
+
+    cdef void end_refill(self, int64_t now) noexcept:
+        """A forced flush takes from its first release to the segment that it made room for."""
+        if self.counters.refilling_ns:
+            self.counters.forced_ns += max(now - self.counters.refilling_ns, 0)
+        self.counters.refilling_ns = self.counters.releasing_ns = 0
 
     cpdef void failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack,
@@ -188,14 +211,43 @@ cdef class PoolLedger:
         c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
         c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes
         self.changed(now, True)
-        if self.history.on_failure is None:
-            return
+        self.end_refill(now)
         try:
-            self.history.on_failure(self.number, requested, stack)
+            scene = self.add_scene(now, requested, stack, device_free, is_rounded)
+            if self.history.witness is not None:
+                self.history.witness(self.number, scene)
+            if self.history.on_failure is not None:
+                self.history.on_failure(self.number, requested, stack)
         except Exception as error:
             report_fault("reporting an out-of-memory error", error)
         except BaseException as error:
             raise_later(error)
+
+    def add_scene(
+        self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded
+    ):
+        """See evidence.Scene. Surveys are left out where failures come too thick for them."""
+        cdef Counters* c = &self.counters
+        cdef bint collecting = PyGC_Disable()
+        cdef bint affordable = self.surveyed <= 64 * self.serial + 1_000_000
+        self.surveyed += (self.blocks.count + 1) * affordable
+        try:
+            same = [scene for scene in self.scenes if scene["stack"] == stack]
+            scene = {
+                "time_ns": now, "stack": stack, "repeats": same[0]["repeats"] + 1 if same else 1,
+                "requested_bytes": requested, "is_rounded": is_rounded,
+                "device_free_bytes": device_free, "in_use_bytes": c.in_use_bytes,
+                "reserved_bytes": c.reserved_bytes, "peak_reserved_bytes": c.peak_reserved_bytes,
+                "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
+                "limit_bytes": c.limit_bytes, "allocations": c.allocations,
+                "survey": survey(self.blocks, self.spans) if affordable else None,
+            }
+            others = [other for other in self.scenes if other["stack"] != stack]
+            self.scenes = others[1 - MAX_SCENES:] + [scene]
+            return scene
+        finally:
+            if collecting:
+                PyGC_Enable()
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
@@ -228,7 +280,8 @@ cdef class PoolLedger:
         counters.unattributed_reserved_bytes += size
         self.history.add(GAP, now, self.number).size = size
 
-    cdef void charge(self, uint32_t stack, int sign, int64_t size, bint is_new) noexcept:
+    cdef void charge(self, uint32_t stack, int sign, int64_t size, int64_t new_ns) noexcept:
+        """`new_ns` is the time, if this is an allocation, and else 0."""
         cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
         if row == NULL:
             self.counters.lost_events += 1
@@ -239,7 +292,9 @@ cdef class PoolLedger:
             row.at_peak_bytes, row.peak = row.in_use_bytes, self.peak
         row.blocks += sign
         row.in_use_bytes += sign * size
-        if is_new:
+        row.low_bytes = min(row.low_bytes, row.in_use_bytes)
+        if new_ns:
+            row.last_ns = new_ns
             row.allocations += 1
             row.allocated_bytes += size
 
@@ -263,6 +318,9 @@ cdef class PoolLedger:
         cdef Counters* c = &self.counters
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
         c.retries = c.gaps = c.failure_ns = 0
+        c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
+        self.scenes = []
+        self.floors.begin_window(self.stacks)
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
         c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)
@@ -286,6 +344,11 @@ cdef class PoolLedger:
             self.read_stacks() if "stacks" in parts else (),
             self.timeline.read() if "timeline" in parts else b"",
             self.read_layout() if "layout" in parts else ((), ()),
+            (
+                [dict(scene) for scene in self.scenes],
+                survey(self.blocks, self.spans),
+                self.floors.dump(self.stacks),
+            ) if "evidence" in parts else None,
         )
 
     cdef list read_stacks(self):

@@ -6,8 +6,9 @@ from memviz.core._history cimport (
     ALLOCATE, CLOSE, COPY, FAILURE, FLUSH, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN,
     PENDING, RELEASE, RESERVE, SAMPLE, TALLY, TRANSITION, Record
 )
-from memviz.core._ledger cimport BlockRow, PoolLedger, is_range
+from memviz.core._ledger cimport PoolLedger, is_range
 from memviz.core._restate cimport find, find_segment, lose, tally
+from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE
 
 from memviz.core.events import Tally
@@ -72,7 +73,7 @@ cdef to_buffer(const Record* record, playback):
     else:
         ledger.copy(
             record.after, record.size, record.amount, record.code, record.stack, record.stream,
-            record.time_ns,
+            record.time_ns, record.before,
         )
 
 

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
-from memviz.core._ledger cimport BlockRow, PoolLedger
+from memviz.core._ledger cimport PoolLedger
+from memviz.core._rows cimport BlockRow
 
 
 cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept

@@ -7,7 +7,8 @@ So the totals change only with a sample, and the counts only with a tally.
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, Record
-from memviz.core._ledger cimport UNKNOWN, BlockRow, Counters, PoolLedger, describe
+from memviz.core._ledger cimport UNKNOWN, Counters, PoolLedger, describe
+from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE
 from memviz.core._tree cimport Node
 
@@ -34,7 +35,7 @@ cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept:
     if block.serial <= ledger.window_serial:
         counters.earlier_bytes += sign * block.size
     ledger.buckets.block(sign, block.size, block.requested, UNKNOWN)
-    ledger.charge(block.stack, sign, block.size, False)
+    ledger.charge(block.stack, sign, block.size, 0)
 
 
 cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
@@ -46,7 +47,9 @@ cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
     else:
         ledger.unplaced_bytes -= block.size
     attribute(ledger, block, -1)
-    describe(ledger.history.add(LOST, now, ledger.number), block)
+    cdef Record* record = ledger.history.add(LOST, now, ledger.number)
+    describe(record, block)
+    record.code = block.pending
     ledger.blocks.remove(block)
 
 
@@ -58,7 +61,8 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
     if block == NULL:
         ledger.counters.lost_events += 1
         return
-    if block.serial == 0:
+    cdef bint lasted = block.serial != 0
+    if not lasted:
         ledger.serial += 1
         found.time_ns, found.serial, found.layout = now, ledger.serial, 0
         block[0] = found
@@ -69,7 +73,7 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
         ledger.unplaced_bytes -= block.size
     cdef Record* record = ledger.history.add(FOUND, now, ledger.number)
     describe(record, block)
-    record.code = block.pending
+    record.code, record.before = block.pending, lasted
     ledger.changed(now, False)
 
 

@@ -15,9 +15,11 @@ from memviz.core._heads import BufferLedger, HeadTotals
 from memviz.core._history import History
 from memviz.core._ledger import PoolLedger, read_together
 from memviz.core.events import Call, Head
+from memviz.core.evidence import Evidence
 from memviz.core.readings import (
     OPTIMIZER_STEP,
     BlockRow,
+    Bounces,
     BucketRow,
     BufferReading,
     Counters,
@@ -162,7 +164,7 @@ def read_pools(places: Sequence[Place], parts: Collection[Part]) -> list[PoolRea
 
 
 def _pool_reading(place: Place, raw: Any) -> PoolReading:
-    counters, releasable_bytes, classes, keyed, stacks, timeline, (segments, blocks) = raw
+    counters, releasable_bytes, classes, keyed, stacks, timeline, (segments, blocks), evidence = raw
     return PoolReading(
         **vars(place.facts),
         number=place.ledger.number,
@@ -174,11 +176,12 @@ def _pool_reading(place: Place, raw: Any) -> PoolReading:
         timeline=Timeline(timeline),
         segments=tuple(map(SegmentRow._make, segments)),
         blocks=tuple(map(BlockRow._make, sorted(blocks))),
+        evidence=evidence and Evidence.from_ledger(*evidence),
     )
 
 
 def _buffer_reading(buffer: Buffer, raw: Any) -> BufferReading:
-    nbytes, head, traffic, call, stack, changed_ns, closed_ns, timeline = raw
+    nbytes, head, traffic, call, stack, changed_ns, closed_ns, timeline, bounces = raw
     return BufferReading(
         number=buffer.ledger.number,
         name=buffer.name,
@@ -190,5 +193,6 @@ def _buffer_reading(buffer: Buffer, raw: Any) -> BufferReading:
         last_stack=stack,
         changed_ns=changed_ns,
         closed_ns=closed_ns or None,
+        bounces=Bounces._make(map(bounces.get, Bounces._fields)),
         timeline=Timeline(timeline),
     )

@@ -13,13 +13,14 @@ Every event has a time, a thread and a subject: the number of a pool, of a buffe
     FAILURE     see code                   requested         1 if `address` is the free bytes
     SAMPLE      change   pool's in use     pool's reserved   (the change in reserved is in `stream`)
     GAP                  bytes of segments whose layout is no longer known
-    LOST        block    in use            requested
-    FOUND       block    in use            requested         1 if it is pending
+    LOST        block    in use            requested         1 if it was pending
+    FOUND       block    in use            requested         the same; `before` is 1 if it lasted
     FOUND_SEGMENT        as RESERVE
     TALLY                a value                             Tally
     OPEN                 buffer's size
     TRANSITION           buffer's size                       Call; `before` and `after` are Heads
-    COPY                 bytes copied      nanoseconds       Call; `after` is the side written
+    COPY                 bytes copied      nanoseconds       Call; `after` is the side written, and
+                                                             `before` a Check
     CLOSE                buffer's size
     MARK                                                     Edge
 
@@ -90,6 +91,14 @@ class Outcome(enum.IntEnum):
     UNKNOWN = 0
     HIT = 1
     MISS = 2
+
+
+class Check(enum.IntEnum):
+    """Whether an upload had anything new in it."""
+
+    NOT_MADE = 0
+    UNCHANGED = 1
+    CHANGED = 2
 
 
 class Tally(enum.IntEnum):

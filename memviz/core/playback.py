@@ -54,7 +54,10 @@ class Playback(Accounts):
         self.start_cursor = _natural(checkpoint["start_cursor"])
         remarks = checkpoint["remarks"]
         self.remarks = Remarks(
-            tuple(map(text, remarks["notes"])), bool(remarks["cut_short"]), bool(remarks["timed"])
+            tuple(map(text, remarks["notes"])),
+            bool(remarks["cut_short"]),
+            bool(remarks["timed"]),
+            bool(remarks.get("ends_at_exit")),
         )
         for pool in checkpoint["pools"]:
             ledger = self.add_pool(_facts(pool["facts"]), pool["number"], pool["keys"] is not None)
@@ -181,6 +184,7 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
     def texts(key: str) -> tuple[str, ...]:
         return tuple(map(text, saved[key]))
 
+    capacity = saved.get("capacity_bytes")
     if saved["detail"] not in get_args(Detail):
         raise ValueError("a pool's detail is unknown")
     return PoolFacts(
@@ -196,4 +200,5 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
         settings=saved["settings"] and text(saved["settings"]),
         polled=bool(saved.get("polled")),
         resident=bool(saved.get("resident", True)),
+        capacity_bytes=None if capacity is None else _natural(capacity),
     )

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 from memviz.core.events import Call, Head
+from memviz.core.evidence import Evidence
 
 Detail = Literal["counters", "blocks", "segments"]
 """With "counters", a pool gives only totals. With "blocks", it reserves just what is in use, and
 has no segments to tell of."""
 
-Part = Literal["buckets", "stacks", "timeline", "layout", "buffers"]
-"""What a reading holds beyond the counters and size classes. Only "layout" grows with blocks."""
+Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence"]
+"""What a reading holds beyond the counters and size classes. "layout" grows with the blocks, and
+"evidence" takes time that does."""
 
 # Fields of a pool's summary, for PoolFacts to name.
 PEAKS = ("peak_requested_bytes", "peak_in_use_bytes", "peak_reserved_bytes")
@@ -55,6 +57,13 @@ class Counters(NamedTuple):
     failures: int
     retries: int
     gaps: int
+    forced_flushes: int
+    """Those for want of room. The next three are their bytes, their time and the last's stack."""
+    forced_bytes: int
+    forced_ns: int
+    forced_stack: int
+    releasing_ns: int
+    refilling_ns: int
     lost_events: int
     changed_ns: int
     failure_ns: int
@@ -162,6 +171,8 @@ class PoolFacts:
     """Its totals and counts are its library's own, and it is no surprise if blocks are missing."""
     resident: bool = True
     """If not, as with managed memory, what it reserves need not be on its device."""
+    capacity_bytes: int | None = None
+    """Of a host device. A GPU's is with its other figures."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +186,7 @@ class PoolReading(PoolFacts):
     timeline: Timeline
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
+    evidence: Evidence | None = None
     classes_lag: bool = False
     """Its size classes are from a little before its counters, so need not add up to them."""
     sampled_since_ns: int | None = None
@@ -225,6 +237,20 @@ class Traffic:
         return cls(edges, to_host, to_device)
 
 
+class Bounces(NamedTuple):
+    """Uploads that `mutable_cpu_data()` brought about."""
+
+    after_lending: int
+    round_trips: int
+    """Those for which it had made a download too."""
+    wasted_ns: int
+    unchanged: int
+    """Of the few that were checked."""
+    changed: int
+    host_stack: int
+    upload_stack: int
+
+
 @dataclass(frozen=True)
 class BufferReading:
     number: int
@@ -237,6 +263,7 @@ class BufferReading:
     last_stack: int
     changed_ns: int
     closed_ns: int | None
+    bounces: Bounces
     timeline: Timeline
 
 
@@ -265,6 +292,8 @@ class Remarks:
     cut_short: bool = False
     timed: bool = True
     """If not, its events are in order but their times are made up, UNTIMED_STEP_NS apart."""
+    ends_at_exit: bool = False
+    """Its program has ended, and freed its own variables in doing so."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
 """Results that print as tables, in a terminal and in a notebook."""
 
 import html
+import re
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, overload
 
 T = TypeVar("T")
+
+TEXT_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,38 @@ class Table:
             )
         parts += [f'<div style="opacity:.75">{_escape(note)}</div>' for note in self.notes]
         return "".join(parts)
+
+
+class Passages(Table):
+    """Each row is a heading, and then lines of text that may be long."""
+
+    def text(self) -> str:
+        lines = [printable(self.title)]
+        for number, (heading, first, *rest) in enumerate(self.rows, 1):
+            indent = " " * len(lead := f"{number}. ")
+            for line in (f"{heading}: {first}", *rest):
+                # A size stays on one line with its unit.
+                wrapped = textwrap.wrap(
+                    re.sub(r"(?<=\d) (?=[KMGTP]?i?B\b)", "\0", printable(line)),
+                    TEXT_WIDTH,
+                    initial_indent=lead,
+                    subsequent_indent=indent,
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+                lines += (part.replace("\0", " ") for part in wrapped)
+                lead = indent
+        return "\n".join(lines)
+
+    def html(self) -> str:
+        items = (
+            f'<li style="margin:.3em 0"><b>{_escape(heading)}:</b> {_escape(first)}'
+            + "".join(f"<div>{_escape(line)}</div>" for line in rest)
+            + "</li>"
+            for heading, first, *rest in self.rows
+        )
+        title = f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
+        return f'{title}<ol style="margin:0;max-width:70em">{"".join(items)}</ol>'
 
 
 class Tabular:

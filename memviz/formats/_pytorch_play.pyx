@@ -29,6 +29,16 @@ def could_have_begun(Device device not None):
     return True
 
 
+cdef bint was_refused(Step* last_release) noexcept:
+    """Releases that make room carry the stack of the request, which then fails or gets a segment."""
+    cdef Step* after = last_release + 1
+    return after.action == OOM or (
+        after.action == SEGMENT_ALLOC
+        and after.stack == last_release.stack
+        and 0 < after.time_ns - last_release.time_ns < 50_000_000
+    )
+
+
 @cython.final
 cdef class Player:
     """`guessed` says that the size of some block, and so the peak in use, is not certain."""
@@ -128,7 +138,7 @@ cdef class Player:
                 ledger.release(now, step.address, step.size)
                 released += step.size
                 if step[1].action != SEGMENT_FREE:
-                    ledger.flush(now, released, REFUSED if step[1].action == OOM else 0, step.stack)
+                    ledger.flush(now, released, REFUSED * was_refused(step), step.stack)
                     released = 0
             elif step.action == OOM:
                 ledger.failure(now, step.size, step.stream, step.stack, step.extra)

@@ -124,7 +124,7 @@ def _detail(key: int) -> str | None:
         return "expandable"
     if kind == Kind.FAILURE:
         return "rounded up" if before else None
-    if code and kind == Kind.FOUND:
+    if code and kind in (Kind.FOUND, Kind.LOST):
         return "pending"
     return "was pending" if code and kind == Kind.FREE else None
 

@@ -38,9 +38,9 @@ def first_levels(playback: Playback) -> Levels:
         p.number: np.array([p.counters.in_use_bytes, p.counters.reserved_bytes]) for p in pools
     }
     for piece in playback.latest_pieces():
-        events = _events_of(piece)
+        events = events_in(piece)
         for pool in pools:
-            levels[pool.number] -= _changes(events[_rows_of(pool, events)], pool).sum(axis=1)
+            levels[pool.number] -= changes_in(events[rows_of(pool, events)], pool).sum(axis=1)
     return levels
 
 
@@ -49,11 +49,11 @@ def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator
     pools, levels = playback.read().pools, dict(first)
     first_known = len(playback.pieces) - len(playback.latest_pieces())
     for index, piece in enumerate(progress.over(playback.pieces, "exporting")):
-        stretch = Stretch.unmeasured(_events_of(piece))
+        stretch = Stretch.unmeasured(events_in(piece))
         for pool in pools if index >= first_known else ():
-            rows = _rows_of(pool, stretch.events)
+            rows = rows_of(pool, stretch.events)
             if len(rows):
-                running = _changes(stretch.events[rows], pool).cumsum(axis=1)
+                running = changes_in(stretch.events[rows], pool).cumsum(axis=1)
                 running += levels[pool.number][:, None]
                 levels[pool.number] = running[:, -1]
                 stretch.in_use[rows], stretch.reserved[rows] = running
@@ -62,16 +62,16 @@ def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator
         yield stretch
 
 
-def _events_of(piece: Piece) -> NDArray[Any]:
+def events_in(piece: Piece) -> NDArray[Any]:
     return np.frombuffer(piece.unpack(), EVENT)
 
 
-def _rows_of(pool: PoolReading, events: NDArray[Any]) -> NDArray[np.intp]:
+def rows_of(pool: PoolReading, events: NDArray[Any]) -> NDArray[np.intp]:
     rows = np.flatnonzero(events["subject"] == pool.number)
     return rows[~np.isin(events["kind"][rows], _NOT_OF_A_POOL)]
 
 
-def _changes(events: NDArray[Any], pool: PoolReading) -> NDArray[np.int64]:
+def changes_in(events: NDArray[Any], pool: PoolReading) -> NDArray[np.int64]:
     kind, size = events["kind"], events["size"]
     allocated, freed, sampled = kind == Kind.ALLOCATE, kind == Kind.FREE, kind == Kind.SAMPLE
     ended = (kind == Kind.PENDING) | freed & (events["code"] == 0)

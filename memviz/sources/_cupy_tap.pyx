@@ -5,6 +5,7 @@ memory objects, so the destructors of their types are wrapped. They stay so whil
 or a block or segment that the next one should know the fate of.
 """
 
+import sys
 import weakref
 
 cimport cython
@@ -213,6 +214,13 @@ def stop():
     update_destructors()
 
 
+cdef int64_t device_free() except? -1:
+    try:
+        return sys.modules["cupy"].cuda.runtime.memGetInfo()[0]
+    except RuntimeError:
+        return -1
+
+
 @cython.final
 cdef class Tap(Layer):
     """`find(allocator, memory)` gives the mirror that some memory belongs in, or None. Given no
@@ -295,7 +303,7 @@ cdef class Tap(Layer):
             if mirror is not None:
                 settle_all(True)
                 mirror.end_flush()
-                stream = mirror.stream()
-                mirror.ledger.failure(now_ns(), min(size, INT64_MAX), stream, stack)
+                stream, free = mirror.stream(), device_free()
+                mirror.ledger.failure(now_ns(), min(size, INT64_MAX), stream, stack, free)
         except Exception as error:
             report_fault("recording CuPy's out-of-memory error", error)

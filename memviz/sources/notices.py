@@ -3,6 +3,7 @@
 import logging
 import sys
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from memviz.core.readings import Remarks
@@ -61,7 +62,7 @@ def publish(name_opaque: bool) -> None:
             f"memviz can't see into {' or '.join(names)}. Any GPU memory that "
             f"{'it holds' if len(names) == 1 else 'they hold'} counts as outside the pools."
         )
-    RECORDER.remarks = Remarks(tuple(notes))
+    RECORDER.remarks = replace(RECORDER.remarks, notes=tuple(notes))
 
 
 def clear() -> None:

@@ -1,9 +1,11 @@
 """NumPy's array data, on every thread."""
 
 import sys
+from contextlib import suppress
 
 from memviz.core._ledger import PoolLedger
 from memviz.core.recorder import RECORDER, Pool
+from memviz.devices.default import default_host
 from memviz.hooks.imports import ImportHook
 from memviz.sources.source import Need, Wishes
 
@@ -27,6 +29,8 @@ def start(wishes: Wishes) -> None:
 def _attach() -> None:
     from memviz.hooks import _numpy_handler
 
+    with suppress(RuntimeError):
+        _pool.facts["host"] = {"capacity_bytes": default_host().capacity_bytes}
     _numpy_handler.start_recording(_ledger)
 
 

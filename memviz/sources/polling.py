@@ -67,7 +67,7 @@ class Meter:
         self.window_ns = 0
         self._add_hits()
         self._last: Poll | None = first
-        self._totals = first.counts
+        self.totals = first.counts
 
     def take(self, poll: Poll) -> bool:
         """Whether anything has changed."""
@@ -77,10 +77,10 @@ class Meter:
         for gauge, level in zip(self.gauges, poll[:3], strict=True):
             gauge.take(level)
         for name, total in poll.counts.items():
-            before = self._totals.get(name, 0)
+            before = self.totals.get(name, 0)
             self.counts[name] += total - before if total >= before else total
         self._add_hits()
-        self._last, self._totals = poll, poll.counts
+        self._last, self.totals = poll, poll.counts
         return True
 
     def _add_hits(self) -> None:
@@ -93,7 +93,7 @@ class Meter:
             gauge.last = gauge.last._replace(peak=None)
 
     def totals_were_reset(self) -> None:
-        self._last, self._totals = None, {}
+        self._last, self.totals = None, {}
         for gauge in self.gauges:
             if gauge.last.gained is not None:
                 gauge.last = gauge.last._replace(gained=0)

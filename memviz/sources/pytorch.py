@@ -95,6 +95,11 @@ def _whose_allocator(torch: Any) -> str:
     return "PyTorch has a pluggable allocator, whose memory counts as outside the pools."
 
 
+def failures_so_far() -> dict[str, int]:
+    """On each device, by PyTorch's own count."""
+    return _watching.allocator.failures_so_far() if _watching and _watching.allocator else {}
+
+
 def is_counting() -> bool:
     return _watching is not None and _watching.allocator is not None
 
@@ -120,7 +125,8 @@ def _on_step() -> None:
 
 def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free: int) -> None:
     doing = "recording PyTorch's out-of-memory error"
-    _tell(lambda allocator: allocator.on_failure(index, segment_bytes, device_free), doing)
+    limit = allowed_bytes if device_free >= segment_bytes else 0
+    _tell(lambda allocator: allocator.on_failure(index, segment_bytes, device_free, limit), doing)
 
 
 def _tell(call: Callable[[Allocator], None], doing: str) -> None:

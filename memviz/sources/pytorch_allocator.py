@@ -113,6 +113,11 @@ class Allocator:
             elif need == "buckets" and any(f.layout_is_behind for f in self._followers):
                 self._within(BUCKETS, self._poll_layout)
 
+    def failures_so_far(self) -> dict[str, int]:
+        return {
+            f"cuda:{n}": f.meter.totals.get("failures", 0) for n, f in enumerate(self._followers)
+        }
+
     def on_step(self) -> None:
         """Pulls the history if that is the last chance to learn who held what at the peak."""
         now = time.monotonic()
@@ -129,12 +134,13 @@ class Allocator:
                 if age > HISTORY_ENTRIES / 2 and self._peaks.pop(index, None) is not None:
                     self._within(PEAKS, self._pull)
 
-    def on_failure(self, index: int, segment_bytes: int, device_free: int) -> None:
+    def on_failure(self, index: int, segment_bytes: int, device_free: int, limit: int) -> None:
         stack = current_stack()
         with self._lock:
             if self._is_free:
                 if stack == NO_STACK and self._recorder is not None:
                     stack = BACKWARD
+                self._followers[index].set_limit(limit)
                 self._followers[index].fail(self._read(index), segment_bytes, stack, device_free)
                 self._within(FAILURES, self._pull)
 

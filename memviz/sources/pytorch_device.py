@@ -69,6 +69,11 @@ class Follower:
             self.meter.write(self._polls or self.ledger)
             self._changed()
 
+    def set_limit(self, nbytes: int) -> None:
+        """PyTorch tells its cap only when a request fails."""
+        if nbytes != self.ledger.counters["limit_bytes"]:
+            tally(self.ledger, self._now(), Tally.LIMIT, nbytes)
+
     def fail(self, poll: Poll, segment_bytes: int, stack: int, device_free: int) -> None:
         now, ledger = time.monotonic_ns(), self._polls or self.ledger
         self.meter.take(poll)

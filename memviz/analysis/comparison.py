@@ -1,0 +1,139 @@
+"""What changed between two moments or two runs, by site."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from memviz.analysis.breakdown import UNATTRIBUTED, Holdings, with_lists
+from memviz.core.sites import Site, shorten
+from memviz.core.tables import Table, Tabular
+from memviz.core.units import format_bytes
+
+MAX_ROWS_PRINTED = 15
+
+Side = Counter[tuple[str, Site]]
+"""The bytes of each pool and site."""
+
+
+@dataclass(frozen=True)
+class Change:
+    pool: str
+    site: str | None
+    """None for a pool's total. Where the two runs name a site differently, it is the second's."""
+    before_bytes: int
+    after_bytes: int
+    change_bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
+    """A pool's sites add up to its total. Its devices are taken together."""
+
+    before: str
+    after: str
+    pools: tuple[Change, ...]
+    sites: tuple[Change, ...]
+    """Those that changed, the largest change first."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, as data that `json.dumps` takes."""
+        return dataclasses.asdict(self, dict_factory=with_lists)
+
+    def _tables(self) -> list[Table]:
+        def sizes(change: Change) -> list[str]:
+            signed = "+" * (change.change_bytes > 0) + format_bytes(change.change_bytes)
+            return [format_bytes(change.before_bytes), format_bytes(change.after_bytes), signed]
+
+        columns, shown = [">before", ">after", ">change"], self.sites[:MAX_ROWS_PRINTED]
+        notes = [] if shown else ["No site has changed."]
+        if len(self.sites) > len(shown):
+            notes.append(f"Showing {len(shown)} of {len(self.sites):,} sites.")
+        title = f"In use, from {self.before} to {self.after}"
+        sites = [[shorten(change.site or ""), change.pool, *sizes(change)] for change in shown]
+        return [
+            Table(title, ["pool", *columns], [[each.pool, *sizes(each)] for each in self.pools]),
+            Table("Sites that changed", ["site", "pool", *columns], sites, notes),
+        ]
+
+
+def side_of(pools: Iterable[tuple[str, Holdings]], site_of: Callable[[int], Site]) -> Side:
+    side: Side = Counter()
+    described: dict[str, Site] = {}
+    for name, held in pools:
+        for stack, nbytes in held.by_stack.items():
+            site = site_of(stack)
+            side[name, described.setdefault(site.label, site)] += nbytes
+        side[name, Site(UNATTRIBUTED)] += held.in_use_bytes - sum(held.by_stack.values())
+    return side
+
+
+def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
+    renamed = _matches({site for _, site in before}, {site for _, site in after})
+    was: Counter[tuple[str, str | None]] = Counter()
+    now: Counter[tuple[str, str | None]] = Counter()
+    for side, totals, labels in ((before, was, renamed), (after, now, {})):
+        for (pool, site), nbytes in side.items():
+            totals[pool, labels.get(site, site.label)] += nbytes
+            totals[pool, None] += nbytes
+    changes = [Change(*key, was[key], now[key], now[key] - was[key]) for key in {*was, *now}]
+    changes.sort(key=lambda change: (-abs(change.change_bytes), change.pool, change.site or ""))
+    pools = tuple(change for change in changes if change.site is None)
+    return Comparison(*names, pools, tuple(c for c in changes if c.site and c.change_bytes))
+
+
+class _Line(NamedTuple):
+    file: str
+    number: str
+
+
+def _line_of(site: Site) -> _Line | None:
+    found = re.fullmatch(r"(.*):(\d+)", site.label, re.DOTALL)
+    return _Line(found[1], found[2]) if found else None
+
+
+def _matches(before: set[Site], after: set[Site]) -> dict[Site, str]:
+    """The later label of each earlier site: of the same source line, or else the same number."""
+    lines = {site: line for site in before | after if (line := _line_of(site))}
+    files = _same_files(*({lines[s].file for s in side if s in lines} for side in (before, after)))
+    by_code: dict[object, list[Site]] = {}
+    for site in after:
+        if site in lines and site.code:
+            by_code.setdefault((lines[site].file, site.function, site.code), []).append(site)
+    by_label, matches = {site.label: site for site in after}, {}
+    for site in before:
+        if site in lines and (file := files.get(lines[site].file)) is not None:
+            label = f"{file}:{lines[site].number}"
+            alike = by_code.get((file, site.function, site.code), [])
+            there = by_label.get(label)
+            if len(alike) == 1 and not (there and there.code == site.code):
+                label = alike[0].label
+            matches[site] = label
+    return matches
+
+
+def _same_files(before: set[str], after: set[str]) -> dict[str, str]:
+    """Pairs off the files whose paths end alike for longest."""
+
+    def backwards(path: str) -> list[str]:
+        return re.split(r"[/\\]", path)[::-1]
+
+    def shared(a: str, b: str) -> int:
+        pairs = enumerate(zip(backwards(a), backwards(b), strict=False))
+        return next((n for n, (x, y) in pairs if x != y), min(len(backwards(a)), len(backwards(b))))
+
+    by_name: dict[str, list[str]] = {}
+    for path in after:
+        by_name.setdefault(backwards(path)[0], []).append(path)
+    pairs = [
+        (a != b, -shared(a, b), a, b) for a in before for b in by_name.get(backwards(a)[0], ())
+    ]
+    files: dict[str, str] = {}
+    taken = set()
+    for _, _, a, b in sorted(pairs):
+        if a not in files and b not in taken:
+            files[a] = b
+            taken.add(b)
+    return files

@@ -1,0 +1,201 @@
+"""Ways in which a pool holds far more than its blocks need."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from memviz.analysis.findings.failures import unpinning
+from memviz.analysis.findings.finding import EXPANDING, Case, Finding, MiB, at, listed
+from memviz.core.events import SHARED_STREAM
+from memviz.core.units import format_bytes, format_duration
+
+LEAST_UNUSED_BUCKETS = 12
+LEAST_FLUSHES = 5
+ALLOCATIONS_FOR_A_FLUSH = 5000
+
+
+def _is_sure_of_its_peak(case: Case) -> bool:
+    doubts = (*case.pool.lower_bounds, *case.pool.unknown)
+    was_bypassed = case.pool.counters.unseen_bytes and not case.pool.polled
+    return not (was_bypassed or any(field.startswith("peak_") for field in doubts))
+
+
+def fragmentation(case: Case) -> Iterator[Finding]:
+    if case.pool.keyed_buckets is None and (found := _stranded(case) or _outgrown(case)):
+        yield found
+
+
+def _stranded(case: Case) -> Finding | None:
+    """The cache that no release would give back. Memory never used yet is not that."""
+    counters, now = case.pool.counters, case.evidence.now
+    once_used = counters.peak_in_use_bytes - counters.in_use_bytes
+    has_history = "allocations" not in case.pool.unknown and not case.pool.lower_bounds
+    stranded = min(now.stranded_bytes, once_used) if has_history else now.stranded_bytes
+    # An arena's own first segment is there to stay, so one block in it pins nothing.
+    is_an_arena = now.pinned_segments < 2 and any(s == SHARED_STREAM for s, _ in now.streams)
+    if stranded < max(4 * case.least_bytes, counters.reserved_bytes / 2) or is_an_arena:
+        return None
+    pins = case.by_site((row.stack, row.pinned_bytes) for row in now.holdings)
+    return case.finding(
+        "fragmentation",
+        pins[0][0] if pins else None,
+        now.stranded_bytes,
+        f"{case.place} can't give back most of its cache: {format_bytes(now.stranded_bytes)} is "
+        f"stranded beside live blocks, and {format_bytes(now.releasable_bytes)} is releasable.",
+        f"{format_bytes(counters.in_use_bytes)} of blocks pin {now.pinned_segments:,} segments. "
+        f"The largest free block is {format_bytes(now.largest_free_bytes)}.",
+        f"Stranded by: {listed(pins)}." if pins else None,
+        f"Fix: {unpinning(case, pins)}.",
+        stranded_bytes=now.stranded_bytes,
+        releasable_bytes=now.releasable_bytes,
+        largest_free_bytes=now.largest_free_bytes,
+    )
+
+
+def _outgrown(case: Case) -> Finding | None:
+    """It kept reserving, since its cached blocks were of the wrong sizes."""
+    counters = case.pool.counters
+    peak, needed = counters.peak_reserved_bytes, counters.peak_in_use_bytes
+    at_start = next(iter(case.pool.timeline.low(1)), 0)
+    excess = peak - max(needed, at_start)
+    is_arena = any(stream == SHARED_STREAM for stream, _ in case.evidence.now.streams)
+    if excess < max(4 * case.least_bytes, 0.4 * peak) or counters.misses < 8 or is_arena:
+        return None
+    if not _is_sure_of_its_peak(case) or case.pool.name == "cupy-pinned":
+        return None
+    sizes = case.by_site((row.stack, row.at_peak_bytes) for row in case.pool.stacks)
+    fix = "pad inputs to a few sizes, or run the largest first"
+    if case.is_pytorch and not case.is_expandable:
+        fix = f"{EXPANDING}, or {fix}"
+    return case.finding(
+        "fragmentation",
+        sizes[0][0] if sizes else None,
+        excess,
+        f"{case.place} reserved {format_bytes(peak)}, though no more than {format_bytes(needed)} "
+        "was ever in use.",
+        f"Sizes vary, so cached blocks often did not fit: it got new segments {counters.misses:,} "
+        "times.",
+        f"Held most at the peak by: {listed(sizes)}." if sizes else None,
+        f"Fix: {fix}.",
+        peak_reserved_bytes=peak,
+        peak_in_use_bytes=needed,
+    )
+
+
+def stream_caches(case: Case) -> Iterator[Finding]:
+    counters = case.pool.counters
+    streams = [pair for pair in case.evidence.now.streams if pair[0] != SHARED_STREAM]
+    streams.sort(key=lambda pair: -pair[1])
+    beside = sum(cached for _, cached in streams[1:])
+    # Streams that are all busy at once need all their caches.
+    spare = min(beside, counters.reserved_bytes - counters.peak_in_use_bytes)
+    if spare >= max(case.least_bytes, counters.reserved_bytes / 4):
+        named = ((f"stream {s % 2**64:#x}" if s else "the default stream", n) for s, n in streams)
+        sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
+        yield case.finding(
+            "stream_caches",
+            sites[0][0] if sites else None,
+            beside,
+            f"{case.place} keeps a cache for each of {len(streams):,} streams, and none can use "
+            f"another's: {format_bytes(counters.reserved_bytes)} is reserved, for at most "
+            f"{format_bytes(counters.peak_in_use_bytes)} in use.",
+            f"Cached: {listed(named, 8)}.",
+            "Fix: make a few streams once and reuse them, or allocate on one stream and only "
+            "compute on the others.",
+            streams=len(streams),
+            cached_bytes=beside + streams[0][1],
+        )
+
+
+def bucket_growth(case: Case) -> Iterator[Finding]:
+    rows, counters = case.pool.keyed_buckets or (), case.pool.counters
+    unused = [r for r in rows if r.misses and not r.hits + r.earlier_hits and not r.in_use_blocks]
+    count = sum(1 if row.size_bytes else row.misses for row in unused)
+    if count < LEAST_UNUSED_BUCKETS or counters.misses < counters.hits:
+        return
+    blocks: Counter[int] = Counter()
+    for row in rows:
+        if row.size_bytes:
+            size = max(1 << (row.size_bytes - 1).bit_length(), 4096)
+            blocks[size] = max(blocks[size], row.in_use_blocks + row.cached_blocks, 1)
+    rounded = max(sum(size * n for size, n in blocks.items()), counters.peak_in_use_bytes)
+    saving = counters.peak_reserved_bytes - rounded
+    if saving < max(case.least_bytes // 4, counters.peak_reserved_bytes / 3):
+        return
+    sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
+    idle = sum(row.cached_bytes for row in unused)
+    yield case.finding(
+        "bucket_growth",
+        sites[0][0] if sites else None,
+        saving,
+        f"{case.place} grows with each new size: {count:,} of its buckets were never reused, and "
+        f"they cache {format_bytes(idle)}.",
+        f"It reserved up to {format_bytes(counters.peak_reserved_bytes)}, for at most "
+        f"{format_bytes(counters.peak_in_use_bytes)} in use{at(sites[0][0]) if sites else ''}.",
+        f'Fix: make it with rounding="round". By an estimate from its buckets, that would reserve '
+        f"about {format_bytes(rounded)} and save {format_bytes(saving)}.",
+        unused_buckets=count,
+        unused_bytes=idle,
+        estimated_saving_bytes=saving,
+    )
+
+
+def flush_thrash(case: Case) -> Iterator[Finding]:
+    c = case.pool.counters
+    flushes = max(c.forced_flushes, c.retries) - c.failures
+    if flushes < max(LEAST_FLUSHES, c.allocations / ALLOCATIONS_FOR_A_FLUSH):
+        return
+    label, duration = case.label(c.forced_stack), case.reading.time_ns - case.reading.start_ns
+    timed = case.reading.remarks.timed
+    cost = None
+    if c.forced_flushes:
+        lost = f", which took at least {format_duration(c.forced_ns)}" * (timed and c.forced_ns > 0)
+        cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
+    fix = "leave it more room with a smaller batch, or keep to a few sizes"
+    if case.pool.keyed_buckets is not None:
+        fix = 'make it with rounding="round" or use an ArenaPool, or lower reserve_percent'
+    elif case.is_pytorch and not case.is_expandable:
+        fix = f"{EXPANDING}, or {fix}"
+    yield case.finding(
+        "flush_thrash",
+        label,
+        c.forced_bytes // c.forced_flushes if c.forced_flushes else case.pool.cached_bytes,
+        f"{case.place} is so near its capacity that it flushed its cache {flushes:,} times"
+        f"{f' in {format_duration(duration)}' * timed}, or once in "
+        f"{max(c.allocations // flushes, 1):,} allocations{at(label)}.",
+        cost,
+        f"Fix: {fix}.",
+        flushes=flushes,
+        flushed_bytes=c.forced_bytes or None,
+        lost_ns=c.forced_ns if timed and c.forced_ns else None,
+    )
+
+
+def rounding_waste(case: Case) -> Iterator[Finding]:
+    pool, c = case.pool, case.pool.counters
+    doubts = (*pool.unknown, *pool.estimates)
+    if "peak_requested_bytes" in doubts or (c.most_unattributed_bytes and not pool.polled):
+        return
+    waste = c.peak_in_use_bytes - c.peak_requested_bytes
+    # Rounding that earns a pool its hits is worth a little waste.
+    least = 64 * MiB if c.hits > c.misses or case.is_pytorch else MiB // 2
+    if waste < max(least, 0.4 * c.peak_in_use_bytes) or pool.lower_bounds:
+        return
+    holdings = case.evidence.now.holdings
+    sites = case.by_site((row.stack, row.in_use_bytes - row.requested_bytes) for row in holdings)
+    if sum(nbytes for _, nbytes in sites) < waste / 2:
+        sites = case.by_site((row.stack, row.at_peak_bytes) for row in pool.stacks)
+    fix = "ask for sizes just under a power of two, or take parts of one large block"
+    if pool.name == "cupy-pinned":
+        fix += ", or turn the pool off with cupy.cuda.set_pinned_memory_allocator(None)"
+    elif pool.keyed_buckets is not None:
+        fix = 'lower its cutoff, or make it with rounding="page"'
+    yield case.finding(
+        "rounding_waste",
+        sites[0][0] if sites else None,
+        waste,
+        f"{case.place} rounds {format_bytes(c.peak_requested_bytes)} of requests up to "
+        f"{format_bytes(c.peak_in_use_bytes)}{at(sites[0][0]) if sites else ''}.",
+        f"Fix: {fix}.",
+        peak_requested_bytes=c.peak_requested_bytes,
+        peak_in_use_bytes=c.peak_in_use_bytes,
+    )

@@ -1,0 +1,269 @@
+"""Why a request ran out of memory, judged by the pool's state at that moment."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from memviz.analysis.findings.finding import (
+    EXPANDING,
+    Case,
+    Finding,
+    MiB,
+    as_site,
+    at,
+    listed,
+    release_call,
+)
+from memviz.analysis.findings.roles import lever, roles_at
+from memviz.analysis.phases import FORWARD
+from memviz.core.evidence import Neighbour, Scene
+from memviz.core.units import format_bytes
+
+# A program that makes so many allocations after a failure has got over it.
+ALLOCATIONS_TO_RECOVER = 100
+WITHOUT_A_LINE = 10
+
+
+class Verdict(NamedTuple):
+    cause: Literal["full", "fragmentation"]
+    capped: bool | None
+    room_bytes: int
+    """What the pool could still have reserved."""
+
+
+def find(case: Case) -> Iterator[Finding]:
+    scenes = case.evidence.scenes or _scene_from_counters(case)
+    recovered = [scene for scene in scenes if _was_recovered(case, scene)]
+    # Of failures in a row that nothing came of, the last is the one that ended the work.
+    fatal = [scene for scene in scenes if scene not in recovered]
+    if fatal:
+        yield explain(case, fatal[-1])
+    if recovered := [scene for scene in recovered if not scene.is_earlier]:
+        yield _recovered(case, recovered)
+
+
+def _scene_from_counters(case: Case) -> tuple[Scene, ...]:
+    """For a recording that has no scenes."""
+    c = case.pool.counters
+    raw = {name: getattr(c, f"failure_{name}") for name in ("stack", "is_rounded")}
+    for name in ("requested", "device_free", "in_use", "reserved"):
+        raw[f"{name}_bytes"] = getattr(c, f"failure_{name}_bytes")
+    raw |= {"time_ns": c.failure_ns, "repeats": c.failures, "allocations": c.allocations}
+    raw |= {"peak_reserved_bytes": c.peak_reserved_bytes, "limit_bytes": c.limit_bytes}
+    raw |= {"unattributed_reserved_bytes": 0, "survey": None}
+    return (Scene.from_ledger(raw),) if c.failure_ns and c.failures else ()
+
+
+def _was_recovered(case: Case, scene: Scene) -> bool:
+    """It was if its own line went on to get a block, or the program to get many."""
+    later, label = case.pool.counters.allocations - scene.allocations, case.label(scene.stack)
+    if scene.was_uncaught and not scene.is_earlier:
+        return False
+    if later >= (ALLOCATIONS_TO_RECOVER if as_site(label) or scene.is_earlier else WITHOUT_A_LINE):
+        return True
+    return as_site(label) is not None and any(
+        last_ns > scene.time_ns and case.label(stack) == label
+        for stack, last_ns in case.evidence.last_allocation_ns.items()
+    )
+
+
+def _recovered(case: Case, scenes: list[Scene]) -> Finding:
+    count, last = sum(scene.repeats for scene in scenes), scenes[-1]
+    size, label = last.requested_bytes or 0, case.label(last.stack)
+    return case.finding(
+        "recovered",
+        label,
+        0,
+        f"{count:,} request{'s' * (count > 1)} to {case.place} failed, and the program went on. "
+        f"{'The last' if count > 1 else 'It'} was for {format_bytes(size)}{at(label)}, with "
+        f"{format_bytes(last.in_use_bytes)} in use.",
+        "If a library was probing for memory, as cuDNN and batch size finders do, all is well.",
+        failures=count,
+        requested_bytes=size,
+    )
+
+
+def _segment_for(case: Case, scene: Scene) -> int:
+    size = scene.requested_bytes or 0
+    if not case.is_pytorch or scene.is_rounded:
+        return size
+    if case.is_expandable and size > MiB:
+        return size + -size % (20 * MiB)
+    return 2 * MiB if size <= MiB else 20 * MiB if size < 10 * MiB else size + -size % (2 * MiB)
+
+
+def judge(case: Case, scene: Scene) -> Verdict:
+    free, limit, reserved = scene.device_free_bytes, scene.limit_bytes, scene.reserved_bytes
+    segment, cached = _segment_for(case, scene), reserved - scene.in_use_bytes
+    capped = None if free is None or scene.requested_bytes is None else free >= segment
+    if limit and reserved + segment > limit:
+        capped = capped is not False
+    elif case.pool.name not in ("pytorch", "rmm"):  # any other pool tells its limit
+        capped = False
+    room = free or 0
+    if capped:
+        room = max((limit or scene.peak_reserved_bytes) - reserved, 0)
+    if scene.requested_bytes is None:
+        stranded = scene.survey.stranded_bytes if scene.survey else 0
+        return Verdict("fragmentation" if stranded > reserved / 4 else "full", capped, room)
+    would_cover = cached > 0 and cached + room >= scene.requested_bytes
+    return Verdict("fragmentation" if would_cover else "full", capped, room)
+
+
+def explain(case: Case, scene: Scene) -> Finding:
+    verdict, survey, label = judge(case, scene), scene.survey, case.label(scene.stack)
+    knows_layout = survey is not None and not scene.unattributed_reserved_bytes
+    layout = survey if knows_layout and case.pool.detail == "segments" else None
+    tell = _fragmented if verdict.cause == "fragmentation" else _full
+    *evidence, fix = tell(case, scene, verdict)
+    finding = case.finding(
+        "out_of_memory",
+        label,
+        scene.requested_bytes or scene.in_use_bytes,
+        _headline(case, scene, verdict),
+        _state(case, scene, knows_layout=layout is not None),
+        *evidence,
+        f"Fix: {fix}.",
+        requested_bytes=scene.requested_bytes,
+        in_use_bytes=scene.in_use_bytes,
+        reserved_bytes=None if "reserved_bytes" in case.pool.unknown else scene.reserved_bytes,
+        releasable_bytes=layout.releasable_bytes if layout else None,
+        stranded_bytes=layout.stranded_bytes if layout else None,
+        largest_free_bytes=layout.largest_free_bytes if layout else None,
+        device_free_bytes=scene.device_free_bytes,
+        limit_bytes=scene.limit_bytes or None,
+    )
+    return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
+
+
+def _headline(case: Case, scene: Scene, verdict: Verdict) -> str:
+    request = "a request"
+    if scene.requested_bytes is not None:
+        request = "a segment of " * scene.is_rounded + format_bytes(scene.requested_bytes)
+    where = " before the watch began" if scene.is_earlier else at(case.label(scene.stack))
+    if verdict.cause == "fragmentation":
+        why = "enough was cached, but not in one piece"
+    else:
+        is_device = not verdict.capped and scene.device_free_bytes is not None
+        why = f"the {'device' if is_device else 'pool'} was full"
+    cap = (
+        f", at its cap of {format_bytes(scene.limit_bytes)}" if scene.limit_bytes else ", at a cap"
+    )
+    return f"{case.place} could not give {request}{where}: {why}{cap * bool(verdict.capped)}."
+
+
+def _state(case: Case, scene: Scene, *, knows_layout: bool) -> str:
+    when = "When the watch began" if scene.is_earlier else "At that moment"
+    parts = [f"{format_bytes(scene.in_use_bytes)} in use"]
+    if knows_layout and scene.survey is not None:
+        parts.append(f"{format_bytes(scene.survey.releasable_bytes)} releasable")
+        parts.append(f"{format_bytes(scene.survey.stranded_bytes)} stranded")
+        if scene.survey.private_bytes:
+            parts.append(f"{format_bytes(scene.survey.private_bytes)} cached in private pools")
+        parts.append(f"largest free block {format_bytes(scene.survey.largest_free_bytes)}")
+    elif "reserved_bytes" not in case.pool.unknown and case.pool.detail != "blocks":
+        parts.append(f"{format_bytes(scene.reserved_bytes - scene.in_use_bytes)} cached")
+    if scene.device_free_bytes is not None:
+        parts.append(f"{format_bytes(scene.device_free_bytes)} free on the device")
+    return f"{when}: {', '.join(parts)}."
+
+
+def _lines(case: Case, scene: Scene, field: str) -> list[tuple[str, int]]:
+    holdings = scene.survey.holdings if scene.survey else ()
+    found = case.by_site((row.stack, getattr(row, field)) for row in holdings)
+    return found if any(as_site(label) for label, _ in found) else []
+
+
+def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
+    lines, survey = [], scene.survey
+    if survey and (pins := _lines(case, scene, "pinned_bytes")):
+        lines.append(
+            f"Live blocks pin {survey.pinned_segments:,} segments. Stranded by: {listed(pins)}."
+        )
+    elif scene.holders:
+        lines.append(f"Held most by: {listed(scene.holders)}.")
+    if survey and survey.releasable_bytes > survey.stranded_bytes:
+        return [*lines, f"call {case.release_call} first: this pool does not release by itself"]
+    if survey and survey.private_bytes > survey.stranded_bytes:
+        return [*lines, "let CUDA graphs share one pool, or delete those that you no longer replay"]
+    return [*lines, unpinning(case, _lines(case, scene, "pinned_bytes"))]
+
+
+def unpinning(case: Case, pins: list[tuple[str, int]]) -> str:
+    line = next((label for label, _ in pins if as_site(label)), None)
+    blocks = f"the long-lived blocks{at(line) if line else ''}"
+    by_hand = f"make {blocks} before the large ones, or free them sooner"
+    if any(
+        case.label(r.stack) == line and case.phase(r.stack) == FORWARD for r in case.pool.stacks
+    ):
+        by_hand = "pad inputs to a few sizes"
+    if case.is_pytorch and not case.is_expandable:
+        return f"{EXPANDING}, or {by_hand}"
+    return by_hand
+
+
+def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
+    lines, request = [], scene.requested_bytes or 0
+    if held := list(scene.holders) or _lines(case, scene, "in_use_bytes"):
+        lines.append(f"Held most by: {listed(held)}.")
+    if roles := roles_at(case, scene):
+        lines.append(f"That is{' about' * (not scene.roles)}: {listed(roles, 5)}.")
+    others = _others(scene)
+    if others and not verdict.capped:
+        lines.append(f"Also on the device: {listed(others, 5)}.")
+
+    short = request - verdict.room_bytes - (scene.reserved_bytes - scene.in_use_bytes)
+    could_have = scene.reserved_bytes + verdict.room_bytes + sum(size for _, size in others)
+    if request > could_have and (scene.device_free_bytes is not None and not verdict.capped):
+        return [*lines, "this one request is more than the device has, so check its shape"]
+    if not verdict.capped and (fix := _making_room(scene, short)):
+        return [*lines, fix]
+    fix = (
+        lever(case, scene, roles) if roles else "free some of that sooner, or work in smaller parts"
+    )
+    if verdict.capped:
+        fix += f". Or raise the cap{_cap_call(case)}, since the device has room"
+    return [*lines, fix]
+
+
+def _cap_call(case: Case) -> str:
+    if case.is_pytorch:
+        return " (torch.cuda.set_per_process_memory_fraction)"
+    return " (set_limit, or CUPY_GPU_MEMORY_LIMIT)" if case.is_cupy else ""
+
+
+def _cached(neighbour: Neighbour) -> int:
+    return neighbour.reserved_bytes - neighbour.in_use_bytes
+
+
+def _others(scene: Scene) -> list[tuple[str, int]]:
+    parts = [
+        (f"{pool.name} ({format_bytes(_cached(pool))} of it cached)", pool.reserved_bytes)
+        for pool in scene.neighbours
+    ]
+    parts.append(("outside the pools", scene.outside_bytes or 0))
+    parts.append(("other processes", scene.other_processes_bytes or 0))
+    return sorted((part for part in parts if part[1]), key=lambda part: -part[1])
+
+
+def _making_room(scene: Scene, short: int) -> str | None:
+    """Where what fills the device is not this pool's own blocks."""
+    idle = max(scene.neighbours, key=_cached, default=None)
+    if idle is not None and _cached(idle) >= max(short, 1):
+        return (
+            f"the cache of {idle.name} holds what this needs. Call {release_call(idle.name)} "
+            "before this line, or have both libraries share one pool"
+        )
+    others, outside = scene.other_processes_bytes or 0, scene.outside_bytes or 0
+    busy = max(scene.neighbours, key=lambda pool: pool.in_use_bytes, default=None)
+    largest = max(others, outside, busy.in_use_bytes if busy else 0)
+    if largest < max(short, scene.in_use_bytes, 1):
+        return None
+    if largest == others:
+        return "other processes fill the device. Stop them (nvidia-smi lists them), or use another"
+    if busy is not None and largest == busy.in_use_bytes:
+        return f"the blocks of {busy.name} fill the device, so free some of those first"
+    return (
+        "memory outside the pools fills the device. Look for a library with its own allocator, "
+        "such as JAX, TensorFlow or NCCL"
+    )

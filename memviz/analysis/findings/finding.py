@@ -1,0 +1,149 @@
+"""What a finding is, and what the rules that make one have to go on."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from memviz.analysis.phases import phase_of
+from memviz.core.evidence import Evidence
+from memviz.core.readings import Gpu, PoolReading, Reading
+from memviz.core.sites import NO_SITE, Stack, shorten
+from memviz.core.units import format_bytes
+
+Kind = Literal[
+    "out_of_memory",
+    "leak",
+    "fragmentation",
+    "ping_pong",
+    "bucket_growth",
+    "flush_thrash",
+    "stream_caches",
+    "rounding_waste",
+    "outside",
+    "plan_cache",
+    "recovered",
+]
+KINDS: tuple[str, ...] = get_args(Kind)
+
+MiB = 2**20
+EXPANDING = "start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    message: str
+    """Lines of text: what is wrong, then the evidence, then the fix."""
+    site: str | None
+    bytes: int
+    """Those at stake."""
+    pool: str | None
+    device: str
+    figures: dict[str, int | None] = field(default_factory=dict)
+    """The evidence, for programs. None means unknown."""
+    cause: Literal["full", "fragmentation"] | None = None
+    capped: bool | None = None
+
+    def is_of(self, kind: str) -> bool:
+        """Running out of memory through fragmentation is of both kinds."""
+        return kind == self.kind or (self.kind == "out_of_memory" and kind == self.cause)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One pool, in the run that it is part of."""
+
+    pool: PoolReading
+    evidence: Evidence
+    reading: Reading
+    stack_of: Callable[[int], Stack]
+
+    @property
+    def place(self) -> str:
+        return f"{self.pool.name} on {self.pool.device}"
+
+    @property
+    def is_pytorch(self) -> bool:
+        return self.pool.name == "pytorch"
+
+    @property
+    def is_expandable(self) -> bool:
+        return '"expandable_segments": true' in (self.pool.settings or "")
+
+    @property
+    def is_cupy(self) -> bool:
+        return self.pool.name.partition("-")[0] == "cupy"
+
+    @property
+    def least_bytes(self) -> int:
+        """Less waste than this is the normal slack of such a pool."""
+        return 64 * MiB if self.is_pytorch else 4 * MiB if self.is_cupy else MiB
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return next((gpu for gpu in self.reading.gpus if gpu.device == self.pool.device), None)
+
+    @property
+    def release_call(self) -> str:
+        return release_call(self.pool.name)
+
+    @functools.cached_property
+    def stackless_is_backward(self) -> bool:
+        return stackless_is_backward(self.pool, self.stack_of)
+
+    def phase(self, stack: int) -> str:
+        return phase_of(self.stack_of(stack), self.stackless_is_backward)
+
+    def label(self, stack: int) -> str:
+        site = self.stack_of(stack).site
+        return "(backward pass)" if site == NO_SITE and self.stackless_is_backward else site.label
+
+    def by_site(self, sizes: Iterable[tuple[int, int]]) -> list[tuple[str, int]]:
+        """Sums (stack, bytes) pairs, largest first."""
+        totals: Counter[str] = Counter()
+        for stack, nbytes in sizes:
+            totals[self.label(stack)] += nbytes
+        return sorted((+totals).items(), key=lambda pair: (-pair[1], pair[0]))
+
+    def finding(
+        self, kind: Kind, label: str | None, nbytes: int, *lines: str | None, **figures: int | None
+    ) -> Finding:
+        message = "\n".join(filter(None, lines))
+        pool = self.pool
+        return Finding(kind, message, as_site(label), nbytes, pool.name, pool.device, figures)
+
+
+def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
+    """It is if some allocations have stacks and some have none."""
+    made = (row.stack for row in pool.stacks if row.allocations and pool.name == "pytorch")
+    return len({stack_of(stack).site == NO_SITE for stack in made}) == 2
+
+
+def release_call(pool: str) -> str:
+    if pool == "pytorch":
+        return "torch.cuda.empty_cache()"
+    if pool == "cupy":
+        return "cupy.get_default_memory_pool().free_all_blocks()"
+    if pool.startswith("cupy-"):
+        return "its free_all_blocks()"
+    return {"rmm": "rmm.reinitialize()", "numba": "its deallocations.clear()"}.get(
+        pool, "its release_cached()"
+    )
+
+
+def as_site(label: str | None) -> str | None:
+    """Labels such as "(no stack)" name no line."""
+    return None if label is None or label.startswith("(") else label
+
+
+def at(label: str) -> str:
+    if label == "(backward pass)":
+        return " in the backward pass"
+    return f" at {shorten(label)}" if as_site(label) else ""
+
+
+def listed(parts: Iterable[tuple[str, int]], most: int = 3) -> str:
+    shown = list(parts)[:most]
+    return ", ".join(f"{shorten(label)} {format_bytes(nbytes)}" for label, nbytes in shown)

@@ -1,0 +1,58 @@
+"""Which part of a training job a stack is from, and which library's frame tells most about it."""
+
+from memviz.core.sites import Frame, Stack, shorten
+
+LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
+
+_LOADING = frozenset(
+    {"_apply", "from_pretrained", "from_config", "load_state_dict", "reset_parameters", "load_file"}
+)
+_PLUMBING = ("torch/", "triton/", "numpy/", "cupy/", "cupyx/", "ipykernel/", "IPython/")
+
+
+def _path(frame: Frame) -> str:
+    return "/" + frame[0].replace("\\", "/")
+
+
+def _function(frame: Frame) -> str:
+    return frame[2].rpartition(".")[2]
+
+
+def is_module_call(frame: Frame) -> bool:
+    return _function(frame) == "_call_impl" and "/torch/nn/" in _path(frame)
+
+
+def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
+    """In a PyTorch trace that has stacks, a block with none is from the autograd engine."""
+    label, frames = stack.site.label, stack.frames
+    if label == "(backward pass)" or (label == "(no stack)" and stackless_is_backward):
+        return BACKWARD
+    python = [frame for frame in frames if frame[0].endswith(".py")]
+    if any("/torch/autograd/" in _path(f) and _function(f) == "backward" for f in python):
+        return BACKWARD
+    if python and "/torch/" in _path(python[-1]) and python[-1] == frames[-1]:
+        return BACKWARD  # its thread began in C++
+    # A closure runs the model inside the optimiser's step, so the innermost sign decides.
+    for frame in python:
+        path, function = _path(frame), _function(frame)
+        if "/torch/optim/" in path or (function == "step" and "optim" in path.rpartition("/")[2]):
+            return OPTIMISER
+        if is_module_call(frame) or path.endswith("/torch/nn/functional.py"):
+            return FORWARD
+        is_layer = function == "__init__" and "/torch/nn/" in path
+        if function in _LOADING or is_layer or path.endswith("/torch/serialization.py"):
+            return LOAD
+    return OTHER
+
+
+def library_frame(stack: Stack) -> Frame | None:
+    """The innermost frame of a library above the array library, or else of that one itself."""
+    installed = [f for f in stack.frames if "-packages/" in _path(f) and f[0].endswith(".py")]
+    for frame in installed:
+        if not _path(frame).rpartition("-packages/")[2].startswith(_PLUMBING):
+            return frame
+    return next((f for f in installed if _function(f) == "forward"), next(iter(installed), None))
+
+
+def describe(frame: Frame) -> str:
+    return f"{shorten(f'{frame[0]}:{frame[1]}')} in {frame[2]}"

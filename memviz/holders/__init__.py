@@ -1,0 +1,189 @@
+"""Names what keeps the largest arrays alive."""
+
+import gc
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memviz.core.tables import Rows, Table
+from memviz.core.units import format_bytes, format_count
+from memviz.holders.walk import CYCLE, MODULE, OUTPUT, TRACEBACK, VARIABLE, Sighting, Walk, Way
+
+MAX_GROUPS_PRINTED = 6
+MAX_NAME_LENGTH = 200
+
+_ORDER = (VARIABLE, OUTPUT, TRACEBACK, MODULE, CYCLE)
+_FIXES = {
+    OUTPUT: "%reset -f out",
+    TRACEBACK: "raise any other error, such as 1/0, then call gc.collect()",
+    CYCLE: "gc.collect()",
+}
+
+
+@dataclass(frozen=True)
+class Holder:
+    """One block of memory, and what keeps it alive."""
+
+    name: str
+    kind: str
+    """Where the name starts: variable, output, traceback, module or cycle."""
+    also: tuple[str, ...]
+    """Some of the other names that keep it alive too."""
+    size_bytes: int
+    """The whole block's, also if this is a view."""
+    shape: tuple[int, ...]
+    dtype: str
+    library: str
+    device: str
+    is_view: bool
+    """All that is held is a view of a small part of the block."""
+    fix: str
+
+
+Holders = Rows[Holder]
+
+
+class Group(NamedTuple):
+    """The blocks that hang from one variable."""
+
+    name: str
+    blocks: int
+    size_bytes: int
+
+
+class Census(NamedTuple):
+    """Of the blocks on some devices. Only numbers and strings."""
+
+    largest: list[Holder]
+    groups: list[Group]
+    roles: Counter[str]
+    found_bytes: Counter[tuple[str, str]]
+    """For each library and device."""
+    with_graphs: list[str]
+    is_complete: bool
+
+
+def take_census(count: int, seconds: float, only: Collection[tuple[str, str]] = ()) -> Census:
+    """`only` is of libraries and devices."""
+    collecting, walk = gc.isenabled(), Walk(seconds)
+    gc.disable()  # or a cycle might go before it could be named
+    try:
+        walk.run()
+        blocks: defaultdict[object, list[Sighting]] = defaultdict(list)
+        for sighting in walk.sightings.values():
+            if not only or sighting.array[:2] in only:
+                blocks[sighting.array[1:3]].append(sighting)
+        return _census(list(blocks.values()), count, walk.is_complete)
+    finally:
+        vars(walk).clear()
+        if collecting:
+            gc.enable()
+
+
+def _census(blocks: list[list[Sighting]], count: int, is_complete: bool) -> Census:
+    blocks.sort(key=lambda block: -block[0].array.block_bytes)
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    roles: Counter[str] = Counter()
+    found: Counter[tuple[str, str]] = Counter()
+    with_graphs: dict[str, None] = {}
+    for block in blocks:
+        block.sort(key=lambda each: (_ORDER.index(each.ways[0].kind), -each.array.own_bytes))
+        array, way = block[0].array, block[0].ways[0]
+        sizes[name := _group_name(way)] += array.block_bytes
+        counts[name] += 1
+        roles[way.role or "other tensors"] += array.block_bytes
+        found[array.library, array.device] += array.block_bytes
+        if array.has_graph:
+            with_graphs[name] = None
+    groups = [Group(name, counts[name], nbytes) for name, nbytes in sizes.most_common()]
+    return Census(
+        list(map(_holder, blocks[:count])), groups, roles, found, [*with_graphs], is_complete
+    )
+
+
+def _group_name(way: Way) -> str:
+    while way.before is not None:
+        way = way.before
+    return _name(way)
+
+
+def _name(way: Way) -> str:
+    name = "".join(way.spelt())
+    if len(name) > MAX_NAME_LENGTH:
+        name = f"{name[: MAX_NAME_LENGTH // 2]}…{name[-MAX_NAME_LENGTH // 2 :]}"
+    return f"an uncollected cycle, {name}" if way.kind == CYCLE else name
+
+
+def _holder(block: list[Sighting]) -> Holder:
+    array, way = block[0].array, block[0].ways[0]
+    ways = [each for sighting in block[:8] for each in sighting.ways]
+    name, *others = dict.fromkeys(map(_name, ways))
+    is_view = sum(sighting.array.own_bytes for sighting in block) < (array.block_bytes - 512) / 2
+    fixes = [_FIXES.get(each.kind) or _letting_go(each) for each in ways]
+    if is_view:
+        fixes[0] = f"keep its .{'clone' if array.library == 'pytorch' else 'copy'}() instead"
+    return Holder(
+        name=name,
+        kind=way.kind,
+        also=tuple(others[:3]),
+        size_bytes=array.block_bytes,
+        shape=array.shape,
+        dtype=array.dtype,
+        library=array.library,
+        device=array.device,
+        is_view=is_view,
+        fix="; ".join(list(dict.fromkeys(fixes))[:3]),
+    )
+
+
+def _letting_go(way: Way) -> str:
+    steps = way.spelt()
+    if way.role == "gradients":
+        return "optimizer.zero_grad()"
+    if way.role is not None or re.search(r"[<( ]", "".join(steps[1:])):
+        steps = steps[:1]
+    return f"del {''.join(steps).rpartition('(): ')[2]}"
+
+
+def tabulate(census: Census, pools: dict[tuple[str, str], int]) -> Holders:
+    """`pools` are the bytes in use of each library on each device."""
+    rows = [
+        [
+            holder.name + f" (and {', '.join(holder.also)})" * bool(holder.also),
+            format_bytes(holder.size_bytes),
+            f"{'a view: ' * holder.is_view}{holder.dtype}{list(holder.shape)}",
+            f"{holder.library} {holder.device}",
+            holder.fix,
+        ]
+        for holder in census.largest
+    ]
+    notes = [] if rows else ["No array was found."]
+    for (library, device), in_use in pools.items():
+        if (rest := in_use - census.found_bytes[library, device]) > max(in_use / 10, 2**20):
+            notes.append(_unreached(library, device, rest, census))
+    if not census.is_complete:
+        notes.append("The time ran out before every object was looked at. Pass more seconds.")
+    columns = ["holder", ">block", "array", "where", "to let go"]
+    tables = [Table("The largest blocks", columns, rows, notes)]
+    if any(group.blocks > 1 for group in census.groups):
+        totals = [
+            [group.name, format_count(group.blocks), format_bytes(group.size_bytes)]
+            for group in census.groups[:MAX_GROUPS_PRINTED]
+        ]
+        tables.append(Table("By variable", ["holder", ">blocks", ">in all"], totals))
+    return Rows(tuple(census.largest), tuple(tables))
+
+
+def _unreached(library: str, device: str, nbytes: int, census: Census) -> str:
+    note = (
+        f"{format_bytes(nbytes)} in use in {library} on {device} is held by no Python object found"
+    )
+    if library != "pytorch":
+        return f"{note}."
+    note += ", as with workspaces and autograd graphs."
+    if census.with_graphs:
+        note += f" These keep a graph alive: {', '.join(census.with_graphs[:5])}."
+    return note

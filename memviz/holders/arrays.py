@@ -1,0 +1,78 @@
+"""The block of memory behind an array of NumPy, CuPy or PyTorch. None of them is imported."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Array(NamedTuple):
+    """Only numbers and strings."""
+
+    library: str
+    device: str
+    address: int
+    block_bytes: int
+    own_bytes: int
+    """Less than the block's, in a view."""
+    shape: tuple[int, ...]
+    dtype: str
+    has_graph: bool = False
+
+
+def readers() -> dict[type, Callable[[Any], Array | None]]:
+    """For each array type that has been imported."""
+    known = (("numpy", "ndarray", _of_numpy), ("cupy", "ndarray", _of_cupy))
+    kinds = [*known, ("torch", "Tensor", _of_torch)]
+    found = {getattr(sys.modules.get(module), name, None): read for module, name, read in kinds}
+    return {kind: read for kind, read in found.items() if isinstance(kind, type)}
+
+
+def _of_numpy(array: Any) -> Array | None:
+    ndarray = sys.modules["numpy"].ndarray
+    array = owner = ndarray.view(array, ndarray) if type(array) is not ndarray else array
+    # Stride tricks put an object of their own between a view and its base.
+    while type(owner.base).__name__ == "DummyArray" or isinstance(owner.base, ndarray):
+        owner = owner.base if isinstance(owner.base, ndarray) else owner.base.base
+    if type(owner.base).__name__ in ("mmap", "Tensor"):
+        return None
+    address = owner.__array_interface__["data"][0]
+    return Array(
+        "numpy", "host", address, owner.nbytes, array.nbytes, array.shape, str(array.dtype)
+    )
+
+
+def _of_cupy(array: Any) -> Array | None:
+    memory = array.data.mem
+    device = f"cuda:{memory.device_id}"
+    return Array(
+        "cupy", device, memory.ptr, memory.size, array.nbytes, array.shape, str(array.dtype)
+    )
+
+
+def _of_torch(tensor: Any) -> Array | None:
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():
+        if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+            return None
+        storage = tensor.untyped_storage()
+        if type(tensor).__name__ == "FakeTensor" or storage.device.type == "meta":
+            return None
+        return Array(
+            "pytorch",
+            "host" if tensor.device.type == "cpu" else str(tensor.device),
+            storage.data_ptr(),
+            storage.nbytes(),
+            tensor.numel() * tensor.element_size(),
+            tuple(tensor.shape),
+            str(tensor.dtype).removeprefix("torch."),
+            tensor.grad_fn is not None,
+        )
+
+
+def gradient_of(thing: Any) -> Any:
+    """The collector does not see a tensor's hold on its gradient."""
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(type(thing), torch.Tensor):
+        return None
+    with torch._C.DisableTorchFunction():
+        return thing.grad if thing.is_leaf else None

@@ -1,0 +1,181 @@
+"""Finds arrays by walking out from what a user can name, nearest first."""
+
+import gc
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from memviz.core.sites import ipython_shell
+from memviz.holders.arrays import Array, gradient_of, readers
+from memviz.holders.paths import Step, spell, steps_from, variables_of
+
+VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
+MAX_WAYS = 4
+
+_LEAVES = frozenset({int, float, complex, bool, str, bytes, type(None), range, CodeType})
+_LEAVES |= {BuiltinFunctionType}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Way(NamedTuple):
+    """How an object is reached: a step from another way, or from a root."""
+
+    before: "Way | None"
+    step: Step
+    kind: str
+    role: str | None
+
+    def spelt(self) -> list[str]:
+        steps, way = [], self
+        while way.before is not None:
+            steps.append(spell(way.step))
+            way = way.before
+        return [spell(way.step), *reversed(steps)]
+
+
+class Sighting(NamedTuple):
+    array: Array
+    ways: list[Way]
+
+
+class Walk:
+    """It holds the objects that it has seen, so must not outlive the search."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline, self._readers = time.monotonic() + seconds, readers()
+        self._array_types = tuple(self._readers)
+        self._seen: dict[int, object] = {}
+        self._fenced: set[int] = set()
+        self.sightings: dict[int, Sighting] = {}
+        self.is_complete = True
+
+    def run(self) -> None:
+        shell = ipython_shell()
+        main = shell.user_ns if shell else vars(sys.modules["__main__"])
+        hidden = getattr(shell, "user_ns_hidden", {})
+        names = [(n, v) for n, v in list(main.items()) if hidden.get(n, self) is not v]
+        self._fenced = {id(main), id(shell), id(sys.modules), id(self)}
+        self._fenced |= {id(vars(m)) for m in list(sys.modules.values()) if type(m) is ModuleType}
+        self._from(VARIABLE, [*names, *_running_variables(main)])
+        if shell:
+            self._from(OUTPUT, [("Out", main.get("Out"))])
+            self._from(OUTPUT, ((name, main.get(name)) for name in ("_", "__", "___")))
+        self._from(TRACEBACK, _traceback_variables())
+        if self._has_time():
+            self._from(CYCLE, ((f"<{type(thing).__name__}>", thing) for thing in _garbage()))
+        modules = sorted(sys.modules.copy().items(), key=lambda item: _is_installed(item[1]))
+        for name, module in modules:
+            if type(module) is ModuleType and vars(module) is not main and self._has_time():
+                members = list(vars(module).items())
+                self._from(MODULE, ((f"{name}.{key}", value) for key, value in members))
+
+    def _has_time(self) -> bool:
+        self.is_complete = self.is_complete and time.monotonic() < self._deadline
+        return self.is_complete
+
+    def _from(self, kind: str, roots: Iterable[tuple[str, object]]) -> None:
+        waiting: deque[tuple[object, Way]] = deque()
+        for name, thing in roots:
+            self._meet(thing, Way(None, ("{}", name), kind, None), waiting)
+        while waiting and self._has_time():
+            thing, way = waiting.popleft()
+            role = way.role or _role_of(thing)
+            with suppress(Exception):  # it changed under us, or is not what its type says
+                for count, (step, member) in enumerate(steps_from(thing)):
+                    if type(member) not in _LEAVES:
+                        self._meet(member, Way(way, step, kind, role), waiting)
+                    if count % 4096 == 4095 and not self._has_time():
+                        break
+
+    def _meet(self, thing: Any, way: Way, waiting: deque[tuple[object, Way]]) -> None:
+        key, kind = id(thing), type(thing)
+        if key in self._seen:
+            self._meet_again(key, way)
+            return
+        is_foreign = issubclass(kind, type) and way.kind != MODULE and not _is_users(thing)
+        if key in self._fenced or issubclass(kind, ModuleType) or is_foreign:
+            return
+        self._seen[key] = thing
+        if not issubclass(kind, self._array_types):
+            waiting.append((thing, way))
+            return
+        with suppress(Exception):  # a subclass with no storage of its own
+            read = next(read for base, read in self._readers.items() if issubclass(kind, base))
+            if kind.__name__ == "Parameter":
+                way = way._replace(role="parameters")
+            if (array := read(thing)) is not None and array.block_bytes:
+                self.sightings[key] = Sighting(array, [way])
+            if (gradient := gradient_of(thing)) is not None:
+                self._meet(gradient, Way(way, (".{}", "grad"), way.kind, "gradients"), waiting)
+
+    def _meet_again(self, key: int, way: Way) -> None:
+        sighting = self.sightings.get(key)
+        if sighting and len(sighting.ways) < MAX_WAYS and way.kind not in (CYCLE, MODULE):
+            sighting.ways.append(way)
+
+
+def _role_of(thing: object) -> str | None:
+    is_optimiser = any(base.__name__ == "Optimizer" for base in type(thing).__mro__)
+    return "optimiser state" if is_optimiser else None
+
+
+def _is_users(kind: type) -> bool:
+    return vars(kind).get("__module__") == "__main__"
+
+
+def _is_installed(module: object) -> bool:
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return not isinstance(file, str) or "-packages" in file or file.startswith(sys.base_prefix)
+
+
+def _running_variables(main: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    frames = sys._current_frames()
+    for frame in [frames.pop(threading.get_ident()), *frames.values()]:
+        while True:
+            file = frame.f_code.co_filename
+            is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
+            if not (is_ours or "-packages" in file or file.startswith(sys.base_prefix)):
+                yield from _named(frame, "")
+            if frame.f_back is None:
+                break
+            frame = frame.f_back
+
+
+def _named(frame: FrameType, where: str) -> Iterator[tuple[str, object]]:
+    for name, value in variables_of(frame):
+        yield f"{where}{frame.f_code.co_name}(): {name}", value
+
+
+def _traceback_variables() -> Iterator[tuple[str, object]]:
+    errors = [getattr(sys, "last_value", None), sys.exc_info()[1]]
+    traces = [getattr(sys, "last_traceback", None)]
+    seen: set[int] = set()
+    while errors:
+        if isinstance(error := errors.pop(), BaseException) and id(error) not in seen:
+            seen.add(id(error))
+            traces.append(error.__traceback__)
+            errors += [error.__cause__, error.__context__]
+    for trace in traces:
+        while trace is not None:
+            if id(trace.tb_frame) not in seen:
+                seen.add(id(trace.tb_frame))
+                yield from _named(trace.tb_frame, "the last traceback, ")
+            trace = trace.tb_next
+
+
+def _garbage() -> list[object]:
+    """What only cycles keep alive, objects of the user's own classes first. None is freed."""
+    debug, before = gc.get_debug(), len(gc.garbage)
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+        return sorted(gc.garbage[before:], key=lambda thing: type(thing).__module__ == "builtins")
+    finally:
+        gc.set_debug(debug)
+        del gc.garbage[before:]

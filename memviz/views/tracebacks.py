@@ -1,0 +1,59 @@
+"""In a notebook, prints why a cell ran out of memory below its traceback."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from memviz.analysis.findings.finding import Finding
+from memviz.analysis.summary import Summary, told
+from memviz.core.faults import report_fault
+from memviz.core.recorder import LIBRARIES, RECORDER
+from memviz.core.tables import Table, Tabular
+from memviz.sources.witness import out_of_memory_in
+
+
+@dataclass(frozen=True, repr=False)
+class _Answer(Tabular):
+    findings: tuple[Finding, ...]
+
+    def _tables(self) -> list[Table]:
+        return told(self.findings, "memviz: why it ran out of memory")
+
+
+def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], None]:
+    """Gives a function that ends it."""
+    began_ns = [time.monotonic_ns()]
+
+    def before(info: object = None) -> None:
+        began_ns[0] = time.monotonic_ns()
+
+    def after(result: Any) -> None:
+        try:
+            if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
+                _explain(summary, began_ns[0])
+        except Exception as error:
+            report_fault("explaining an out-of-memory error", error)
+
+    def end() -> None:
+        shell.events.unregister("pre_run_cell", before)
+        shell.events.unregister("post_run_cell", after)
+
+    shell.events.register("pre_run_cell", before)
+    shell.events.register("post_run_cell", after)
+    return end
+
+
+def _explain(summary: Callable[[], Summary], since_ns: int) -> None:
+    from IPython.display import display
+
+    summary()  # which pulls any history that has the failure in it
+    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
+    last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
+    if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
+        return
+    last.ledger.scenes[-1]["was_uncaught"] = True
+    here = last.facts.name, last.facts.device
+    findings = [f for f in summary().findings if (f.pool, f.device) == here]
+    answers = [f for kind in ("out_of_memory", "leak") for f in findings if f.kind == kind]
+    display(_Answer(tuple(answers)))  # type: ignore[no-untyped-call]
