@@ -33,6 +33,7 @@ benchmark: $(VENV)/.memviz
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
 	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/findings.py
 
 # Several gigabytes. Without them, the tests of PyTorch, RMM and Numba skip.
 libraries: $(VENV)/.libraries

@@ -12,8 +12,8 @@ from memviz.core.units import parse_size, whole_number
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "memviz(*libraries, max_peak=None, fail_on=()): fail the test if a pool's bytes in use rise "
-        "by more than max_peak, or on findings of these kinds",
+        "memviz(*libraries, max_peak=None, fail_on=()): fail the test if a pool's bytes in use "
+        "rise by more than max_peak, or on findings of these kinds",
     )
 
 

@@ -56,7 +56,7 @@ class Run:
         """What each site holds `after`, against `before`. Each is a moment, as in `breakdown()`.
 
         If `before` is another run, the two are compared at the moment `after`, by default their
-        peaks, and sites match also if the code is in another folder. Otherwise the default is the end.
+        peaks, and sites match also if the code is in another folder. Otherwise it is the end.
         """
         from memviz.formats.moments import side_at
 

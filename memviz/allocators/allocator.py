@@ -168,7 +168,9 @@ class Allocator(Engine):
     def _device_free(self, shard: Shard) -> int:
         """Negative if unknown."""
         try:
-            return -1 if shard.upstream or shard.is_capturing() else shard.device.mem_info()[0]
+            if isinstance(shard.upstream, Upstream) or shard.is_capturing():
+                return -1
+            return shard.device.mem_info()[0]
         except Exception:
             return -1
 

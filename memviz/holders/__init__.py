@@ -16,7 +16,6 @@ MAX_NAME_LENGTH = 200
 
 _ORDER = (VARIABLE, OUTPUT, TRACEBACK, MODULE, CYCLE)
 _FIXES = {
-    OUTPUT: "%reset -f out",
     TRACEBACK: "raise any other error, such as 1/0, then call gc.collect()",
     CYCLE: "gc.collect()",
 }
@@ -123,6 +122,8 @@ def _holder(block: list[Sighting]) -> Holder:
     name, *others = dict.fromkeys(map(_name, ways))
     is_view = sum(sighting.array.own_bytes for sighting in block) < (array.block_bytes - 512) / 2
     fixes = [_FIXES.get(each.kind) or _letting_go(each) for each in ways]
+    if any(re.fullmatch(r"%xdel _\d+", fix) for fix in fixes):  # which also clears _, __ and ___
+        fixes = [fix for fix in fixes if not re.fullmatch(r"%xdel _+", fix)]
     if is_view:
         fixes[0] = f"keep its .{'clone' if array.library == 'pytorch' else 'copy'}() instead"
     return Holder(
@@ -141,6 +142,9 @@ def _holder(block: list[Sighting]) -> Holder:
 
 def _letting_go(way: Way) -> str:
     steps = way.spelt()
+    if way.kind == OUTPUT:
+        cell = steps[1].strip("[]") if steps[0] == "Out" else ""
+        return f"%xdel _{cell}" if cell else f"%xdel {steps[0]}"
     if way.role == "gradients":
         return "optimizer.zero_grad()"
     if way.role is not None or re.search(r"[<( ]", "".join(steps[1:])):

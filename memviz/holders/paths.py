@@ -36,7 +36,7 @@ def steps_from(thing: Any) -> Iterator[tuple[Step, object]]:
             yield ("{}", ".keys()"), key
     elif issubclass(kind, list | tuple | deque):
         base = next(base for base in (list, tuple, deque) if issubclass(kind, base))
-        for index, value in enumerate(list(base.__iter__(thing))):  # type: ignore[attr-defined]
+        for index, value in enumerate(list(base.__iter__(thing))):
             yield ("[{}]", index), value
     elif kind is FunctionType:
         for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):

@@ -65,7 +65,8 @@ class Walk:
         self._from(VARIABLE, [*names, *_running_variables(main)])
         if shell:
             self._from(OUTPUT, [("Out", main.get("Out"))])
-            self._from(OUTPUT, ((name, main.get(name)) for name in ("_", "__", "___")))
+            for last_three in (main, vars(shell.displayhook)):
+                self._from(OUTPUT, ((name, last_three.get(name)) for name in ("_", "__", "___")))
         self._from(TRACEBACK, _traceback_variables())
         if self._has_time():
             self._from(CYCLE, ((f"<{type(thing).__name__}>", thing) for thing in _garbage()))

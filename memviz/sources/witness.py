@@ -103,11 +103,12 @@ def _earlier_failures() -> Iterator[tuple[str, str | None, int, int]]:
     error = _last_error()
     if error is not None and (id(error), str(error)) not in _told_errors:
         message = str(error)
+        _told_errors.clear()
+        _told_errors.add((id(error), message))
         if found := re.search(f"Tried to allocate {_SIZE}", message):
             gpu, free = re.search(r"GPU (\d+)", message), re.search(f"{_SIZE} is free", message)
-            if (device := f"cuda:{gpu[1] if gpu else 0}") in untold:
-                untold.discard(device)
-                yield "pytorch", device, _size(found[1]), _size(free[1]) if free else -1
+            untold.discard(device := f"cuda:{gpu[1] if gpu else 0}")
+            yield "pytorch", device, _size(found[1]), _size(free[1]) if free else -1
         elif found := re.match(r"Out of memory allocating ([\d,]+) bytes", message):
             yield "cupy", None, int(found[1].replace(",", "")), -1
         elif found := re.match(r"Allocator '(.*)' on (\S+) can't allocate ([\d,]+) B", message):
@@ -117,11 +118,8 @@ def _earlier_failures() -> Iterator[tuple[str, str | None, int, int]]:
 
 
 def all_is_told() -> None:
-    """Failures up to now are no news to a later watch."""
+    """PyTorch's count of failures up to now is no news to a later watch."""
     _told_counts.update(_pytorchs_counts())
-    if (error := _last_error()) is not None:
-        _told_errors.clear()
-        _told_errors.add((id(error), str(error)))
 
 
 def _last_error() -> BaseException | None:

@@ -40,6 +40,7 @@ def test_each_version_has_samples():
 def test_a_sample_gives_the_figures_events_and_blocks_of_its_run(sample):
     expected = json.loads(gzip.decompress(sample.with_suffix(".json.gz").read_bytes()))
     recording = memviz.open(sample)
+    expected["summary"].pop("findings", None)  # those are judgements, and may get better
     assert_holds(recording.summary().to_dict(), expected["summary"])
     for table in ("events", "blocks"):
         assert_holds(rows(recording.to_pandas(table).to_csv()), rows(expected[table]))

@@ -20,7 +20,7 @@ def cp(cp):
 
 
 def others(watch):
-    return [pool for pool in watch.summary().pools if pool.name != "cupy"]
+    return [pool for pool in watch.summary().pools if pool.name.startswith("cupy-")]
 
 
 def site_bytes(watch, line):

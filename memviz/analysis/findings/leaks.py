@@ -16,7 +16,7 @@ from memviz.core.units import format_bytes
 MAX_LEAKS = 5
 LEAST_BYTES, LEAST_SHARE, ALWAYS_BYTES = 16 * 1024, 0.002, 64 * MiB
 LEAST_STEPS = 6
-LEAST_BLOCKS_ALONE = 16
+LEAST_BLOCKS_WITHOUT_STEPS = 10
 SAMPLED_POINTS = 24
 
 _COMPREHENSION = re.compile(r"[\[({].*\bfor\b.+\bin\b")
@@ -24,9 +24,17 @@ _COMPREHENSION = re.compile(r"[\[({].*\bfor\b.+\bin\b")
 
 def find(case: Case) -> Iterator[Finding]:
     steps, found = _step_times(case), []
-    for label, (stacks, points) in _series(case).items():
-        rising = steady_growth(points)
-        if rising and _matters(case, rising) and _is_leak(case, stacks, rising, steps):
+    series = _series(case)
+    growing = [
+        (label, stacks, rising)
+        for label, (stacks, points) in series.items()
+        if (rising := steady_growth(points)) and _matters(case, rising)
+    ]
+    # With no steps to go by, a loop whose larger hoard has since been dropped was only setting up.
+    dropped = [_dropped(case, *each) for each in series.values()] if growing else []
+    for label, stacks, rising in growing:
+        was_set_up = not steps and max(dropped, default=0) >= rising[-1].low_bytes
+        if not was_set_up and _is_leak(case, stacks, rising, steps):
             found.append(_leak(case, label, stacks, rising, steps))
     yield from sorted(found, key=lambda finding: -finding.bytes)[:MAX_LEAKS]
 
@@ -71,25 +79,28 @@ def _matters(case: Case, rising: list[Point]) -> bool:
 
 
 def _is_leak(case: Case, stacks: list[int], rising: list[Point], steps: list[int]) -> bool:
-    """Rules out what only looks like one: loading, one forward pass, and a list since dropped."""
-    counters = case.pool.counters
+    """Rules out what only looks like one: loading, a cache now full, and one forward pass."""
     last_ns = max((case.evidence.last_allocation_ns.get(s, 0) for s in stacks), default=0)
     later_steps = len(steps) - bisect_right(steps, last_ns) if last_ns else 0
     steps_within = len(steps) - bisect_right(steps, rising[0].time_ns) - later_steps
     if later_steps > max(steps_within / 4, 2) or (stacks and _all_in(case, stacks, LOAD)):
         return False
-    is_held = _held(case, stacks) >= rising[-1].low_bytes
-    if steps_within >= LEAST_STEPS:
-        return is_held or not case.evidence.scenes or _held_at_failure(case, stacks, rising)
-    if not (is_held or case.reading.remarks.ends_at_exit or _held_at_failure(case, stacks, rising)):
+    if steps_within >= LEAST_STEPS or not stacks:
+        return True
+    code = (case.stack_of(stack).site.code or "" for stack in stacks)
+    if any(map(_COMPREHENSION.search, code)) and _in_one_go(case, stacks):
         return False
-    if any(map(_COMPREHENSION.search, (case.stack_of(s).site.code or "" for s in stacks))):
-        return (
-            counters.frees > counters.allocations / 2 and is_held and not _in_one_go(case, stacks)
-        )
-    if _is_one_forward_pass(case, stacks):
-        return False
-    return counters.frees >= LEAST_STEPS or counters.allocations >= LEAST_BLOCKS_ALONE or not stacks
+    made = sum(row.allocations for row in case.pool.stacks if row.stack in stacks)
+    return made >= LEAST_BLOCKS_WITHOUT_STEPS and not _is_one_forward_pass(case, stacks)
+
+
+def _dropped(case: Case, stacks: list[int], points: list[Point]) -> int:
+    """The bytes that a site piled up over most of the run, if it has let go of them."""
+    top = max(range(len(points)), key=lambda index: points[index].low_bytes, default=0)
+    rising = steady_growth(points[: top + 1]) if top >= len(points) * 3 // 4 else []
+    if not rising or case.reading.remarks.ends_at_exit or _held_at_failure(case, stacks, rising):
+        return 0
+    return rising[-1].low_bytes * (_held(case, stacks) < rising[-1].low_bytes)
 
 
 def _in_one_go(case: Case, stacks: list[int]) -> bool:
@@ -174,9 +185,7 @@ def _leak(
     if left:
         lasts = "each GiB of room lasts" if room is None else "it is full in"
         outlook = f"At that rate {lasts} about {', or '.join(left)}."
-    fix = (
-        "keep only what you need, such as a number or a copy on the host, or bound what keeps them"
-    )
+    fix = "keep only what you need of them, or put a bound on what keeps them"
     if case.is_pytorch and stacks and any(case.phase(stack) == FORWARD for stack in stacks):
         fix = (
             "a result that is kept from each step keeps its whole graph. Keep loss.item() or "

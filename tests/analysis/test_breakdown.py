@@ -1,0 +1,127 @@
+"""Who held what at a moment, and what changed between two."""
+
+import json
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import memviz
+from tests.formats.test_pytorch import truth
+from tests.support.runs import DATA, MEMVIZ, call, script, snapshot
+from tests.support.tools import MiB, here
+
+
+def assert_adds_up(breakdown):
+    for parts in (breakdown.sites, breakdown.phases, breakdown.frames, breakdown.tree):
+        assert sum(part.bytes for part in parts) == breakdown.in_use_bytes
+    calls = list(breakdown.tree)
+    while calls:
+        below = (top := calls.pop()).calls
+        assert sum(each.bytes for each in below) <= top.bytes
+        calls += below
+
+
+@pytest.mark.parametrize("name", ["steady", "varlen", "oomfull", "short_cppstacks", "streams"])
+def test_the_parts_of_the_peak_add_up_to_pytorchs_own(name):
+    breakdown = memviz.open(snapshot(name)).breakdown()
+    assert breakdown.in_use_bytes == truth(name)["peak_in_use_bytes"]
+    assert_adds_up(breakdown)
+    assert json.loads(json.dumps(breakdown.to_dict()))["tree"][0]["calls"] is not None
+
+
+def test_a_training_step_is_split_by_phase_and_library_frame():
+    recording = memviz.open(snapshot("steady"))
+    by_line = Counter(
+        {s.site.rpartition("/")[2]: s.at_peak_bytes for s in recording.summary().sites}
+    )
+    phases = {share.name: share.bytes for share in recording.breakdown().phases}
+    assert phases["load"] == by_line["train.py:9"]
+    assert phases["optimiser"] == by_line["train.py:17"]
+    assert phases["backward"] == by_line["(no stack)"] + by_line["train.py:16"]
+    assert phases["forward"] == by_line["train.py:14"] + by_line["train.py:15"]
+    assert any("linear.py" in share.name for share in recording.breakdown().frames)
+
+
+def test_any_moment_is_what_a_summary_then_said(host):
+    watch, chance, live, then = memviz.watch("numpy"), random.Random(0), [], {}
+    pool = memviz.ArenaPool(host, name="mine", init_bytes=MiB)
+    for step in range(60):
+        live.append(pool.allocate(chance.randrange(1, MiB)))
+        live.append(pool.allocate(chance.randrange(1, MiB)))
+        pool.free(live.pop(chance.randrange(len(live))))
+        watch.mark("step")
+        sites = watch.summary().sites
+        then[step + 1] = {s.site: s.in_use_bytes for s in sites if s.pool == "mine" and s.blocks}
+    for number, sites in then.items():
+        breakdown = watch.breakdown(f"step#{number}", pool="mine")
+        assert {share.name: share.bytes for share in breakdown.sites} == sites
+        assert_adds_up(breakdown)
+    assert watch.breakdown("step", pool="mine").sites == watch.breakdown("end", pool="mine").sites
+    assert watch.breakdown(0, pool="mine").in_use_bytes == 0
+
+
+def test_every_moment_of_a_recording_with_gaps_adds_up():
+    recording = memviz.open(DATA / "recordings" / "v2-killed.memviz")
+    events = recording.to_pandas().query("pool == 'pytorch'")
+    for time_ns, level in events.groupby("time_ns").pool_in_use_bytes.last().items():
+        breakdown = recording.breakdown(time_ns / 1e9, pool="pytorch")
+        assert breakdown.in_use_bytes == level
+
+
+def test_a_moment_that_cannot_be_told_is_refused_with_the_reason():
+    watch = memviz.watch("numpy", history_events=10)
+    watch.mark("early")
+    kept = [np.empty(100) for _ in range(50)]
+    for moment, why in [
+        ("early", "history_events"),
+        ("late", "'early'"),
+        (1e6, "outside this run"),
+    ]:
+        with pytest.raises(ValueError, match=why):
+            watch.breakdown(moment, pool="numpy")
+    with pytest.raises(ValueError, match="no cupy"):
+        watch.breakdown(pool="cupy")
+    assert watch.breakdown("end", pool="numpy").in_use_bytes >= len(kept) * 800
+
+
+def test_two_marks_are_compared_by_site():
+    watch = memviz.watch("numpy")
+    dropped, first = np.empty(1000, "uint8"), here()
+    same = np.empty(5000, "uint8")
+    watch.mark("before")
+    made, second = np.empty(3000, "uint8"), here()
+    del dropped
+    watch.mark("after")
+    del made, same
+    changes = watch.diff("before", "after")
+    assert [(c.site, c.change_bytes) for c in changes.sites] == [(second, 3000), (first, -1000)]
+    assert [c.change_bytes for c in changes.pools if c.pool == "numpy"] == [2000]
+
+
+def test_two_files_match_across_folders_and_moved_lines(tmp_path):
+    for folder, header, size in [("old/job", "", 1000), ("new", "# a new line\n", 4000)]:
+        for package in ("a", "b"):
+            (tmp_path / folder / package).mkdir(parents=True)
+            nbytes = size if package == "a" else 7000
+            code = f"{header}import numpy as np\nSIZE = {nbytes}\nkept = np.empty(SIZE, 'uint8')\n"
+            (tmp_path / folder / package / "model.py").write_text(code)
+        job = script(tmp_path / folder, "import a.model, b.model")
+        call([*MEMVIZ, "run", "-o", "run.memviz", job], tmp_path / folder)
+    files = ["old/job/run.memviz", "new/run.memviz"]
+    (change,) = json.loads(call([*MEMVIZ, "diff", "--json", *files], tmp_path).stdout)["sites"]
+    assert change["site"].endswith("new/a/model.py:4")
+    assert (change["before_bytes"], change["after_bytes"]) == (1000, 4000)
+    assert "+2.9 KiB" in call([*MEMVIZ, "diff", *files], tmp_path).stdout
+    assert call([*MEMVIZ, "diff", files[0]], tmp_path).returncode == 2
+
+
+def test_snapshots_from_another_system_match_too():
+    moved = snapshot("leak")
+    frames = {id(f): f for e in moved["device_traces"][0] for f in e.get("frames", ())}
+    for frame in frames.values():
+        frame["filename"] = "D:\\work\\" + frame["filename"].replace("/", "\\").lstrip("\\")
+    changes = memviz.open(moved).diff(memviz.open(snapshot("steady"))).sites
+    assert changes[0].site.endswith("\\train.py:19")
+    assert sum(abs(change.change_bytes) for change in changes[1:]) < MiB

@@ -1,0 +1,85 @@
+"""`memviz summary` and the pytest marker as gates."""
+
+import json
+import sys
+
+import pytest
+
+from tests.formats.test_pytorch import truth
+from tests.support.runs import DATA, MEMVIZ, call, script
+
+PEAK = truth("steady")["peak_in_use_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "status"),
+    [
+        ("leak", [], 0),
+        ("leak", ["--fail-on", "leak"], 1),
+        ("steady", ["--fail-on", "leak", "--fail-on", "out_of_memory", "--max-peak", "8GiB"], 0),
+        ("steady", ["--max-peak", PEAK], 0),
+        ("steady", ["--max-peak", PEAK - 1], 1),
+        ("oomfrag", ["--fail-on", "fragmentation"], 1),
+        ("oomfull", ["--fail-on", "fragmentation"], 0),
+        ("churn_capped_expandable", ["--fail-on", "out_of_memory"], 0),
+        ("leak", ["--fail-on", "leaks"], 2),
+        ("leak", ["--at", "nowhere"], 2),
+    ],
+)
+def test_the_status_tells_whether_a_gate_failed(name, options, status, tmp_path):
+    file = DATA / "pytorch" / f"{name}.pickle.gz"
+    result = call([*MEMVIZ, "summary", "--json", file, *options], tmp_path)
+    assert result.returncode == status
+    assert ("failed on" in result.stderr and "train.py" in result.stderr) == (status == 1)
+    assert status == 2 or json.loads(result.stdout)["pools"]
+
+
+def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):
+    job = """
+        import numpy as np
+        def main():
+            kept = []
+            for step in range(50):
+                kept.append((np.ones(10**6) * 2)[:2000].copy())
+        main()
+    """
+    told = call([*MEMVIZ, "run", "-o", "run.memviz", script(tmp_path, job)], tmp_path).stderr
+    assert "leak: What numpy on host holds from" in told
+    assert call([*MEMVIZ, "summary", "run.memviz", "--fail-on", "leak"], tmp_path).returncode == 1
+
+
+def test_the_marker_fails_a_test_above_a_peak_or_on_a_leak_and_prints_the_sites(tmp_path):
+    tests = """
+        import numpy as np, pytest
+
+        @pytest.mark.memviz("numpy", max_peak="1MiB")
+        def test_too_high():
+            np.empty(2**21, "uint8")
+
+        @pytest.mark.memviz("numpy", fail_on="leak")
+        def test_leaks():
+            kept = []
+            for _ in range(50):
+                kept.append(np.empty(10**5))
+
+        @pytest.mark.memviz("numpy", max_peak=2**20, fail_on=["leak"])
+        def test_fine():
+            for _ in range(50):
+                np.empty(2**20, "uint8")
+
+        @pytest.mark.memviz("numpy", max_peak=1)
+        def test_own_failure():
+            assert np.ones(9).sum() == 1
+
+        @pytest.mark.memviz(fail_on="laek")
+        def test_misspelt():
+            pass
+    """
+    name = script(tmp_path, tests, "test_it.py")
+    options = ["-p", "memviz.pytest_plugin", "--strict-markers", "-q"]
+    report = call([sys.executable, "-m", "pytest", *options, name], tmp_path).stdout
+    assert "4 failed, 1 passed" in report
+    for told in ("test_it.py:5 2.0 MiB", "test_it.py:11 keeps growing", "'laek' is not a kind"):
+        assert told in report
+    assert "peaked at 2.0 MiB" in report
+    assert "peaked at 72 B" not in report
