@@ -108,7 +108,7 @@ def test_two_files_match_across_folders_and_moved_lines(tmp_path):
             code = f"{header}import numpy as np\nSIZE = {nbytes}\nkept = np.empty(SIZE, 'uint8')\n"
             (tmp_path / folder / package / "model.py").write_text(code)
         job = script(tmp_path / folder, "import a.model, b.model")
-        call([*MEMVIZ, "run", "-o", "run.memviz", job], tmp_path / folder)
+        call([*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", job], tmp_path / folder)
     files = ["old/job/run.memviz", "new/run.memviz"]
     (change,) = json.loads(call([*MEMVIZ, "diff", "--json", *files], tmp_path).stdout)["sites"]
     assert change["site"].endswith("new/a/model.py:4")

@@ -112,3 +112,11 @@ def test_an_rmm_log_that_ends_in_a_failure_says_what_it_can(tmp_path):
         None,
         None,
     )
+
+
+def test_a_trainers_first_forward_pass_is_no_leak_and_is_split_by_library_frame():
+    summary = memviz.open(DATA / "trainer" / "batch_of_64.memviz").summary()
+    (failure,) = summary.findings
+    assert (failure.cause, failure.capped) == ("full", True)
+    assert "lower per_device_train_batch_size" in failure.message
+    assert "transformers/activations.py:66 in forward" in repr(summary)

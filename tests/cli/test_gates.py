@@ -43,7 +43,9 @@ def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):
                 kept.append((np.ones(10**6) * 2)[:2000].copy())
         main()
     """
-    told = call([*MEMVIZ, "run", "-o", "run.memviz", script(tmp_path, job)], tmp_path).stderr
+    told = call(
+        [*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", script(tmp_path, job)], tmp_path
+    ).stderr
     assert "leak: What numpy on host holds from" in told
     assert call([*MEMVIZ, "summary", "run.memviz", "--fail-on", "leak"], tmp_path).returncode == 1
 

@@ -46,7 +46,8 @@ def _series(case: Case) -> dict[str, tuple[list[int], list[Point]]]:
         )
     by_line: defaultdict[str, list[int]] = defaultdict(list)
     for stack in case.evidence.floors:
-        by_line[case.label(stack)].append(stack)
+        if case.phase(stack) != LOAD:
+            by_line[case.label(stack)].append(stack)
     starts = [case.reading.start_ns, *case.evidence.epoch_ends_ns]
     series = {}
     for label, stacks in sorted(by_line.items()):
@@ -79,11 +80,11 @@ def _matters(case: Case, rising: list[Point]) -> bool:
 
 
 def _is_leak(case: Case, stacks: list[int], rising: list[Point], steps: list[int]) -> bool:
-    """Rules out what only looks like one: loading, a cache now full, and one forward pass."""
+    """Rules out what only looks like one: a list being loaded, a cache now full, and one forward pass."""
     last_ns = max((case.evidence.last_allocation_ns.get(s, 0) for s in stacks), default=0)
     later_steps = len(steps) - bisect_right(steps, last_ns) if last_ns else 0
     steps_within = len(steps) - bisect_right(steps, rising[0].time_ns) - later_steps
-    if later_steps > max(steps_within / 4, 2) or (stacks and _all_in(case, stacks, LOAD)):
+    if later_steps > max(steps_within / 4, 2):
         return False
     if steps_within >= LEAST_STEPS or not stacks:
         return True
@@ -91,7 +92,7 @@ def _is_leak(case: Case, stacks: list[int], rising: list[Point], steps: list[int
     if any(map(_COMPREHENSION.search, code)) and _in_one_go(case, stacks):
         return False
     made = sum(row.allocations for row in case.pool.stacks if row.stack in stacks)
-    return made >= LEAST_BLOCKS_WITHOUT_STEPS and not _is_one_forward_pass(case, stacks)
+    return made >= LEAST_BLOCKS_WITHOUT_STEPS and not _is_one_forward_pass(case, stacks, rising)
 
 
 def _dropped(case: Case, stacks: list[int], points: list[Point]) -> int:
@@ -110,10 +111,6 @@ def _in_one_go(case: Case, stacks: list[int]) -> bool:
     return all(row.allocations < LEAST_STEPS for row in others)
 
 
-def _all_in(case: Case, stacks: list[int], phase: str) -> bool:
-    return all(case.phase(stack) == phase for stack in stacks)
-
-
 def _held(case: Case, stacks: list[int]) -> int:
     if not stacks:
         return case.pool.counters.in_use_bytes
@@ -129,17 +126,22 @@ def _held_at_failure(case: Case, stacks: list[int], rising: list[Point]) -> bool
     )
 
 
-def _is_one_forward_pass(case: Case, stacks: list[int]) -> bool:
+def _is_one_forward_pass(case: Case, stacks: list[int], rising: list[Point]) -> bool:
     """Activations pile up layer by layer just as a leak does step by step. But a loop of steps
     also allocates outside the model, or runs its first and last layers again and again."""
 
     def in_model(stack: int) -> bool:
         return any(map(is_module_call, case.stack_of(stack).frames))
 
-    if not (stacks and all(map(in_model, stacks))):
+    highest = {stack: max(case.evidence.floors[stack]) for stack in stacks}
+    if sum(highest[stack] for stack in filter(in_model, stacks)) < sum(highest.values()) / 2:
         return False
+    midway_ns, last_ns = rising[len(rising) // 2].time_ns, case.evidence.last_allocation_ns
     rows = [row for row in case.pool.stacks if row.allocations and case.phase(row.stack) != LOAD]
-    if any(row.allocations >= LEAST_STEPS and not in_model(row.stack) for row in rows):
+    looping = (
+        r for r in rows if r.allocations >= LEAST_STEPS and last_ns.get(r.stack, 0) > midway_ns
+    )
+    if not all(in_model(row.stack) for row in looping):
         return False
     inside = [row.allocations for row in rows if in_model(row.stack)]
     return bool(case.evidence.scenes) or min(inside, default=0) < LEAST_STEPS
