@@ -22,7 +22,7 @@ from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
 from memviz.sources.outside import account_for_gpus
 from memviz.sources.source import Need, Source, Wishes
-from memviz.views.tracebacks import explain_errors
+from memviz.views.tracebacks import explain_after_this_cell, explain_errors
 
 if TYPE_CHECKING:
     from memviz.holders import Holders
@@ -191,7 +191,7 @@ class Watch(Run):
         in_use = {
             (pool.name, pool.device): pool.counters.in_use_bytes
             for pool in pools
-            if pool.name in ("cupy", "pytorch")
+            if pool.name in ("cupy", "pytorch", "numpy")
         }
         return tabulate(take_census(count, seconds), in_use)
 
@@ -285,7 +285,10 @@ class Watch(Run):
         self._check_running()
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        shell = ipython_shell()
+        if shell is not None and self._is_running and witness.out_of_memory_in(error):
+            explain_after_this_cell(shell, self.summary)
         self.stop()
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """`@pytest.mark.memviz(max_peak="8GiB", fail_on="leak")` runs a test under a watch."""
 
+import dataclasses
 from collections.abc import Collection, Generator
 
 import pytest
 
 import memviz
-from memviz.analysis.gates import broken_gates, checked_kinds
+from memviz.analysis.gates import broken_gates, checked_kinds, doubts_of_gates
 from memviz.core.units import parse_size, whole_number
 
 
@@ -17,33 +18,43 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-def _gates(
-    max_peak: str | int | None = None, fail_on: str | Collection[str] = ()
-) -> tuple[Collection[str], int | None]:
-    kinds = checked_kinds([fail_on] if isinstance(fail_on, str) else fail_on)
-    if max_peak is None and not kinds:
+def _gates(markers: list[pytest.Mark]) -> tuple[Collection[str], int | None]:
+    """All the markers' kinds, and the peak of the closest that has one."""
+    kinds: list[str] = []
+    peaks: list[int] = []
+    for marker in markers:
+        if unknown := marker.kwargs.keys() - {"max_peak", "fail_on"}:
+            raise ValueError(f"It takes max_peak and fail_on, not {', '.join(sorted(unknown))}.")
+        fail_on, peak = marker.kwargs.get("fail_on", ()), marker.kwargs.get("max_peak")
+        kinds += checked_kinds([fail_on] if isinstance(fail_on, str) else list(fail_on))
+        if peak is not None:
+            peaks.append(
+                parse_size(peak) if isinstance(peak, str) else whole_number("max_peak", peak)
+            )
+    if not (kinds or peaks):
         raise ValueError('Give max_peak, as in "8GiB", or fail_on, as in "leak".')
-    if isinstance(max_peak, str):
-        return kinds, parse_size(max_peak)
-    return kinds, None if max_peak is None else whole_number("max_peak", max_peak)
+    return kinds, peaks[0] if peaks else None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    if (marker := item.get_closest_marker("memviz")) is None:
+    if not (markers := list(item.iter_markers("memviz"))):
         return (yield)
     try:
-        kinds, max_peak_bytes = _gates(**marker.kwargs)
-        watch = memviz.watch(*marker.args, detail="full")
+        kinds, max_peak_bytes = _gates(markers)
+        watch = memviz.watch(*(name for marker in markers for name in marker.args), detail="full")
     except (TypeError, ValueError) as error:
         raise pytest.fail.Exception(f"@pytest.mark.memviz: {error}", pytrace=False) from None
     with watch:
-        at_start = {(p.name, p.device): p.in_use_bytes or 0 for p in watch.summary().pools}
+        start = watch.summary()
         yield
         was_stopped = not watch._is_running
         watch._program_has_ended()
     if was_stopped:
         pytest.fail("@pytest.mark.memviz: the test started a watch of its own.", pytrace=False)
     summary = watch.summary()
-    if broken := broken_gates(summary, kinds, max_peak_bytes, at_start):
-        pytest.fail("\n\n".join([*broken, summary._site_table(10).text()]), pytrace=False)
+    if broken := broken_gates(summary, kinds, max_peak_bytes, start):
+        own = dataclasses.replace(summary, sites=tuple(s for s in summary.sites if s.allocations))
+        pytest.fail("\n\n".join([*broken, own._site_table(10).text()]), pytrace=False)
+    for doubt in doubts_of_gates(summary, kinds, max_peak_bytes is not None):
+        item.warn(pytest.PytestWarning(f"@pytest.mark.memviz: {doubt}."))

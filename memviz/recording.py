@@ -67,14 +67,17 @@ class Run:
                 side_at(before._freeze(), after),
                 side_at(self._freeze(), after),
             )
-            return compare(was, now, (before._name, f"{self._name}, {words}"))
+            first, second = before._name, self._name
+            if first == second:
+                first, second = f"the first {first}", "the second"
+            return compare(was, now, (first, f"{second}, {words}"))
         playback = self._freeze()
         (was, start), (now, end) = side_at(playback, before, first=True), side_at(playback, after)
         return compare(was, now, (start.removeprefix("at "), end.removeprefix("at ")))
 
     @property
     def _name(self) -> str:
-        return "the watch"
+        return "watch"
 
     def show(self) -> None:
         """Displays the view. Outside a notebook, prints the summary."""

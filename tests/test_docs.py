@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.support.runs import MEMVIZ, call
 from tests.support.tools import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,3 +16,15 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_the_examples_run(code):
     assert run_python(code.replace("serve_metrics()", "serve_metrics(port=0)")).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "shown",
+    re.findall(
+        r"```console\n\$ memviz (.*?)```", (ROOT / "docs/diagnosing.md").read_text(), re.DOTALL
+    ),
+    ids=lambda shown: shown.split()[1].rpartition("/")[2],
+)
+def test_the_output_shown_is_real(shown):
+    command, _, output = shown.partition("\n")
+    assert output.strip("…\n") in call([*MEMVIZ, *command.split()], ROOT).stdout

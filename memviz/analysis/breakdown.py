@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from memviz.analysis.findings.finding import stackless_is_backward
 from memviz.analysis.phases import OTHER, describe, library_frame, phase_of
+from memviz.analysis.pools import summarize_pool
 from memviz.core.readings import PoolReading
 from memviz.core.sites import Frame, Stack, shorten
 from memviz.core.tables import Table, Tabular
@@ -49,6 +50,8 @@ class Breakdown(Tabular):
     frames: tuple[Share, ...]
     """By the innermost frame of a library that is above the array library."""
     tree: tuple[Call, ...]
+    notes: tuple[str, ...]
+    """Why the figures may not be exact."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
@@ -56,7 +59,8 @@ class Breakdown(Tabular):
 
     def _tables(self) -> list[Table]:
         title = f"{self.pool} on {self.device} {self.moment}: {format_bytes(self.in_use_bytes)}"
-        tables = [self._table(f"{title}, by site", "site", self.sites), *self._finer_tables()]
+        by_site = self._table(f"{title}, by site", "site", self.sites)
+        tables = [dataclasses.replace(by_site, notes=self.notes), *self._finer_tables()]
         rows = list(self._tree_rows(self.tree, ""))
         notes = [f"Showing {MAX_TREE_ROWS} of {len(rows):,} rows."] * (len(rows) > MAX_TREE_ROWS)
         return [*tables, Table("Call tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
@@ -102,11 +106,21 @@ class Holdings(NamedTuple):
 
     in_use_bytes: int
     by_stack: Mapping[int, int]
+    doubt: str | None = None
 
 
 def at_peak(pool: PoolReading) -> Holdings:
     rows = pool.stacks
-    return Holdings(pool.counters.peak_in_use_bytes, {r.stack: r.at_peak_bytes for r in rows})
+    summary, doubt = summarize_pool(pool), None
+    for fields, what in (
+        (summary.estimates, "an estimate"),
+        (summary.lower_bounds, "a lower bound"),
+    ):
+        if "peak_in_use_bytes" in fields:
+            doubt = f"The peak of {pool.name} on {pool.device} is {what}; its summary says why."
+    return Holdings(
+        pool.counters.peak_in_use_bytes, {r.stack: r.at_peak_bytes for r in rows}, doubt
+    )
 
 
 def at_end(pool: PoolReading) -> Holdings:
@@ -129,7 +143,7 @@ def break_down(
             sites[label] += nbytes
             phases[phase] += nbytes
             frames[describe(frame) if frame else f"({phase}, in no library)"] += nbytes
-            path = tuple(map(describe, reversed(list(filter(_is_python, stack.frames)))))
+            path = tuple(map(describe, reversed(list(filter(_is_worth_a_row, stack.frames)))))
             paths.append((path[:MAX_DEPTH] or (label,), nbytes))
     if unattributed := held.in_use_bytes - sum(sites.values()):
         for totals in (sites, phases, frames):
@@ -138,11 +152,21 @@ def break_down(
     shares = (tuple(Share(*pair) for pair in _ranked(c.items())) for c in (sites, phases, frames))
     by_site, by_phase, by_frame = shares
     return Breakdown(
-        pool.name, pool.device, moment, held.in_use_bytes, by_site, by_phase, by_frame, _tree(paths)
+        pool.name,
+        pool.device,
+        moment,
+        held.in_use_bytes,
+        by_site,
+        by_phase,
+        by_frame,
+        _tree(paths),
+        (held.doubt,) if held.doubt else (),
     )
 
 
-def _is_python(frame: Frame) -> bool:
+def _is_worth_a_row(frame: Frame) -> bool:
+    if frame[2].endswith("_call_impl"):  # PyTorch has two of these between any two modules
+        return False
     return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<"))
 
 

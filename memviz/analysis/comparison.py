@@ -14,8 +14,11 @@ from memviz.core.units import format_bytes
 
 MAX_ROWS_PRINTED = 15
 
-Side = Counter[tuple[str, Site]]
-"""The bytes of each pool and site."""
+
+class Side(NamedTuple):
+    sizes: Counter[tuple[str, Site]]
+    """Of each pool and site."""
+    doubts: list[str]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Comparison(Tabular):
     pools: tuple[Change, ...]
     sites: tuple[Change, ...]
     """Those that changed, the largest change first."""
+    notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
@@ -54,34 +58,43 @@ class Comparison(Tabular):
         title = f"In use, from {self.before} to {self.after}"
         sites = [[shorten(change.site or ""), change.pool, *sizes(change)] for change in shown]
         return [
-            Table(title, ["pool", *columns], [[each.pool, *sizes(each)] for each in self.pools]),
+            Table(
+                title,
+                ["pool", *columns],
+                [[each.pool, *sizes(each)] for each in self.pools],
+                self.notes,
+            ),
             Table("Sites that changed", ["site", "pool", *columns], sites, notes),
         ]
 
 
 def side_of(pools: Iterable[tuple[str, Holdings]], site_of: Callable[[int], Site]) -> Side:
-    side: Side = Counter()
+    side = Side(Counter(), [])
     described: dict[str, Site] = {}
     for name, held in pools:
         for stack, nbytes in held.by_stack.items():
             site = site_of(stack)
-            side[name, described.setdefault(site.label, site)] += nbytes
-        side[name, Site(UNATTRIBUTED)] += held.in_use_bytes - sum(held.by_stack.values())
+            side.sizes[name, described.setdefault(site.label, site)] += nbytes
+        side.sizes[name, Site(UNATTRIBUTED)] += held.in_use_bytes - sum(held.by_stack.values())
+        side.doubts.extend(filter(None, [held.doubt]))
     return side
 
 
 def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
-    renamed = _matches({site for _, site in before}, {site for _, site in after})
+    renamed = _matches({site for _, site in before.sizes}, {site for _, site in after.sizes})
     was: Counter[tuple[str, str | None]] = Counter()
     now: Counter[tuple[str, str | None]] = Counter()
     for side, totals, labels in ((before, was, renamed), (after, now, {})):
-        for (pool, site), nbytes in side.items():
+        for (pool, site), nbytes in side.sizes.items():
             totals[pool, labels.get(site, site.label)] += nbytes
             totals[pool, None] += nbytes
     changes = [Change(*key, was[key], now[key], now[key] - was[key]) for key in {*was, *now}]
     changes.sort(key=lambda change: (-abs(change.change_bytes), change.pool, change.site or ""))
     pools = tuple(change for change in changes if change.site is None)
-    return Comparison(*names, pools, tuple(c for c in changes if c.site and c.change_bytes))
+    sites = tuple(change for change in changes if change.site and change.change_bytes)
+    sides = (("Before", before), ("After", after))
+    notes = tuple(f"{which}: {doubt}" for which, side in sides for doubt in side.doubts)
+    return Comparison(*names, pools, sites, notes)
 
 
 class _Line(NamedTuple):
@@ -110,6 +123,8 @@ def _matches(before: set[Site], after: set[Site]) -> dict[Site, str]:
             there = by_label.get(label)
             if len(alike) == 1 and not (there and there.code == site.code):
                 label = alike[0].label
+            elif site.code and there is None:
+                continue  # it has moved and changed, or is gone
             matches[site] = label
     return matches
 

@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from typing import Any, BinaryIO
 
 import memviz
-from memviz.analysis.gates import broken_gates
+from memviz.analysis.gates import broken_gates, doubts_of_gates
 from memviz.cli.messages import say
 from memviz.core.errors import FormatError
 from memviz.core.tables import printable
@@ -40,9 +40,8 @@ def summary(
     for gate in broken:
         first, *rest = map(printable, gate.split("\n"))
         say(f"failed on {first}", *(rest if gate.startswith("peak") else ()))
-    unsure = [p for p in result.pools if "peak_in_use_bytes" in (*p.lower_bounds, *p.estimates)]
-    if max_peak_bytes is not None and unsure and not broken:
-        say(f"warning: the peak of {printable(unsure[0].name)} is not exact, and may be higher.")
+    for doubt in () if broken else doubts_of_gates(result, fail_on, max_peak_bytes is not None):
+        say(f"warning: {printable(doubt)}.")
     return int(bool(broken))
 
 

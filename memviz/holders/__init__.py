@@ -13,6 +13,8 @@ from memviz.holders.walk import CYCLE, MODULE, OUTPUT, TRACEBACK, VARIABLE, Sigh
 
 MAX_GROUPS_PRINTED = 6
 MAX_NAME_LENGTH = 200
+MAX_FIXES = 3
+SHARE_TO_WALK = 0.7
 
 _ORDER = (VARIABLE, OUTPUT, TRACEBACK, MODULE, CYCLE)
 _FIXES = {
@@ -66,7 +68,7 @@ class Census(NamedTuple):
 
 def take_census(count: int, seconds: float, only: Collection[tuple[str, str]] = ()) -> Census:
     """`only` is of libraries and devices."""
-    collecting, walk = gc.isenabled(), Walk(seconds)
+    collecting, walk = gc.isenabled(), Walk(seconds * SHARE_TO_WALK)
     gc.disable()  # or a cycle might go before it could be named
     try:
         walk.run()
@@ -121,11 +123,9 @@ def _holder(block: list[Sighting]) -> Holder:
     ways = [each for sighting in block[:8] for each in sighting.ways]
     name, *others = dict.fromkeys(map(_name, ways))
     is_view = sum(sighting.array.own_bytes for sighting in block) < (array.block_bytes - 512) / 2
-    fixes = [_FIXES.get(each.kind) or _letting_go(each) for each in ways]
-    if any(re.fullmatch(r"%xdel _\d+", fix) for fix in fixes):  # which also clears _, __ and ___
-        fixes = [fix for fix in fixes if not re.fullmatch(r"%xdel _+", fix)]
-    if is_view:
-        fixes[0] = f"keep its .{'clone' if array.library == 'pytorch' else 'copy'}() instead"
+    fixes = _fixes(ways, has_more=len(block) > 8)
+    if is_view and way.kind in (VARIABLE, MODULE) and len(fixes) == 1:
+        fixes = [f"keep its .{'clone' if array.library == 'pytorch' else 'copy'}() instead"]
     return Holder(
         name=name,
         kind=way.kind,
@@ -136,20 +136,36 @@ def _holder(block: list[Sighting]) -> Holder:
         library=array.library,
         device=array.device,
         is_view=is_view,
-        fix="; ".join(list(dict.fromkeys(fixes))[:3]),
+        fix="; ".join(fixes),
     )
 
 
-def _letting_go(way: Way) -> str:
+def _fixes(ways: list[Way], *, has_more: bool) -> list[str]:
+    """Where a variable holds a block in several ways, it is the variable that must go."""
+    roots = Counter(map(_group_name, ways))
+    fixes = [_letting_go(way, whole=roots[_group_name(way)] > 1) for way in ways]
+    if any(re.fullmatch(r"%xdel _\d+", fix) for fix in fixes):  # which also clears _, __ and ___
+        fixes = [fix for fix in fixes if not re.fullmatch(r"%xdel _+", fix)]
+    fixes = list(dict.fromkeys(fixes))
+    return [
+        *fixes[:MAX_FIXES],
+        *["and more"] * (len(fixes) > MAX_FIXES or (has_more and len(fixes) > 1)),
+    ]
+
+
+def _letting_go(way: Way, *, whole: bool) -> str:
     steps = way.spelt()
+    steps[0] = steps[0].rpartition("(): ")[2]
+    if way.kind in _FIXES:
+        return _FIXES[way.kind]
     if way.kind == OUTPUT:
-        cell = steps[1].strip("[]") if steps[0] == "Out" else ""
-        return f"%xdel _{cell}" if cell else f"%xdel {steps[0]}"
+        return f"%xdel _{steps[1].strip('[]')}" if steps[0] == "Out" else f"%xdel {steps[0]}"
     if way.role == "gradients":
         return "optimizer.zero_grad()"
-    if way.role is not None or re.search(r"[<( ]", "".join(steps[1:])):
-        steps = steps[:1]
-    return f"del {''.join(steps).rpartition('(): ')[2]}"
+    if " (inside this _lru_cache_wrapper)" in steps:
+        return f"{''.join(steps[: steps.index(' (inside this _lru_cache_wrapper)')])}.cache_clear()"
+    is_spelt_out = way.can_delete and not re.search(r"[<(…]", "".join(steps[1:]))
+    return f"del {''.join(steps) if is_spelt_out and not (whole or way.role) else steps[0]}"
 
 
 def tabulate(census: Census, pools: dict[tuple[str, str], int]) -> Holders:

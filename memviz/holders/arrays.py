@@ -30,15 +30,22 @@ def readers() -> dict[type, Callable[[Any], Array | None]]:
 def _of_numpy(array: Any) -> Array | None:
     ndarray = sys.modules["numpy"].ndarray
     array = owner = ndarray.view(array, ndarray) if type(array) is not ndarray else array
-    # Stride tricks put an object of their own between a view and its base.
-    while type(owner.base).__name__ == "DummyArray" or isinstance(owner.base, ndarray):
-        owner = owner.base if isinstance(owner.base, ndarray) else owner.base.base
-    if type(owner.base).__name__ in ("mmap", "Tensor"):
+    while (base := _under(owner.base)) is not None and isinstance(base, ndarray):
+        owner = base
+    shape, dtype = array.shape, str(array.dtype)
+    if type(base).__name__ == "Tensor" and (block := _of_torch(base)) is not None:
+        return block._replace(own_bytes=array.nbytes, shape=shape, dtype=dtype)
+    if type(base).__name__ == "mmap":
         return None
     address = owner.__array_interface__["data"][0]
-    return Array(
-        "numpy", "host", address, owner.nbytes, array.nbytes, array.shape, str(array.dtype)
-    )
+    return Array("numpy", "host", address, owner.nbytes, array.nbytes, shape, dtype)
+
+
+def _under(base: Any) -> Any:
+    """Stride tricks and `frombuffer` put an object of their own between a view and its base."""
+    if type(base) is memoryview:
+        return base.obj
+    return base.base if type(base).__name__ == "DummyArray" else base
 
 
 def _of_cupy(array: Any) -> Array | None:

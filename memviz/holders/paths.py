@@ -4,6 +4,7 @@ It runs none of the user's code: no property, `__iter__`, `__repr__` or `__getat
 """
 
 import gc
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -31,23 +32,40 @@ def spell(step: Step) -> str:
 def steps_from(thing: Any) -> Iterator[tuple[Step, object]]:
     kind = type(thing)
     if issubclass(kind, dict):
-        for key, value in list(dict.items(thing)):
+        for key, value in dict.items(thing):
             yield ("[{}]", key), value
             yield ("{}", ".keys()"), key
     elif issubclass(kind, list | tuple | deque):
         base = next(base for base in (list, tuple, deque) if issubclass(kind, base))
-        for index, value in enumerate(list(base.__iter__(thing))):
+        for index, value in enumerate(base.__iter__(thing)):
             yield ("[{}]", index), value
     elif kind is FunctionType:
         for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
             yield (" (which captured {})", name), cell
         yield (".{}", "__defaults__"), thing.__defaults__
+        yield (".{}", "__kwdefaults__"), thing.__kwdefaults__
     elif kind is FrameType:
         for name, value in variables_of(thing):
             yield (" (its variable {})", name), value
         return
     if kind not in (dict, list, tuple):
         yield from _members(thing)
+
+
+def steps_from_array(array: Any, holds_objects: bool) -> Iterator[tuple[Step, object]]:
+    yield from (((".{}", name), value) for name, value in list(_attributes(array).items()))
+    if holds_objects:
+        flat = sys.modules["numpy"].ndarray.flat.__get__(array)
+        yield from (((".flat[{}]", index), value) for index, value in enumerate(flat))
+
+
+def can_delete(owner: object, step: Step) -> bool:
+    """Whether `del` on this step, as it is spelt, would work."""
+    kind, (form, _) = type(owner), step
+    if form == "[{}]":
+        return not issubclass(kind, tuple) and not re.search("[<…]", spell(step))
+    is_fixed = getattr(vars(kind).get("__dataclass_params__"), "frozen", False)
+    return form == ".{}" and not is_fixed and kind is not FunctionType
 
 
 def _members(thing: Any) -> Iterator[tuple[Step, object]]:

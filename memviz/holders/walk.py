@@ -1,6 +1,7 @@
 """Finds arrays by walking out from what a user can name, nearest first."""
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 
 from memviz.core.sites import ipython_shell
 from memviz.holders.arrays import Array, gradient_of, readers
-from memviz.holders.paths import Step, spell, steps_from, variables_of
+from memviz.holders.paths import Step, can_delete, spell, steps_from, steps_from_array, variables_of
 
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
 MAX_WAYS = 4
+PART = 1024
 
 _LEAVES = frozenset({int, float, complex, bool, str, bytes, type(None), range, CodeType})
 _LEAVES |= {BuiltinFunctionType}
@@ -30,6 +32,8 @@ class Way(NamedTuple):
     step: Step
     kind: str
     role: str | None
+    can_delete: bool
+    """Whether `del` on all of it would work."""
 
     def spelt(self) -> list[str]:
         steps, way = [], self
@@ -37,6 +41,9 @@ class Way(NamedTuple):
             steps.append(spell(way.step))
             way = way.before
         return [spell(way.step), *reversed(steps)]
+
+
+Queue = deque[tuple[object, Way, Iterator[tuple[Step, object]]]]
 
 
 class Sighting(NamedTuple):
@@ -81,20 +88,24 @@ class Walk:
         return self.is_complete
 
     def _from(self, kind: str, roots: Iterable[tuple[str, object]]) -> None:
-        waiting: deque[tuple[object, Way]] = deque()
+        """A large container goes to the back of the queue after each part of it."""
+        waiting: Queue = deque()
         for name, thing in roots:
-            self._meet(thing, Way(None, ("{}", name), kind, None), waiting)
+            self._meet(thing, Way(None, ("{}", name), kind, None, True), waiting)
         while waiting and self._has_time():
-            thing, way = waiting.popleft()
-            role = way.role or _role_of(thing)
+            thing, way, steps = entry = waiting.popleft()
+            role, count = way.role or _role_of(thing), 0
             with suppress(Exception):  # it changed under us, or is not what its type says
-                for count, (step, member) in enumerate(steps_from(thing)):
+                for step, member in itertools.islice(steps, PART):
+                    count += 1
                     if type(member) not in _LEAVES:
-                        self._meet(member, Way(way, step, kind, role), waiting)
-                    if count % 4096 == 4095 and not self._has_time():
-                        break
+                        is_array = issubclass(type(member), self._array_types)
+                        deletable = is_array and can_delete(thing, step)
+                        self._meet(member, Way(way, step, kind, role, deletable), waiting)
+                if count == PART:
+                    waiting.append(entry)
 
-    def _meet(self, thing: Any, way: Way, waiting: deque[tuple[object, Way]]) -> None:
+    def _meet(self, thing: Any, way: Way, waiting: Queue) -> None:
         key, kind = id(thing), type(thing)
         if key in self._seen:
             self._meet_again(key, way)
@@ -104,7 +115,7 @@ class Walk:
             return
         self._seen[key] = thing
         if not issubclass(kind, self._array_types):
-            waiting.append((thing, way))
+            waiting.append((thing, way, steps_from(thing)))
             return
         with suppress(Exception):  # a subclass with no storage of its own
             read = next(read for base, read in self._readers.items() if issubclass(kind, base))
@@ -112,8 +123,12 @@ class Walk:
                 way = way._replace(role="parameters")
             if (array := read(thing)) is not None and array.block_bytes:
                 self.sightings[key] = Sighting(array, [way])
+            holds_objects = array is not None and array.dtype == "object"
+            if holds_objects or kind.__dictoffset__:
+                waiting.append((thing, way, steps_from_array(thing, holds_objects)))
             if (gradient := gradient_of(thing)) is not None:
-                self._meet(gradient, Way(way, (".{}", "grad"), way.kind, "gradients"), waiting)
+                to_gradient = Way(way, (".{}", "grad"), way.kind, "gradients", False)
+                self._meet(gradient, to_gradient, waiting)
 
     def _meet_again(self, key: int, way: Way) -> None:
         sighting = self.sightings.get(key)
@@ -164,7 +179,8 @@ def _traceback_variables() -> Iterator[tuple[str, object]]:
             errors += [error.__cause__, error.__context__]
     for trace in traces:
         while trace is not None:
-            if id(trace.tb_frame) not in seen:
+            is_the_shell = "/IPython/" in trace.tb_frame.f_code.co_filename.replace(os.sep, "/")
+            if id(trace.tb_frame) not in seen and not is_the_shell:
                 seen.add(id(trace.tb_frame))
                 yield from _named(trace.tb_frame, "the last traceback, ")
             trace = trace.tb_next

@@ -31,7 +31,7 @@ def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], N
     def after(result: Any) -> None:
         try:
             if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
-                _explain(summary, began_ns[0])
+                _display(_answer(summary, began_ns[0]))
         except Exception as error:
             report_fault("explaining an out-of-memory error", error)
 
@@ -44,16 +44,34 @@ def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], N
     return end
 
 
-def _explain(summary: Callable[[], Summary], since_ns: int) -> None:
-    from IPython.display import display
+def explain_after_this_cell(shell: Any, summary: Callable[[], Summary]) -> None:
+    """For a watch that the error is about to stop."""
+    answer = _answer(summary, 0)
 
+    def after(result: Any) -> None:
+        shell.events.unregister("post_run_cell", after)
+        if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
+            _display(answer)
+
+    shell.events.register("post_run_cell", after)
+
+
+def _answer(summary: Callable[[], Summary], since_ns: int) -> _Answer | None:
     summary()  # which pulls any history that has the failure in it
     places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
     last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
     if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
-        return
+        return None
     last.ledger.scenes[-1]["was_uncaught"] = True
     here = last.facts.name, last.facts.device
     findings = [f for f in summary().findings if (f.pool, f.device) == here]
-    answers = [f for kind in ("out_of_memory", "leak") for f in findings if f.kind == kind]
-    display(_Answer(tuple(answers)))  # type: ignore[no-untyped-call]
+    return _Answer(
+        tuple(f for kind in ("out_of_memory", "leak") for f in findings if f.kind == kind)
+    )
+
+
+def _display(answer: _Answer | None) -> None:
+    from IPython.display import display
+
+    if answer is not None:
+        display(answer)  # type: ignore[no-untyped-call]

@@ -125,3 +125,10 @@ def test_snapshots_from_another_system_match_too():
     changes = memviz.open(moved).diff(memviz.open(snapshot("steady"))).sites
     assert changes[0].site.endswith("\\train.py:19")
     assert sum(abs(change.change_bytes) for change in changes[1:]) < MiB
+
+
+def test_a_peak_that_is_only_a_lower_bound_is_said_to_be():
+    partial, whole = (memviz.open(snapshot(name)) for name in ("short_nohistory", "steady"))
+    assert "is a lower bound" in repr(partial.breakdown())
+    assert "Before: The peak of pytorch on cuda:0 is a lower bound" in repr(whole.diff(partial))
+    assert not whole.breakdown().notes

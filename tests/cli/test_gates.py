@@ -59,6 +59,7 @@ def test_the_marker_fails_a_test_above_a_peak_or_on_a_leak_and_prints_the_sites(
             np.empty(2**21, "uint8")
 
         @pytest.mark.memviz("numpy", fail_on="leak")
+        @pytest.mark.memviz(max_peak="1GiB")
         def test_leaks():
             kept = []
             for _ in range(50):
@@ -81,7 +82,7 @@ def test_the_marker_fails_a_test_above_a_peak_or_on_a_leak_and_prints_the_sites(
     options = ["-p", "memviz.pytest_plugin", "--strict-markers", "-q"]
     report = call([sys.executable, "-m", "pytest", *options, name], tmp_path).stdout
     assert "4 failed, 1 passed" in report
-    for told in ("test_it.py:5 2.0 MiB", "test_it.py:11 keeps growing", "'laek' is not a kind"):
+    for told in ("test_it.py:5 2.0 MiB", "test_it.py:12 keeps growing", "'laek' is not a kind"):
         assert told in report
-    assert "peaked at 2.0 MiB" in report
-    assert "peaked at 72 B" not in report
+    assert "rose by 2.0 MiB" in report
+    assert "rose by 72 B" not in report

@@ -67,7 +67,7 @@ def test_it_stops_when_its_time_is_up_and_says_so():
         near, far = np.empty(MiB), [[[np.empty(2 * MiB)]]]
         ticks = itertools.count()
         watch, time.monotonic = memviz.watch("numpy"), lambda: next(ticks)
-        holders = watch.holders(seconds=1.5)
+        holders = watch.holders(seconds=2)
         assert [h.name for h in holders] == ["near"] and "time ran out" in repr(holders)
     """)
 
@@ -115,13 +115,15 @@ def test_in_a_notebook_the_answer_prints_below_the_traceback(tmp_path):
     assert shell.user_ns["watch"].summary().findings[0].kind == "out_of_memory"
     run("watch.stop()")
     run("pool.allocate(10**7)")
+    run("with memviz.watch('numpy'): __import__('numpy').zeros(2**55)")
     """,
         IPYTHONDIR=str(tmp_path),
     ).stdout
-    before, after = printed.split("why it ran out of memory")
+    before, after, within = printed.split("why it ran out of memory")
     assert "OutOfMemoryError" in before
     assert "Cell [4], line 1" in after
     assert "Cell [2], line 1 9.5 MiB" in after
+    assert "more than the device has" in within
 
 
 def test_a_models_tensors_go_by_their_own_names():
@@ -157,4 +159,32 @@ def test_gpu_arrays_and_the_graph_that_a_loss_keeps():
             ("results['row']", "cupy", "cuda:0"), ("weights", "pytorch", "cuda:0")
         ]
         assert holders[0].is_view and "These keep a graph alive: total" in repr(holders)
+    """)
+
+
+def test_arrays_inside_other_things_are_found_and_following_the_advice_frees_them():
+    run_job("""
+        import dataclasses, functools, numpy as np
+        watch = memviz.watch("numpy")
+        def array(mebibytes):
+            return np.empty(mebibytes * MiB, "uint8")
+        @dataclasses.dataclass(frozen=True)
+        class Frozen:
+            table: object
+        @functools.lru_cache
+        def load(size):
+            return array(size)
+        def scaled(*, by=array(15)):
+            pass
+        load(20)
+        objects, masked = np.empty(2, object), np.ma.array(np.empty(0))
+        objects[1], masked.extra = array(19), array(18)
+        parts, pair, frozen = np.split(array(17), 16), (0, array(16)), Frozen(array(14))
+        head, long = np.frombuffer(array(13).data, "uint8", 10), {"k" * 50: array(12)}
+        records = [[n] for n in range(300_000)]
+        holders = watch.holders(9)
+        assert [holder.size_bytes // MiB for holder in holders] == [*range(20, 11, -1)], holders
+        for holder in holders:
+            exec("head = head.copy()" if holder.is_view else holder.fix)
+        assert pool_of(watch, "numpy", "host").in_use_bytes < MiB, holders
     """)

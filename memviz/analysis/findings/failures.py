@@ -214,7 +214,9 @@ def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
 
     short = request - verdict.room_bytes - (scene.reserved_bytes - scene.in_use_bytes)
     could_have = scene.reserved_bytes + verdict.room_bytes + sum(size for _, size in others)
-    if request > could_have and (scene.device_free_bytes is not None and not verdict.capped):
+    if scene.device_free_bytes is None:
+        could_have = case.pool.capacity_bytes or request
+    if request > could_have and not verdict.capped:
         return [*lines, "this one request is more than the device has, so check its shape"]
     if not verdict.capped and (fix := _making_room(scene, short)):
         return [*lines, fix]

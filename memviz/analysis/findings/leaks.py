@@ -80,7 +80,7 @@ def _matters(case: Case, rising: list[Point]) -> bool:
 
 
 def _is_leak(case: Case, stacks: list[int], rising: list[Point], steps: list[int]) -> bool:
-    """Rules out what only looks like one: a list being loaded, a cache now full, and one forward pass."""
+    """Rules out what only looks like one: loading a list, a full cache, one forward pass."""
     last_ns = max((case.evidence.last_allocation_ns.get(s, 0) for s in stacks), default=0)
     later_steps = len(steps) - bisect_right(steps, last_ns) if last_ns else 0
     steps_within = len(steps) - bisect_right(steps, rising[0].time_ns) - later_steps
@@ -200,7 +200,7 @@ def _leak(
         f"What {case.place} holds{at(label).replace(' at ', ' from ')} keeps growing"
         f"{f', by {rate}' if rate else ''}.",
         f"It went from {format_bytes(rising[0].low_bytes)} to {format_bytes(max(held, grown))}"
-        f"{', and was freed at the end' if held < grown else ''}. {outlook or ''}".rstrip(),
+        f"{', and was freed at the end' if held < grown / 2 else ''}. {outlook or ''}".rstrip(),
         None
         if as_site(label) or (stacks and label != "(no stack)")
         else "No line is known for it.",
