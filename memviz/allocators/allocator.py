@@ -80,7 +80,7 @@ class Allocator(Engine):
         ledger = PoolLedger(
             RECORDER.history, has_segments=pool.detail == "segments", keyed=self._has_keyed_buckets
         )
-        pool.facts[label] = {"capacity_bytes": getattr(device, "capacity_bytes", None)}
+        pool.facts[label] = getattr(device, "_facts", {})
         pool.ledgers[label] = ledger
         cuda_index = device.index if isinstance(device, CudaDevice) else -1
         shard = Shard(device, cuda_index, ledger, registration)

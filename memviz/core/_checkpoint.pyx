@@ -227,7 +227,7 @@ cdef restore_stacks(PoolLedger ledger, bytes table):
             raise MemoryError
         row[0] = StackRow(
             saved.stack + 1, saved.blocks, saved.in_use_bytes, saved.allocations,
-            saved.allocated_bytes, saved.at_peak_bytes, ledger.peak, 0, 0,
+            saved.allocated_bytes, saved.at_peak_bytes, ledger.peak, 0, 0, 0, 0,
         )
 
 

@@ -17,7 +17,7 @@ cdef struct FloorRow:
 
 # Recordings hold these, and FloorRow.
 cdef struct SavedLow:
-    int64_t stack, low_bytes, last_ns
+    int64_t stack, low_bytes, first_ns, last_ns, last_count
 
 
 @cython.final
@@ -63,7 +63,8 @@ cdef class Floors:
         self.epochs, self.width, self.left = 0, 1, 1
         for _ in range(stacks.count):
             stack = <StackRow*>stacks.next(&cursor)
-            stack.low_bytes, stack.last_ns = stack.in_use_bytes, 0
+            stack.low_bytes = stack.in_use_bytes
+            stack.first_ns = stack.last_ns = stack.last_count = 0
 
     cdef dict dump(self, Table stacks):
         cdef Py_ssize_t _, epoch, cursor = 0
@@ -74,7 +75,9 @@ cdef class Floors:
         for _ in range(stacks.count):
             stack = <StackRow*>stacks.next(&cursor)
             if stack.low_bytes or stack.last_ns:
-                low = SavedLow(stack.key - 1, stack.low_bytes, stack.last_ns)
+                low = SavedLow(
+                    stack.key - 1, stack.low_bytes, stack.first_ns, stack.last_ns, stack.last_count
+                )
                 lows.append((<char*>&low)[:sizeof(low)])
         return {
             "width": self.width,
@@ -89,6 +92,7 @@ cdef class Floors:
         cdef Py_ssize_t index
         cdef FloorRow* saved
         cdef SavedLow* low
+        cdef StackRow* stack
         cdef void* row
         self.width, self.left = state["width"], state["left"]
         if len(state["ends_ns"]) >= EPOCHS or not 0 < self.left <= self.width < 1LL << 56:
@@ -107,6 +111,7 @@ cdef class Floors:
             memcpy(row, saved, sizeof(FloorRow))
         for index in range(len(lows) // sizeof(SavedLow)):
             low = <SavedLow*><char*>lows + index
-            row = stacks.find(low.stack + 1) if 0 <= low.stack < 1LL << 32 else NULL
-            if row != NULL:
-                (<StackRow*>row).low_bytes, (<StackRow*>row).last_ns = low.low_bytes, low.last_ns
+            stack = <StackRow*>stacks.find(low.stack + 1) if 0 <= low.stack < 1LL << 32 else NULL
+            if stack != NULL:
+                stack.low_bytes, stack.first_ns = low.low_bytes, low.first_ns
+                stack.last_ns, stack.last_count = low.last_ns, low.last_count

@@ -75,6 +75,7 @@ cdef class PoolLedger:
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept
+    cdef int64_t allocated_bytes(self) noexcept
     cdef void end_refill(self, int64_t now) noexcept
     cdef void end_use(self, BlockRow* block) noexcept
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept

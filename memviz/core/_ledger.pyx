@@ -230,7 +230,7 @@ cdef class PoolLedger:
         cdef Counters* c = &self.counters
         cdef bint collecting = PyGC_Disable()
         cdef bint affordable = self.surveyed <= 64 * self.serial + 1_000_000
-        self.surveyed += (self.blocks.count + 1) * affordable
+        self.surveyed += (self.blocks.count + self.stacks.count + 1) * affordable
         try:
             same = [scene for scene in self.scenes if scene["stack"] == stack]
             scene = {
@@ -240,6 +240,7 @@ cdef class PoolLedger:
                 "reserved_bytes": c.reserved_bytes, "peak_reserved_bytes": c.peak_reserved_bytes,
                 "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
                 "limit_bytes": c.limit_bytes, "allocations": c.allocations,
+                "allocated_bytes": self.allocated_bytes() if affordable else 0,
                 "survey": survey(self.blocks, self.spans) if affordable else None,
             }
             others = [other for other in self.scenes if other["stack"] != stack]
@@ -248,6 +249,13 @@ cdef class PoolLedger:
         finally:
             if collecting:
                 PyGC_Enable()
+
+    cdef int64_t allocated_bytes(self) noexcept:
+        cdef Py_ssize_t _, cursor = 0
+        cdef int64_t total = 0
+        for _ in range(self.stacks.count):
+            total += (<StackRow*>self.stacks.next(&cursor)).allocated_bytes
+        return total
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
@@ -294,7 +302,8 @@ cdef class PoolLedger:
         row.in_use_bytes += sign * size
         row.low_bytes = min(row.low_bytes, row.in_use_bytes)
         if new_ns:
-            row.last_ns = new_ns
+            row.first_ns = row.first_ns or new_ns
+            row.last_ns, row.last_count = new_ns, self.counters.allocations
             row.allocations += 1
             row.allocated_bytes += size
 

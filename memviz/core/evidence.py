@@ -72,7 +72,8 @@ class Scene:
     unattributed_reserved_bytes: int
     limit_bytes: int
     allocations: int
-    """Those made before it."""
+    """Those made before it, and their bytes."""
+    allocated_bytes: int
     survey: Survey | None
     # Only a live process can tell the rest.
     neighbours: tuple[Neighbour, ...]
@@ -98,6 +99,7 @@ class Scene:
         reserved = ("reserved_bytes", "peak_reserved_bytes", "unattributed_reserved_bytes")
         maybe = ("requested_bytes", "device_free_bytes", "outside_bytes", "other_processes_bytes")
         fields: dict[str, Any] = {name: _number(raw[name]) for name in always + reserved}
+        fields["allocated_bytes"] = known("allocated_bytes") or 0
         fields |= {name: known(name) for name in maybe}
         fields |= {n: bool(raw.get(n)) for n in ("is_rounded", "was_uncaught", "is_earlier")}
         neighbours = raw.get("neighbours", ())
@@ -110,6 +112,14 @@ class Scene:
         )
 
 
+class Activity(NamedTuple):
+    """When a stack first and last allocated, and how many allocations the pool had made by then."""
+
+    first_ns: int
+    last_ns: int
+    last_count: int
+
+
 @dataclass(frozen=True)
 class Evidence:
     scenes: tuple[Scene, ...]
@@ -118,7 +128,7 @@ class Evidence:
     epoch_ends_ns: tuple[int, ...]
     floors: dict[int, tuple[int, ...]]
     """For each stack that was ever above nothing for a whole epoch: the least it held in each."""
-    last_allocation_ns: dict[int, int]
+    activity: dict[int, Activity]
 
     @classmethod
     def from_ledger(cls, scenes: list[dict[str, Any]], now: Any, floors: dict[str, Any]) -> Self:
@@ -128,7 +138,7 @@ class Evidence:
             Survey.from_ledger(now),
             ends,
             {row[0] - 1: row[1 : 1 + len(ends)] for row in _FLOOR_ROW.iter_unpack(floors["rows"])},
-            {stack: last_ns for stack, _, last_ns in _rows("<3q", floors["lows"])},
+            {row[0]: Activity._make(row[2:]) for row in _rows("<5q", floors["lows"]) if row[3]},
         )
 
 

@@ -200,5 +200,6 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
         settings=saved["settings"] and text(saved["settings"]),
         polled=bool(saved.get("polled")),
         resident=bool(saved.get("resident", True)),
+        host_number=_natural(saved.get("host_number", 0)),
         capacity_bytes=None if capacity is None else _natural(capacity),
     )

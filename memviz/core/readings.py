@@ -173,6 +173,8 @@ class PoolFacts:
     """If not, as with managed memory, what it reserves need not be on its device."""
     capacity_bytes: int | None = None
     """Of a host device. A GPU's is with its other figures."""
+    host_number: int = 0
+    """Tells apart host devices, which all have one name."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,13 @@
 """The host's RAM as a device."""
 
+import itertools
+
 from memviz.core.units import format_bytes, whole_number
 from memviz.devices._ram import Ram
 from memviz.devices.capacity import host_capacity_bytes
 from memviz.devices.device import Device
+
+_numbers = itertools.count(1)
 
 
 class HostDevice(Ram, Device):
@@ -21,6 +25,7 @@ class HostDevice(Ram, Device):
         if capacity_bytes is None:
             capacity_bytes = host_capacity_bytes()
         super().__init__(whole_number("capacity_bytes", capacity_bytes, 1, 2**62))
+        self._facts = {"capacity_bytes": self.capacity_bytes, "host_number": next(_numbers)}
 
     def __repr__(self) -> str:
         return f"HostDevice(capacity {format_bytes(self.capacity_bytes)})"

@@ -43,10 +43,13 @@ def find(allocator: Any, memory: Any) -> Mirror | None:
         return _of_pool(owner, memory)
     if isinstance(owner, cuda.MemoryPool):
         follow(owner, device)
+        look_again()  # its limit may be why it failed
         pool = _device_pools(owner).get(device)
         return None if pool is None else mirrors.get(id(weakref.ref(pool)))
     if isinstance(owner, cuda.MemoryAsyncPool):
-        return _of_async_pool(owner._pools[device], device)
+        mirror = _of_async_pool(owner._pools[device], device)
+        look_again()
+        return mirror
     if memory is None:
         return _unpooled.get((_name_of(allocator), device))
     return _of_function(allocator, memory)

@@ -30,7 +30,7 @@ def _attach() -> None:
     from memviz.hooks import _numpy_handler
 
     with suppress(RuntimeError):
-        _pool.facts["host"] = {"capacity_bytes": default_host().capacity_bytes}
+        _pool.facts["host"] = default_host()._facts
     _numpy_handler.start_recording(_ledger)
 
 

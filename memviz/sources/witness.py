@@ -40,11 +40,11 @@ def _add_surroundings(
     pools = read_pools()
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
-    place = failed.device, failed.capacity_bytes
+    place = failed.device, failed.host_number
     scene["neighbours"] = [
         [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]
         for pool in pools
-        if (pool.device, pool.capacity_bytes) == place
+        if (pool.device, pool.host_number) == place
         and pool is not failed
         and not (pool.on_upstream or failed.on_upstream)
         and pool.counters.reserved_bytes

@@ -1,5 +1,6 @@
 """Each kind of problem as a small program on the host, beside a healthy twin."""
 
+import collections
 import contextlib
 import random
 
@@ -88,7 +89,7 @@ def test_a_full_pool_is_full_at_that_moment_whatever_comes_after(watch, capped):
         pool.free(block)
     pool.free(pool.allocate(KiB))
     (failure,) = found(watch)
-    assert (failure.cause, failure.capped, failure.bytes) == ("full", capped, 30 * MiB)
+    assert (failure.cause, failure.capped) == ("full", capped)
     assert failure.figures["in_use_bytes"] == 240 * MiB
     assert f"{line.rpartition('/')[2]} 240.0 MiB" in failure.message
 
@@ -122,7 +123,7 @@ def test_a_watch_begun_after_the_error_explains_it_once(host):
     except MemoryError:
         (failure,) = found(memviz.watch("numpy"))
         again = found(memviz.watch("numpy"))
-    assert (failure.cause, failure.bytes) == ("fragmentation", 100 * MiB)
+    assert (failure.cause, failure.figures["requested_bytes"]) == ("fragmentation", 100 * MiB)
     assert "before the watch began" in failure.message
     assert "out_of_memory" not in [finding.kind for finding in again]
 
@@ -280,3 +281,97 @@ def test_a_name_in_a_finding_stays_text(watch, host):
     assert "<b>\x1b" not in watch.summary()._repr_html_()
     assert "\x1b" not in repr(watch.summary())
     assert "more than the device has" in repr(watch.summary()).replace("\n   ", " ")
+
+
+@pytest.mark.parametrize(("before", "after"), [(200, 0), (5000, 0), (0, 500)])
+def test_a_marked_loop_that_leaks_is_found_amid_other_work(watch, before, after):
+    kept = []
+    for _ in range(before):
+        np.empty(1000)
+    for _ in range(50):
+        kept.append(np.empty(MiB, "uint8"))
+        watch.mark("step")
+    for _ in range(after):
+        np.empty(1000)
+    (leak,) = found(watch, "numpy")
+    assert (leak.bytes, leak.figures["bytes_per_step"]) == (50 * MiB, MiB)
+
+
+@pytest.mark.parametrize("then", ["work", "a mark", "a failure"])
+def test_a_loop_that_only_fills_is_no_leak_once_the_program_moves_on(watch, host, then):
+    pool = memviz.DirectAllocator(host, name="mine")
+    for _ in range(200):
+        pool.allocate(MiB)
+    for _ in range(20 * (then == "work")):
+        pool.free(pool.allocate(MiB))
+    if then == "a mark":
+        watch.mark("loaded")
+    elif then == "a failure":
+        fails(pool, 100 * MiB)
+    assert "leak" not in [finding.kind for finding in found(watch)]
+
+
+@pytest.mark.parametrize("marks", [False, True])
+def test_a_queue_that_has_just_filled_is_no_leak(watch, marks):
+    queue = collections.deque(maxlen=80)
+    train(watch, 100, marks, lambda step: queue.append(np.empty(100_000, "uint8")))
+    assert not found(watch, "numpy")
+
+
+def test_a_search_for_the_largest_batch_recovers_and_a_tiny_block_does_not(watch, host):
+    pool, size = memviz.BucketPool(host, name="mine"), MiB
+
+    def use(nbytes):
+        pool.free(pool.allocate(nbytes))
+
+    with contextlib.suppress(MemoryError):
+        while use(size * 2) is None:
+            size *= 2
+    use(8)
+    assert [finding.kind for finding in found(watch)] == ["out_of_memory"]
+    for _ in range(5):
+        pool.free(pool.allocate(size))
+        watch.mark("step")
+    assert [finding.kind for finding in found(watch)] == ["recovered"]
+
+
+def test_bucket_growth_shows_through_temporaries_that_are_reused(watch, host):
+    pool, chance = memviz.BucketPool(host, name="mine"), random.Random(0)
+    for _ in range(100):
+        for size in (4096, 4096, *[chance.randrange(MiB // 2, 2 * MiB)] * 2):
+            pool.free(pool.allocate(size))
+    assert [finding.kind for finding in found(watch)] == ["bucket_growth"]
+
+
+def test_one_segment_in_many_pieces_is_fragmented_and_plain_reuse_is_not(watch, host):
+    pool = memviz.ArenaPool(host, name="mine", init_bytes=64 * MiB)
+    pairs = [(pool.allocate(8 * MiB), pool.allocate(4 * KiB)) for _ in range(7)]
+    for large, _ in pairs:
+        pool.free(large)
+    assert [finding.kind for finding in found(watch)] == ["fragmentation"]
+    other = memviz.ArenaPool(host, name="other", init_bytes=512)
+    other.free(other.allocate(100 * MiB))
+    other.allocate(40 * MiB)
+    assert not found(watch, "other")
+
+
+def test_a_pool_on_another_device_of_the_same_size_is_not_blamed(watch, host):
+    other = memviz.BucketPool(memviz.HostDevice(capacity_bytes=256 * MiB), name="other")
+    pool = memviz.BucketPool(host, name="mine")
+    other.free(other.allocate(200 * MiB))
+    pool.allocate(200 * MiB)
+    fails(pool, 100 * MiB)
+    assert "other" not in found(watch)[0].message
+
+
+def test_cupys_limit_is_a_cap_from_the_first_failure(cp):
+    cp.get_default_memory_pool().set_limit(100 * MiB)
+    watch, kept = memviz.watch("cupy"), cp.empty(80 * MiB, "uint8")
+    with pytest.raises(MemoryError):
+        cp.empty(40 * MiB, "uint8")
+    (failure,) = found(watch, "cupy")
+    assert (failure.cause, failure.capped) == ("full", True)
+    assert (failure.figures["limit_bytes"], failure.figures["in_use_bytes"]) == (
+        100 * MiB,
+        kept.nbytes,
+    )

@@ -105,7 +105,7 @@ def test_an_rmm_log_that_ends_in_a_failure_says_what_it_can(tmp_path):
         rows.append(f"{at},allocate,{hex(0x100000 * (step + 1))},500000,0x0")
     rows.append("1,10:00:41.000000,allocate failure,0x0,5000000,0x0")
     (tmp_path / "log.dev0.csv").write_text("\n".join(rows) + "\n")
-    leak, failure = memviz.open(tmp_path / "log.dev0.csv").summary().findings
+    failure, leak = memviz.open(tmp_path / "log.dev0.csv").summary().findings
     assert (leak.kind, leak.site, leak.figures["bytes_per_second"]) == ("leak", None, 500_000)
     assert (failure.cause, failure.capped, failure.figures["reserved_bytes"]) == (
         "full",
@@ -120,3 +120,12 @@ def test_a_trainers_first_forward_pass_is_no_leak_and_is_split_by_library_frame(
     assert (failure.cause, failure.capped) == ("full", True)
     assert "lower per_device_train_batch_size" in failure.message
     assert "transformers/activations.py:66 in forward" in repr(summary)
+
+
+@pytest.mark.parametrize("marks", [True, False])
+@pytest.mark.parametrize("name", ["steady", "varlen", "capped_3300", "oomfull"])
+def test_no_stretch_of_a_healthy_run_looks_like_a_leak(name, marks):
+    whole = snapshot(name) | ({} if marks else {"external_annotations": []})
+    for entries in (*range(100, 2000, 100), 3000, 5000, 8000):
+        source = whole | {"device_traces": [whole["device_traces"][0][-entries:]]}
+        assert "leak" not in [f.kind for f in memviz.open(source).summary().findings], entries

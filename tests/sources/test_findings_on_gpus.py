@@ -28,7 +28,8 @@ def test_pinned_segments_under_a_known_cap_and_then_too_late_to_watch(cuda):
             empty(512 * MiB)
         except torch.cuda.OutOfMemoryError:
             (late,) = (f for f in memviz.watch().summary().findings if f.pool)
-        assert (late.cause, late.capped, late.bytes) == ("fragmentation", True, 512 * MiB)
+        assert (late.cause, late.capped) == ("fragmentation", True)
+        assert late.figures["requested_bytes"] == 512 * MiB
     """)
 
 

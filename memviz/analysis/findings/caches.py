@@ -30,9 +30,11 @@ def _stranded(case: Case) -> Finding | None:
     once_used = counters.peak_in_use_bytes - counters.in_use_bytes
     has_history = "allocations" not in case.pool.unknown and not case.pool.lower_bounds
     stranded = min(now.stranded_bytes, once_used) if has_history else now.stranded_bytes
-    # An arena's own first segment is there to stay, so one block in it pins nothing.
-    is_an_arena = now.pinned_segments < 2 and any(s == SHARED_STREAM for s, _ in now.streams)
-    if stranded < max(4 * case.least_bytes, counters.reserved_bytes / 2) or is_an_arena:
+    if stranded < max(4 * case.least_bytes, counters.reserved_bytes / 2, 4 * counters.in_use_bytes):
+        return None
+    # An arena's own first segment is there to stay, and does no harm while it is mostly one piece.
+    is_an_arena = any(stream == SHARED_STREAM for stream, _ in now.streams)
+    if is_an_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
         return None
     pins = case.by_site((row.stack, row.pinned_bytes) for row in now.holdings)
     return case.finding(
@@ -108,9 +110,11 @@ def stream_caches(case: Case) -> Iterator[Finding]:
 
 def bucket_growth(case: Case) -> Iterator[Finding]:
     rows, counters = case.pool.keyed_buckets or (), case.pool.counters
-    unused = [r for r in rows if r.misses and not r.hits + r.earlier_hits and not r.in_use_blocks]
+    unused = [
+        r for r in rows if r.misses >= max(r.hits + r.earlier_hits, 1) and not r.in_use_blocks
+    ]
     count = sum(1 if row.size_bytes else row.misses for row in unused)
-    if count < LEAST_UNUSED_BUCKETS or counters.misses < counters.hits:
+    if count < LEAST_UNUSED_BUCKETS:
         return
     blocks: Counter[int] = Counter()
     for row in rows:
@@ -127,8 +131,8 @@ def bucket_growth(case: Case) -> Iterator[Finding]:
         "bucket_growth",
         sites[0][0] if sites else None,
         saving,
-        f"{case.place} grows with each new size: {count:,} of its buckets were never reused, and "
-        f"they cache {format_bytes(idle)}.",
+        f"{case.place} grows with each new size: {count:,} of its buckets were hardly ever "
+        f"reused, and they cache {format_bytes(idle)}.",
         f"It reserved up to {format_bytes(counters.peak_reserved_bytes)}, for at most "
         f"{format_bytes(counters.peak_in_use_bytes)} in use{at(sites[0][0]) if sites else ''}.",
         f'Fix: make it with rounding="round". By an estimate from its buckets, that would reserve '
@@ -152,7 +156,7 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
         cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
     fix = "leave it more room with a smaller batch, or keep to a few sizes"
     if case.pool.keyed_buckets is not None:
-        fix = 'make it with rounding="round" or use an ArenaPool, or lower reserve_percent'
+        fix = "use an ArenaPool, whose blocks are shared between sizes, or leave it more room"
     elif case.is_pytorch and not case.is_expandable:
         fix = f"{EXPANDING}, or {fix}"
     yield case.finding(

@@ -19,9 +19,9 @@ from memviz.analysis.phases import FORWARD
 from memviz.core.evidence import Neighbour, Scene
 from memviz.core.units import format_bytes
 
-# A program that makes so many allocations after a failure has got over it.
-ALLOCATIONS_TO_RECOVER = 100
-WITHOUT_A_LINE = 10
+# A program that gets so far after a failure has got over it.
+ALLOCATIONS_TO_RECOVER, STEPS_TO_RECOVER = 20, 3
+ALLOCATIONS_TO_FORGET = 100
 
 
 class Verdict(NamedTuple):
@@ -55,15 +55,19 @@ def _scene_from_counters(case: Case) -> tuple[Scene, ...]:
 
 
 def _was_recovered(case: Case, scene: Scene) -> bool:
-    """It was if its own line went on to get a block, or the program to get many."""
+    """It was if its own line went on to get a smaller block, or the program went on for a while."""
     later, label = case.pool.counters.allocations - scene.allocations, case.label(scene.stack)
-    if scene.was_uncaught and not scene.is_earlier:
+    if scene.is_earlier:
+        return later >= ALLOCATIONS_TO_FORGET
+    if scene.was_uncaught:
         return False
-    if later >= (ALLOCATIONS_TO_RECOVER if as_site(label) or scene.is_earlier else WITHOUT_A_LINE):
+    steps = sum(mark.time_ns > scene.time_ns for mark in case.reading.marks)
+    if later >= ALLOCATIONS_TO_RECOVER or min(later, steps) >= STEPS_TO_RECOVER:
         return True
-    return as_site(label) is not None and any(
-        last_ns > scene.time_ns and case.label(stack) == label
-        for stack, last_ns in case.evidence.last_allocation_ns.items()
+    later_bytes = sum(row.allocated_bytes for row in case.pool.stacks) - scene.allocated_bytes
+    return later_bytes >= (scene.requested_bytes or 0) / 64 and any(
+        activity.last_count > scene.allocations and case.label(stack) == label
+        for stack, activity in case.evidence.activity.items()
     )
 
 
@@ -76,7 +80,8 @@ def _recovered(case: Case, scenes: list[Scene]) -> Finding:
         0,
         f"{count:,} request{'s' * (count > 1)} to {case.place} failed, and the program went on. "
         f"{'The last' if count > 1 else 'It'} was for {format_bytes(size)}{at(label)}, with "
-        f"{format_bytes(last.in_use_bytes)} in use.",
+        f"{format_bytes(last.in_use_bytes)} in use and "
+        f"{format_bytes(last.reserved_bytes - last.in_use_bytes)} cached.",
         "If a library was probing for memory, as cuDNN and batch size finders do, all is well.",
         failures=count,
         requested_bytes=size,
@@ -98,7 +103,9 @@ def judge(case: Case, scene: Scene) -> Verdict:
     capped = None if free is None or scene.requested_bytes is None else free >= segment
     if limit and reserved + segment > limit:
         capped = capped is not False
-    elif case.pool.name not in ("pytorch", "rmm"):  # any other pool tells its limit
+    elif (case.is_cupy and capped is None) or (
+        case.pool.name not in ("pytorch", "rmm") and not case.is_cupy
+    ):
         capped = False
     room = free or 0
     if capped:
@@ -119,7 +126,7 @@ def explain(case: Case, scene: Scene) -> Finding:
     finding = case.finding(
         "out_of_memory",
         label,
-        scene.requested_bytes or scene.in_use_bytes,
+        max(scene.requested_bytes or 0, scene.reserved_bytes),
         _headline(case, scene, verdict),
         _state(case, scene, knows_layout=layout is not None),
         *evidence,
@@ -216,7 +223,7 @@ def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
     could_have = scene.reserved_bytes + verdict.room_bytes + sum(size for _, size in others)
     if scene.device_free_bytes is None:
         could_have = case.pool.capacity_bytes or request
-    if request > could_have and not verdict.capped:
+    if request >= could_have and not verdict.capped:
         return [*lines, "this one request is more than the device has, so check its shape"]
     if not verdict.capped and (fix := _making_room(scene, short)):
         return [*lines, fix]

@@ -21,11 +21,25 @@ def steady_growth(points: Sequence[Point]) -> list[Point]:
     Epochs shorter than a step see its passing blocks too, so wider ones are tried as well. So are
     later starts, since a line may load a lot before it begins to leak a little.
     """
+    if _has_levelled_off(points):
+        return []
     for width, part in itertools.product((1, 2, 3), (0, 1, 2)):
         merged = _merged(points, width)
         if rising := _rising(merged, len(merged) * part // 4):
             return rising
     return []
+
+
+def _floors(points: Sequence[Point]) -> list[int]:
+    """The least from each point on."""
+    return list(itertools.accumulate((low for _, low in reversed(points)), min))[::-1]
+
+
+def _has_levelled_off(points: Sequence[Point]) -> bool:
+    floors = _floors(points)
+    rises = [i for i in range(1, len(floors)) if floors[i] > floors[i - 1]]
+    longest_wait = max((b - a for a, b in itertools.pairwise(rises[-LEAST_RISES:])), default=0)
+    return not rises or len(floors) - 1 - rises[-1] > longest_wait
 
 
 def _merged(points: Sequence[Point], width: int) -> list[Point]:
@@ -38,7 +52,7 @@ def _merged(points: Sequence[Point], width: int) -> list[Point]:
 
 def _rising(points: list[Point], skip: int) -> list[Point]:
     lows = [low for _, low in points]
-    floors = list(itertools.accumulate(reversed(lows), min))[::-1]
+    floors = _floors(points)
     rises = [i for i in range(skip + 1, len(floors)) if floors[i] > floors[i - 1]]
     if len(rises) < LEAST_RISES:
         return []
@@ -49,8 +63,7 @@ def _rising(points: list[Point], skip: int) -> list[Point]:
     middle = floors[last - third] - floors[first + third]
     on_the_floor = sum(lows[i] - floors[i] <= growth / 10 for i in range(first, last + 1))
     is_steady = (
-        last - rises[-1] <= span / len(rises)  # it has not levelled off
-        and late >= early / 2
+        late >= early / 2
         and min(middle, late) >= growth / 8
         and on_the_floor >= 0.8 * (span + 1)
         and max(lows[:first], default=0) < floors[first] + 0.8 * growth  # not a saw's last tooth
