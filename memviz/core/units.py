@@ -32,6 +32,14 @@ def format_count(count: int | None) -> str:
     return UNKNOWN if count is None else f"{count:,}"
 
 
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "step"), counted(1200, "step")
+    ('1 step', '1,200 steps')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def format_duration(time_ns: int) -> str:
     for unit, scale in (("s", 10**9), ("ms", 10**6)):
         if time_ns >= scale:

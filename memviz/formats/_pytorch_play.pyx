@@ -30,7 +30,7 @@ def could_have_begun(Device device not None):
 
 
 cdef bint was_refused(Step* last_release) noexcept:
-    """Releases that make room carry the stack of the request, which then fails or gets a segment."""
+    """Releases that make room carry the request's stack. It then fails or gets a segment."""
     cdef Step* after = last_release + 1
     return after.action == OOM or (
         after.action == SEGMENT_ALLOC

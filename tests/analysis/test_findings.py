@@ -205,6 +205,10 @@ def test_the_time_until_full_is_from_the_devices_room(watch, host):
         pool.allocate(MiB)
         watch.mark("step")
     assert found(watch)[0].figures["steps_until_full"] == 200
+    for _ in range(200):
+        pool.allocate(MiB)
+        watch.mark("step")
+    assert "There is no room for another step." in found(watch)[0].message
 
 
 @given(

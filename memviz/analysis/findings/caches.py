@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from memviz.analysis.findings.failures import unpinning
 from memviz.analysis.findings.finding import EXPANDING, Case, Finding, MiB, at, listed
 from memviz.core.events import SHARED_STREAM
-from memviz.core.units import format_bytes, format_duration
+from memviz.core.units import counted, format_bytes, format_duration
 
 LEAST_UNUSED_BUCKETS = 12
 LEAST_FLUSHES = 5
@@ -43,7 +43,8 @@ def _stranded(case: Case) -> Finding | None:
         now.stranded_bytes,
         f"{case.place} can't give back most of its cache: {format_bytes(now.stranded_bytes)} is "
         f"stranded beside live blocks, and {format_bytes(now.releasable_bytes)} is releasable.",
-        f"{format_bytes(counters.in_use_bytes)} of blocks pin {now.pinned_segments:,} segments. "
+        f"{format_bytes(counters.in_use_bytes)} of blocks pin "
+        f"{counted(now.pinned_segments, 'segment')}. "
         f"The largest free block is {format_bytes(now.largest_free_bytes)}.",
         f"Stranded by: {listed(pins)}." if pins else None,
         f"Fix: {unpinning(case, pins)}.",
@@ -150,7 +151,7 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
         return
     label, duration = case.label(c.forced_stack), case.reading.time_ns - case.reading.start_ns
     timed = case.reading.remarks.timed
-    cost = None
+    between, cost = c.allocations // flushes, None
     if c.forced_flushes:
         lost = f", which took at least {format_duration(c.forced_ns)}" * (timed and c.forced_ns > 0)
         cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
@@ -164,8 +165,9 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
         label,
         c.forced_bytes // c.forced_flushes if c.forced_flushes else case.pool.cached_bytes,
         f"{case.place} is so near its capacity that it flushed its cache {flushes:,} times"
-        f"{f' in {format_duration(duration)}' * timed}, or once in "
-        f"{max(c.allocations // flushes, 1):,} allocations{at(label)}.",
+        f"{f' in {format_duration(duration)}' * timed}, or "
+        f"{f'once in {between:,} allocations' if between > 1 else 'at nearly every allocation'}"
+        f"{at(label)}.",
         cost,
         f"Fix: {fix}.",
         flushes=flushes,

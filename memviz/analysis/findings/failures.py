@@ -17,7 +17,7 @@ from memviz.analysis.findings.finding import (
 from memviz.analysis.findings.roles import lever, roles_at
 from memviz.analysis.phases import FORWARD
 from memviz.core.evidence import Neighbour, Scene
-from memviz.core.units import format_bytes
+from memviz.core.units import counted, format_bytes
 
 # A program that gets so far after a failure has got over it.
 ALLOCATIONS_TO_RECOVER, STEPS_TO_RECOVER = 20, 3
@@ -185,7 +185,8 @@ def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
     lines, survey = [], scene.survey
     if survey and (pins := _lines(case, scene, "pinned_bytes")):
         lines.append(
-            f"Live blocks pin {survey.pinned_segments:,} segments. Stranded by: {listed(pins)}."
+            f"Live blocks pin {counted(survey.pinned_segments, 'segment')}. "
+            f"Stranded by: {listed(pins)}."
         )
     elif scene.holders:
         lines.append(f"Held most by: {listed(scene.holders)}.")

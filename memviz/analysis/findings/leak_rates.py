@@ -7,7 +7,7 @@ from memviz.analysis.findings.finding import Case, Finding, as_site, at
 from memviz.analysis.findings.growth import Point, slope
 from memviz.analysis.phases import FORWARD
 from memviz.core.accounts import MAX_MARKS
-from memviz.core.units import format_bytes
+from memviz.core.units import counted, format_bytes, format_duration
 
 
 def held_by(case: Case, stacks: list[int]) -> int:
@@ -51,10 +51,12 @@ def describe_leak(
     held, grown = held_by(case, stacks), rising[-1].low_bytes
     room = _room(case)
     per_room = 2**30 if room is None else room
-    left = [f"{per_room / per_step:,.0f} steps"] if per_step else []
+    left = [counted(round(per_room / per_step), "step")] if per_step else []
     left += [_rough_time(per_room / per_second)] if per_second else []
     outlook = None
-    if left:
+    if per_step and room is not None and room < per_step:
+        outlook = "There is no room for another step."
+    elif left:
         lasts = "each GiB of room lasts" if room is None else "it is full in"
         outlook = f"At that rate {lasts} about {', or '.join(left)}."
     fix = "keep only what you need of them, or put a bound on what keeps them"
@@ -86,4 +88,4 @@ def _rough_time(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+    return format_duration(round(seconds * 1e9)) if seconds < 10 else f"{seconds:.0f} s"
