@@ -10,7 +10,7 @@ from memviz.analysis.findings.finding import stackless_is_backward
 from memviz.analysis.phases import OTHER, describe, library_frame, phase_of
 from memviz.analysis.pools import summarize_pool
 from memviz.core.readings import PoolReading
-from memviz.core.sites import Frame, Stack, shorten
+from memviz.core.sites import Frame, Stack, is_cell, shorten
 from memviz.core.tables import Table, Tabular
 from memviz.core.units import format_bytes
 
@@ -143,8 +143,7 @@ def break_down(
             sites[label] += nbytes
             phases[phase] += nbytes
             frames[describe(frame) if frame else f"({phase}, in no library)"] += nbytes
-            path = tuple(map(describe, reversed(list(filter(_is_worth_a_row, stack.frames)))))
-            paths.append((path[:MAX_DEPTH] or (label,), nbytes))
+            paths.append((_path(stack) or (label,), nbytes))
     if unattributed := held.in_use_bytes - sum(sites.values()):
         for totals in (sites, phases, frames):
             totals[UNATTRIBUTED] += unattributed
@@ -164,10 +163,17 @@ def break_down(
     )
 
 
+def _path(stack: Stack) -> tuple[str, ...]:
+    """Outermost first. In a notebook it starts at the cell, and not in the kernel."""
+    frames = list(filter(_is_worth_a_row, reversed(stack.frames)))
+    start = next((index for index, frame in enumerate(frames) if is_cell(frame)), 0)
+    return tuple(map(describe, frames[start : start + MAX_DEPTH]))
+
+
 def _is_worth_a_row(frame: Frame) -> bool:
     if frame[2].endswith("_call_impl"):  # PyTorch has two of these between any two modules
         return False
-    return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<"))
+    return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<") or is_cell(frame))
 
 
 def _ranked(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:

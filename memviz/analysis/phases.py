@@ -1,6 +1,6 @@
 """Which part of a training job a stack is from, and which library's frame tells most about it."""
 
-from memviz.core.sites import Frame, Stack, shorten
+from memviz.core.sites import Frame, Stack, is_cell, shorten
 
 LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
 
@@ -55,4 +55,6 @@ def library_frame(stack: Stack) -> Frame | None:
 
 
 def describe(frame: Frame) -> str:
+    if is_cell(frame):
+        return f"{frame[0]}, line {frame[1]} in {frame[2]}".removesuffix(" in <module>")
     return f"{shorten(f'{frame[0]}:{frame[1]}')} in {frame[2]}"

@@ -47,7 +47,21 @@ def site_of(stack: int) -> Site:
 
 
 def stack_of(stack: int) -> Stack:
-    return Stack(site_of(stack), _stacks.look_up(stack)[1])
+    frames = _stacks.look_up(stack)[1]
+    if ipython_shell() is not None:
+        frames = tuple(map(_with_cell_named, frames))
+    return Stack(site_of(stack), frames)
+
+
+def _with_cell_named(frame: Frame) -> Frame:
+    """A cell's code is in a temporary file, whose name tells nothing."""
+    is_like_a_cell = "ipykernel_" in frame[0] or frame[0].startswith("<ipython-input")
+    cell = _cell_number(frame[0]) if is_like_a_cell else None
+    return frame if cell is None else (f"Cell [{cell}]", frame[1], frame[2])
+
+
+def is_cell(frame: Frame) -> bool:
+    return frame[0].startswith("Cell [")
 
 
 def ipython_shell() -> Any:

@@ -102,6 +102,25 @@ def test_in_a_notebook_outputs_and_the_last_traceback_are_named_and_the_fixes_wo
     )
 
 
+def test_in_a_notebook_the_call_tree_is_of_cells_also_once_saved(tmp_path):
+    needs("IPython")
+    run_job(
+        NOTEBOOK
+        + """
+    run("import memviz, numpy as np; watch = memviz.watch('numpy')")
+    run("def load():\\n    return np.zeros(2**21)")
+    run("kept = load()")
+    watch = shell.user_ns["watch"]
+    watch.save(sys.argv[1])
+    for source in (watch, memviz.open(sys.argv[1])):
+        (cell,) = source.breakdown().tree
+        assert (cell.name, cell.calls[0].name) == ("Cell [3], line 1", "Cell [2], line 2 in load")
+    """,
+        tmp_path / "run.memviz",
+        IPYTHONDIR=str(tmp_path),
+    )
+
+
 def test_in_a_notebook_the_answer_prints_below_the_traceback(tmp_path):
     needs("IPython")
     printed = run_job(
@@ -122,7 +141,7 @@ def test_in_a_notebook_the_answer_prints_below_the_traceback(tmp_path):
     before, after, within = printed.split("why it ran out of memory")
     assert "OutOfMemoryError" in before
     assert "Cell [4], line 1" in after
-    assert "Cell [2], line 1 9.5 MiB" in after
+    assert "Cell [2], line 1: 9.5 MiB" in after
     assert "more than the device has" in within
 
 

@@ -145,5 +145,10 @@ def at(label: str) -> str:
 
 
 def listed(parts: Iterable[tuple[str, int]], most: int = 3) -> str:
+    """
+    >>> listed([("a.py:4", 9), ("b.py:7", 8)]), listed([("Cell [2], line 4", 9), ("b.py:7", 8)])
+    ('a.py:4 9 B, b.py:7 8 B', 'Cell [2], line 4: 9 B; b.py:7: 8 B')
+    """
     shown = list(parts)[:most]
-    return ", ".join(f"{shorten(label)} {format_bytes(nbytes)}" for label, nbytes in shown)
+    comma, space = ("; ", ": ") if any(", " in label for label, _ in shown) else (", ", " ")
+    return comma.join(f"{shorten(label)}{space}{format_bytes(nbytes)}" for label, nbytes in shown)
