@@ -20,7 +20,9 @@ def cp(cp):
 
 
 def others(watch):
-    return [pool for pool in watch.summary().pools if pool.name.startswith("cupy-")]
+    """An earlier test may have left blocks in the pinned pool."""
+    pools = watch.summary().pools
+    return [pool for pool in pools if pool.name.startswith("cupy-") and pool.name != "cupy-pinned"]
 
 
 def site_bytes(watch, line):
