@@ -128,7 +128,12 @@ def at_end(pool: PoolReading) -> Holdings:
 
 
 def break_down(
-    pool: PoolReading, held: Holdings, moment: str, stack_of: Callable[[int], Stack]
+    pool: PoolReading,
+    held: Holdings,
+    moment: str,
+    stack_of: Callable[[int], Stack],
+    *,
+    with_tree: bool = True,
 ) -> Breakdown:
     sites: Counter[str] = Counter()
     phases: Counter[str] = Counter()
@@ -143,7 +148,8 @@ def break_down(
             sites[label] += nbytes
             phases[phase] += nbytes
             frames[describe(frame) if frame else f"({phase}, in no library)"] += nbytes
-            paths.append((_path(stack) or (label,), nbytes))
+            if with_tree:
+                paths.append((_path(stack) or (label,), nbytes))
     if unattributed := held.in_use_bytes - sum(sites.values()):
         for totals in (sites, phases, frames):
             totals[UNATTRIBUTED] += unattributed
@@ -158,7 +164,7 @@ def break_down(
         by_site,
         by_phase,
         by_frame,
-        _tree(paths),
+        _tree(paths) if with_tree else (),
         (held.doubt,) if held.doubt else (),
     )
 

@@ -22,13 +22,17 @@ def is_module_call(frame: Frame) -> bool:
     return _function(frame) == "_call_impl" and "/torch/nn/" in _path(frame)
 
 
+def _is_backward_call(frame: Frame) -> bool:
+    return _function(frame) == "backward" and "/torch/autograd/" in _path(frame)
+
+
 def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
     """In a PyTorch trace that has stacks, a block with none is from the autograd engine."""
     label, frames = stack.site.label, stack.frames
     if label == "(backward pass)" or (label == "(no stack)" and stackless_is_backward):
         return BACKWARD
     python = [frame for frame in frames if frame[0].endswith(".py")]
-    if any("/torch/autograd/" in _path(f) and _function(f) == "backward" for f in python):
+    if any(_is_backward_call(frame) for frame in python if frame[2].endswith("backward")):
         return BACKWARD
     if python and "/torch/" in _path(python[-1]) and python[-1] == frames[-1]:
         return BACKWARD  # its thread began in C++
@@ -47,7 +51,7 @@ def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
 
 def library_frame(stack: Stack) -> Frame | None:
     """The innermost frame of a library above the array library, or else of that one itself."""
-    installed = [f for f in stack.frames if "-packages/" in _path(f) and f[0].endswith(".py")]
+    installed = [f for f in stack.frames if f[0].endswith(".py") and "-packages/" in _path(f)]
     for frame in installed:
         if not _path(frame).rpartition("-packages/")[2].startswith(_PLUMBING):
             return frame

@@ -186,7 +186,7 @@ def _finer_peak(
         return None
     if sum(lines[:-1]) > pool.counters.peak_in_use_bytes / 4:
         return None
-    return break_down(pool, at_peak(pool), "at its peak", stack_of)
+    return break_down(pool, at_peak(pool), "at its peak", stack_of, with_tree=False)
 
 
 def _clip(code: str) -> str:

@@ -124,6 +124,8 @@ class Rows(Tabular, Sequence[T]):
 
 def printable(text: str) -> str:
     """A name's newlines and escape sequences are shown, not obeyed."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -132,6 +134,8 @@ def _escape(text: str) -> str:
 
 
 def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
 
