@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import memviz
 from memviz import api
+from memviz.core.recorder import HISTORY_EVENTS, RECORDER
 from tests.support import fake_cuda
 from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program
 
@@ -50,6 +51,7 @@ def _leave_nothing_behind():
     yield
     if api._active is not None:
         api._active.stop()
+    RECORDER.history.resize(HISTORY_EVENTS)
     gc.collect()
 
 
