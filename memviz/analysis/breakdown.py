@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from memviz.analysis.findings.finding import stackless_is_backward
+from memviz.analysis.findings.finding import ranked, stackless_is_backward
 from memviz.analysis.phases import OTHER, describe, library_frame, phase_of
 from memviz.analysis.pools import summarize_pool
 from memviz.core.readings import PoolReading
@@ -154,7 +154,7 @@ def break_down(
         for totals in (sites, phases, frames):
             totals[UNATTRIBUTED] += unattributed
         paths.append(((UNATTRIBUTED,), unattributed))
-    shares = (tuple(Share(*pair) for pair in _ranked(c.items())) for c in (sites, phases, frames))
+    shares = (tuple(Share(*pair) for pair in ranked(c.items())) for c in (sites, phases, frames))
     by_site, by_phase, by_frame = shares
     return Breakdown(
         pool.name,
@@ -182,14 +182,10 @@ def _is_worth_a_row(frame: Frame) -> bool:
     return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<") or is_cell(frame))
 
 
-def _ranked(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
-    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))
-
-
 def _tree(paths: list[tuple[tuple[str, ...], int]], depth: int = 0) -> tuple[Call, ...]:
     under: defaultdict[str, list[tuple[tuple[str, ...], int]]] = defaultdict(list)
     for path, nbytes in paths:
         if depth < len(path):
             under[path[depth]].append((path, nbytes))
-    totals = _ranked((name, sum(nbytes for _, nbytes in rest)) for name, rest in under.items())
+    totals = ranked((name, sum(nbytes for _, nbytes in rest)) for name, rest in under.items())
     return tuple(Call(name, nbytes, _tree(under[name], depth + 1)) for name, nbytes in totals)

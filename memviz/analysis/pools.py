@@ -7,7 +7,7 @@ from typing import Any
 
 from memviz.core.readings import PEAKS, PoolReading
 from memviz.core.sites import Site, shorten
-from memviz.core.units import format_bytes
+from memviz.core.units import counted, format_bytes
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
 def _failures(pool: PoolReading, site_of: Callable[[int], Site] | None) -> str:
     counters = pool.counters
     many = counters.failures > 1
-    note = f"{counters.failures:,} request{'s' * many} ran out of memory"
+    note = f"{counted(counters.failures, 'request')} ran out of memory"
     if not counters.failure_ns:
         return note
     note += f". {'The last' if many else 'It'} "

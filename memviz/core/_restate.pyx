@@ -191,6 +191,15 @@ def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
         find(ledger, now, (<BlockRow*>later.blocks.next(&cursor))[0])
 
 
+def become(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
+    """Takes on a `later` state, across a gap. False if the ledger held the same already."""
+    if holds_the_same(ledger, later):
+        return False
+    keep_only(ledger, now, later)
+    restate(ledger, now, later)
+    return True
+
+
 def holds_the_same(PoolLedger ledger not None, PoolLedger other not None):
     """Whether two ledgers have the same totals, and blocks of the same sizes and places."""
     cdef Py_ssize_t _, cursor = 0

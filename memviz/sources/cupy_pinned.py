@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from memviz.core._restate import holds_the_same, keep_only, restate
+from memviz.core._restate import become
 from memviz.core._stacks import EARLIER, current_stack
 from memviz.core.events import Outcome
 from memviz.core.faults import report_fault
@@ -72,11 +72,8 @@ class PinnedPools:
                             state.allocate(now, memory.ptr, memory.size, memory.size, 0, EARLIER, 0)
         if not state.counters["live_blocks"]:
             _pool.facts["host"] = {"unknown": ("flushes", "failures")}
-        if not holds_the_same(self._ledger, state):
-            keep_only(self._ledger, now, state)
-            restate(self._ledger, now, state)
-            if state.counters["live_blocks"]:
-                self._lose_requested()
+        if become(self._ledger, now, state) and state.counters["live_blocks"]:
+            self._lose_requested()
 
     def _lose_requested(self) -> None:
         unknown = ("flushes", "failures", "requested_bytes", "peak_requested_bytes")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from memviz.core._restate import holds_the_same, keep_only, restate
+from memviz.core._restate import become
 from memviz.core._stacks import EARLIER, current_stack
 from memviz.core.events import Outcome
 from memviz.core.faults import report_fault
@@ -57,9 +57,7 @@ class _Account:
         for address, size in self._put_off().items():
             state.reserve(now, address, size, 0, 0)
             self._freed.add(address)
-        if not holds_the_same(self._ledger, state):
-            keep_only(self._ledger, now, state)
-            restate(self._ledger, now, state)
+        become(self._ledger, now, state)
 
     def _put_off(self) -> dict[int, int]:
         waiting = getattr(getattr(self.manager(), "deallocations", None), "_cons", ())

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from memviz.core._ledger import PoolLedger
-from memviz.core._restate import holds_the_same, keep_only, restate, tally
+from memviz.core._restate import become, holds_the_same, keep_only, restate, tally
 from memviz.core.events import Tally
 from memviz.core.recorder import RECORDER, Pool, scratch_ledger
 from memviz.formats._pytorch_rewind import Device
@@ -51,7 +51,7 @@ class Follower:
         """What the trace holds already is from before the watch."""
         self._tail = Tail.of(pull.trace)
         self._facts["settings"] = settings_as_json(pull.settings)
-        self._become(pull.end(), self._now(pull.time_ns))
+        become(self.ledger, self._now(pull.time_ns), pull.end())
         self._renew_polls()
 
     def go_without_history(self, note: str | None = None) -> None:
@@ -114,7 +114,7 @@ class Follower:
         if still and not holds_the_same(ledger, end := pull.end()):
             if joins:
                 self._count_gap()
-            self._become(end, now)
+            become(ledger, now, end)
         if ledger.counters["failure_ns"] == failed_ns:
             self._write_failure(now)
         self._write_peaks(now)
@@ -156,11 +156,6 @@ class Follower:
     def _count_gap(self) -> None:
         self._complete = False
         tally(self.ledger, self._now(), Tally.GAPS, 1)
-
-    def _become(self, state: PoolLedger, now: int) -> None:
-        if not holds_the_same(self.ledger, state):
-            keep_only(self.ledger, now, state)
-            restate(self.ledger, now, state)
 
     def _write_failure(self, now: int) -> None:
         """One that we were told of, and that the history lacks."""

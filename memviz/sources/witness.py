@@ -74,8 +74,6 @@ def explain_earlier_failure(
     read_pools: Callable[[], tuple[PoolReading, ...]], libraries: Collection[str]
 ) -> None:
     """Most people begin a watch after the error. It makes a scene of the state as it is now."""
-    from memviz.holders import take_census
-
     for name, device, requested, free in _earlier_failures():
         places = [place for place in RECORDER.places(libraries) if _is(place, name, device)]
         if not places:
@@ -84,6 +82,8 @@ def explain_earlier_failure(
         scene = place.ledger.add_scene(time.monotonic_ns(), requested, 0, free, name == "pytorch")
         scene["is_earlier"] = True
         _add_surroundings(read_pools, place.ledger.number, scene)
+        from memviz.holders import take_census
+
         census = take_census(0, CENSUS_SECONDS, [(name, place.facts.device)])
         scene["holders"] = [[group.name, group.size_bytes] for group in census.groups[:5]]
         if census.roles["parameters"]:

@@ -1,6 +1,5 @@
 """Diagnoses. Each rule reads what the ledgers hold, so none depends on the history's length."""
 
-import functools
 from collections.abc import Callable
 
 from memviz.analysis.findings import caches, failures, leaks, surroundings
@@ -19,7 +18,6 @@ _OF_A_POOL = (
 
 def diagnose(reading: Reading, stack_of: Callable[[int], Stack]) -> list[Finding]:
     """By the bytes at stake. The reading must have its stacks, buffers and evidence."""
-    stack_of = functools.cache(stack_of)
     found = [*surroundings.outside(reading), *surroundings.ping_pong(reading, stack_of)]
     for pool in reading.pools:
         if pool.evidence is not None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from memviz.analysis.findings.failures import unpinning
-from memviz.analysis.findings.finding import EXPANDING, Case, Finding, MiB, at, listed
+from memviz.analysis.findings.finding import Case, Finding, MiB, at, listed
 from memviz.core.events import SHARED_STREAM
 from memviz.core.units import counted, format_bytes, format_duration
 
@@ -33,8 +33,7 @@ def _stranded(case: Case) -> Finding | None:
     if stranded < max(4 * case.least_bytes, counters.reserved_bytes / 2, 4 * counters.in_use_bytes):
         return None
     # An arena's own first segment is there to stay, and does no harm while it is mostly one piece.
-    is_an_arena = any(stream == SHARED_STREAM for stream, _ in now.streams)
-    if is_an_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
+    if case.is_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
         return None
     pins = case.by_site((row.stack, row.pinned_bytes) for row in now.holdings)
     return case.finding(
@@ -60,15 +59,12 @@ def _outgrown(case: Case) -> Finding | None:
     peak, needed = counters.peak_reserved_bytes, counters.peak_in_use_bytes
     at_start = next(iter(case.pool.timeline.low(1)), 0)
     excess = peak - max(needed, at_start)
-    is_arena = any(stream == SHARED_STREAM for stream, _ in case.evidence.now.streams)
-    if excess < max(4 * case.least_bytes, 0.4 * peak) or counters.misses < 8 or is_arena:
+    if excess < max(4 * case.least_bytes, 0.4 * peak) or counters.misses < 8 or case.is_arena:
         return None
     if not _is_sure_of_its_peak(case) or case.pool.name == "cupy-pinned":
         return None
     sizes = case.by_site((row.stack, row.at_peak_bytes) for row in case.pool.stacks)
-    fix = "pad inputs to a few sizes, or run the largest first"
-    if case.is_pytorch and not case.is_expandable:
-        fix = f"{EXPANDING}, or {fix}"
+    fix = case.expand_or("pad inputs to a few sizes, or run the largest first")
     return case.finding(
         "fragmentation",
         sizes[0][0] if sizes else None,
@@ -155,11 +151,9 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
     if c.forced_flushes:
         lost = f", which took at least {format_duration(c.forced_ns)}" * (timed and c.forced_ns > 0)
         cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
-    fix = "leave it more room with a smaller batch, or keep to a few sizes"
+    fix = case.expand_or("leave it more room with a smaller batch, or keep to a few sizes")
     if case.pool.keyed_buckets is not None:
         fix = "use an ArenaPool, whose blocks are shared between sizes, or leave it more room"
-    elif case.is_pytorch and not case.is_expandable:
-        fix = f"{EXPANDING}, or {fix}"
     yield case.finding(
         "flush_thrash",
         label,

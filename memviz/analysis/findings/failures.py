@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from memviz.analysis.findings.finding import (
-    EXPANDING,
     Case,
     Finding,
     MiB,
@@ -78,7 +77,7 @@ def _recovered(case: Case, scenes: list[Scene]) -> Finding:
         "recovered",
         label,
         0,
-        f"{count:,} request{'s' * (count > 1)} to {case.place} failed, and the program went on. "
+        f"{counted(count, 'request')} to {case.place} failed, and the program went on. "
         f"{'The last' if count > 1 else 'It'} was for {format_bytes(size)}{at(label)}, with "
         f"{format_bytes(last.in_use_bytes)} in use and "
         f"{format_bytes(last.reserved_bytes - last.in_use_bytes)} cached.",
@@ -182,8 +181,8 @@ def _lines(case: Case, scene: Scene, field: str) -> list[tuple[str, int]]:
 
 
 def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
-    lines, survey = [], scene.survey
-    if survey and (pins := _lines(case, scene, "pinned_bytes")):
+    lines, survey, pins = [], scene.survey, _lines(case, scene, "pinned_bytes")
+    if survey and pins:
         lines.append(
             f"Live blocks pin {counted(survey.pinned_segments, 'segment')}. "
             f"Stranded by: {listed(pins)}."
@@ -194,7 +193,7 @@ def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
         return [*lines, f"call {case.release_call} first: this pool does not release by itself"]
     if survey and survey.private_bytes > survey.stranded_bytes:
         return [*lines, "let CUDA graphs share one pool, or delete those that you no longer replay"]
-    return [*lines, unpinning(case, _lines(case, scene, "pinned_bytes"))]
+    return [*lines, unpinning(case, pins)]
 
 
 def unpinning(case: Case, pins: list[tuple[str, int]]) -> str:
@@ -205,9 +204,7 @@ def unpinning(case: Case, pins: list[tuple[str, int]]) -> str:
         case.label(r.stack) == line and case.phase(r.stack) == FORWARD for r in case.pool.stacks
     ):
         by_hand = "pad inputs to a few sizes"
-    if case.is_pytorch and not case.is_expandable:
-        return f"{EXPANDING}, or {by_hand}"
-    return by_hand
+    return case.expand_or(by_hand)
 
 
 def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from memviz.analysis.phases import phase_of
+from memviz.core.events import SHARED_STREAM
 from memviz.core.evidence import Evidence
 from memviz.core.readings import Gpu, PoolReading, Reading
 from memviz.core.sites import NO_SITE, Stack, shorten
@@ -28,7 +29,6 @@ Kind = Literal[
 KINDS: tuple[str, ...] = get_args(Kind)
 
 MiB = 2**20
-EXPANDING = "start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class Case:
         return '"expandable_segments": true' in (self.pool.settings or "")
 
     @property
+    def is_arena(self) -> bool:
+        return any(stream == SHARED_STREAM for stream, _ in self.evidence.now.streams)
+
+    @property
     def is_cupy(self) -> bool:
         return self.pool.name.partition("-")[0] == "cupy"
 
@@ -105,7 +109,13 @@ class Case:
         totals: Counter[str] = Counter()
         for stack, nbytes in sizes:
             totals[self.label(stack)] += nbytes
-        return sorted((+totals).items(), key=lambda pair: (-pair[1], pair[0]))
+        return ranked((+totals).items())
+
+    def expand_or(self, fix: str) -> str:
+        """Puts expandable segments before another fix, where they are to be had."""
+        if self.is_pytorch and not self.is_expandable:
+            return f"start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or {fix}"
+        return fix
 
     def finding(
         self, kind: Kind, label: str | None, nbytes: int, *lines: str | None, **figures: int | None
@@ -113,6 +123,10 @@ class Case:
         message = "\n".join(filter(None, lines))
         pool = self.pool
         return Finding(kind, message, as_site(label), nbytes, pool.name, pool.device, figures)
+
+
+def ranked(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))
 
 
 def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:

@@ -1,9 +1,10 @@
 """Sites whose live bytes keep growing from step to step."""
 
+import functools
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from memviz.analysis.findings.finding import Case, Finding, MiB
@@ -32,6 +33,7 @@ class Series(NamedTuple):
 def find(case: Case) -> Iterator[Finding]:
     (steps, are_optimisers), series = _step_times(case), _floors_by_site(case)
     leaks = dict(_never_freed(case, steps))
+    hoard = functools.cache(lambda: max(_dropped(case, each) for each in series.values()))
     for label, (stacks, points) in series.items():
         site = Series(stacks, steady_growth(points))
         if label in leaks or not site.points:
@@ -39,7 +41,7 @@ def find(case: Case) -> Iterator[Finding]:
         within, later = _steps_during(case, site, steps)
         if later > max(within / 4, 2):  # as a cache that is full, and whose hits allocate nothing
             continue
-        if within >= LEAST_STEPS or not (are_optimisers or _is_setting_up(case, site, series)):
+        if within >= LEAST_STEPS or not (are_optimisers or _is_setting_up(case, site, hoard)):
             leaks[label] = site
     counted = steps if len(steps) >= LEAST_STEPS else []
     found = [
@@ -121,15 +123,14 @@ def _steps_during(case: Case, site: Series, steps: list[int]) -> tuple[int, int]
     return len(steps) - bisect_right(steps, site.points[0].time_ns) - later, later
 
 
-def _is_setting_up(case: Case, site: Series, series: dict[str, Series]) -> bool:
+def _is_setting_up(case: Case, site: Series, hoard: Callable[[], int]) -> bool:
     """With no steps to go by, much that is healthy grows for a while."""
     if not site.stacks:
         return False
     rows = [row for row in case.pool.stacks if row.stack in site.stacks]
-    hoard = max(_dropped(case, each) for each in series.values())
     return (
         sum(row.allocations for row in rows) < LEAST_BLOCKS_WITHOUT_STEPS
-        or hoard >= site.points[-1].low_bytes
+        or hoard() >= site.points[-1].low_bytes
         or _is_filling(case, site)
         or _is_within_one_step(case, site)
     )
