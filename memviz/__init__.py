@@ -16,13 +16,16 @@ from memviz.allocators._shard import Block
 from memviz.allocators.allocator import Allocator
 from memviz.allocators.arena import ArenaPool
 from memviz.allocators.bucket import BucketPool
+from memviz.allocators.cupy_pool import CuPyPool
 from memviz.allocators.direct import DirectAllocator
 from memviz.allocators.pinned import PinnedAllocator
+from memviz.allocators.pytorch_pool import PyTorchPool
 from memviz.api import Watch, watch
 from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
 from memviz.core.events import Head
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.host import HostDevice
+from memviz.devices.simulated import SimulatedDevice
 from memviz.recording import Recording
 from memviz.recording import open as open  # not in __all__, or `import *` would hide the built-in
 
@@ -37,6 +40,7 @@ __all__ = [
     "ArenaPool",
     "Block",
     "BucketPool",
+    "CuPyPool",
     "CudaDevice",
     "DirectAllocator",
     "FormatError",
@@ -46,7 +50,9 @@ __all__ = [
     "InvalidFreeError",
     "OutOfMemoryError",
     "PinnedAllocator",
+    "PyTorchPool",
     "Recording",
+    "SimulatedDevice",
     "SyncedMemory",
     "Watch",
     "watch",

@@ -12,7 +12,6 @@ from memviz.allocators._shard cimport Block, Shard
 from memviz.core._history cimport CLOSED
 from memviz.core._ledger cimport HIT, MISS
 from memviz.core._stacks cimport current_stack
-from memviz.core.interpreter cimport now_ns
 
 from memviz.core.errors import InvalidFreeError, OutOfMemoryError
 from memviz.core.units import whole_number
@@ -53,7 +52,7 @@ cdef class Engine:
         cdef Shard shard = self._shard(device)
         cdef bint capturing = False
         cdef int64_t key = shard.stream_key(stream, &capturing)
-        cdef uint32_t stack = current_stack()
+        cdef uint32_t stack = shard.stack()
         if nbytes > MAX_BYTES:
             raise self.refuse(shard, nbytes, key, stack, "no device is that large")
         cdef Block block = self.new_block(shard, nbytes)
@@ -76,7 +75,7 @@ cdef class Engine:
         if not self.only_caches:
             return False
         block.size_bytes = block.shard.cache.rounded(block.nbytes)
-        block.address = block.shard.cache.take(block.size_bytes, block.stream)
+        block.address = block.shard.cache.take(&block.size_bytes, block.stream)
         if block.address:
             self.hand_out(block, stack, True)
         return block.address != 0
@@ -129,13 +128,13 @@ cdef class Engine:
         shard.hits += hit
         shard.misses += not hit
         shard.ledger.allocate(
-            now_ns(), block.address, block.nbytes, block.size_bytes, block.stream, stack,
+            shard.now(), block.address, block.nbytes, block.size_bytes, block.stream, stack,
             HIT if hit else MISS,
         )
 
     cdef refuse(self, Shard shard, nbytes, int64_t stream, uint32_t stack, reason):
         free = self._device_free(shard)
-        shard.ledger.failure(now_ns(), min(nbytes, INT64_MAX), stream, stack, free)
+        shard.ledger.failure(shard.now(), min(nbytes, INT64_MAX), stream, stack, free)
         return OutOfMemoryError(self._explain_failure(shard, nbytes, reason))
 
     cpdef free(self, block, bint direct=False):
@@ -178,7 +177,7 @@ cdef class Engine:
         cdef Shard shard = block.shard
         shard.requested_bytes -= block.nbytes
         shard.in_use_bytes -= block.size_bytes
-        shard.ledger.free(now_ns(), block.address, 0)
+        shard.ledger.free(shard.now(), block.address, 0)
         if self.only_caches and not (block.direct or self._closed) and self.gate.is_free():
             shard.cache.put(block.address, block.size_bytes, block.stream)
         elif not self.gate.enter(False):
@@ -225,6 +224,10 @@ cdef class Engine:
         finally:
             self.leave()
 
+    def _take_back_waiting(self):
+        """For a built-in policy that has waited for frees."""
+        self.return_waiting()
+
     cpdef take(self, nbytes, stream, device):
         """Policy: finds room for a request, and returns (address, size).
 
@@ -233,8 +236,8 @@ cdef class Engine:
         cdef Shard shard = self._shard(device)
         if shard.cache is None:
             return shard.reserve(nbytes, stream, self.stack), nbytes
-        size = shard.cache.rounded(nbytes)
-        while not (address := shard.cache.take(size, stream)):
+        cdef int64_t size = shard.cache.rounded(nbytes)
+        while not (address := shard.cache.take(&size, stream)):
             self._miss(size, stream, shard)
         return address, size
 
@@ -281,10 +284,13 @@ cdef class Engine:
         for shard, reserved in zip(self._shards, before):
             released = reserved - shard.reserved_bytes
             if released > 0:
-                stack = current_stack()
-                shard.ledger.flush(now_ns(), released, cause, stack)
+                self._count_flush(shard, released, cause)
                 total += released
         return total
+
+    def _count_flush(self, Shard shard, int64_t released, int cause):
+        stack = shard.stack()
+        shard.ledger.flush(shard.now(), released, cause, stack)
 
     cdef int release_forgotten(self) except -1:
         """A policy that Ctrl-C cut short may have lost track of a segment."""

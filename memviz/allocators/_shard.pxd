@@ -3,6 +3,8 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.allocators._caches cimport Cache
 from memviz.core._ledger cimport PoolLedger
+from memviz.core._stacks cimport current_stack
+from memviz.core.interpreter cimport now_ns
 
 
 @cython.final
@@ -17,13 +19,23 @@ cdef class Shard:
     cdef readonly int cuda_index
     cdef readonly int64_t in_use_bytes, reserved_bytes
     cdef int64_t requested_bytes, hits, misses, reserves, reserving_bytes
+    cdef int64_t replayed_ns
+    cdef uint32_t replayed_stack
     cdef object registration
+
+    cdef inline int64_t now(self) noexcept:
+        return self.replayed_ns or now_ns()
+
+    cdef inline uint32_t stack(self) except? 0:
+        return self.replayed_stack if self.replayed_ns else current_stack()
 
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0
     cdef int add_segment(
         self, int64_t address, int64_t size, int64_t stream, uint32_t stack
     ) except -1
     cdef release(self, int64_t address)
+    cdef int map(self, int64_t address, int64_t size, int64_t stream, uint32_t stack) except -1
+    cdef int unmap(self, int64_t address, int64_t size) except -1
     cdef int64_t stream_key(self, stream, bint* capturing) except? -1
     cpdef bint is_capturing(self) except -1
     cdef bint is_cached(self, int64_t address, int64_t size) noexcept

@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._ledger cimport PoolLedger
+from memviz.core._spans cimport EXPANDABLE
 from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport is_finalizing, now_ns
 from memviz.core.streams cimport PER_THREAD_STREAM, cuda_stream_key
@@ -16,7 +17,10 @@ from memviz.core.units import whole_number
 @cython.final
 @cython.no_gc
 cdef class Shard:
-    """Counts for itself, apart from the ledger. `upstream` has `malloc` and `free`."""
+    """Counts for itself, apart from the ledger. `upstream` has `malloc` and `free`.
+
+    In a replay, the time and the stack are those of the recorded request.
+    """
 
     def __cinit__(self, device, int cuda_index, PoolLedger ledger not None, registration):
         self.device = self.upstream = device
@@ -26,11 +30,14 @@ cdef class Shard:
 
     def __dealloc__(self):
         # The allocator and all its blocks are gone, so nothing could free what is left.
-        if self.segments and not is_finalizing():
+        if self.reserved_bytes and not (self.replayed_ns or is_finalizing()):
             for block in self.ledger.read_layout()[1]:
                 self.ledger.free(now_ns(), block[0], 0)
             for address in list(self.segments):
                 self.release(address)
+            if self.reserved_bytes:
+                for address, size, _ in self.ledger.read_layout()[0]:
+                    self.unmap(address, size)
 
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0:
         if size > self.limit_bytes - self.reserved_bytes - self.reserving_bytes:
@@ -50,15 +57,31 @@ cdef class Shard:
         self.segments[address] = size
         self.reserved_bytes += size
         self.reserves += 1
-        self.ledger.reserve(now_ns(), address, size, stream, stack)
+        cdef int64_t tag = 0 if self.cache is None else self.cache.private_pool << 1
+        self.ledger.reserve(self.now(), address, size, stream, stack, tag)
         return 0
 
     cdef release(self, int64_t address):
         size = self.segments.pop(address)
         self.reserved_bytes -= size
         # The ledger goes first: once the device has it back, the address can come again.
-        self.ledger.release(now_ns(), address)
+        self.ledger.release(self.now(), address)
         self.upstream.free(address, size)
+
+    cdef int map(self, int64_t address, int64_t size, int64_t stream, uint32_t stack) except -1:
+        """Pages of an expandable segment, which are not among the `segments`."""
+        self.upstream._map(size)
+        self.reserved_bytes += size
+        self.reserves += 1
+        cdef int64_t tag = self.cache.private_pool << 1 | EXPANDABLE
+        self.ledger.reserve(self.now(), address, size, stream, stack, tag)
+        return 0
+
+    cdef int unmap(self, int64_t address, int64_t size) except -1:
+        self.reserved_bytes -= size
+        self.ledger.release(self.now(), address, size)
+        self.upstream._unmap(size)
+        return 0
 
     def counts(self):
         return self.requested_bytes, self.in_use_bytes, self.reserved_bytes, self.hits, self.misses

@@ -1,7 +1,10 @@
 """The one interface of every allocator."""
 
+import functools
+import json
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 from memviz.allocators._caches import Cache
@@ -13,7 +16,8 @@ from memviz.allocators.stats import Stats
 from memviz.analysis.buckets import Buckets, buckets_of
 from memviz.analysis.segments import Segments, segments_of
 from memviz.core._ledger import PoolLedger
-from memviz.core.events import Cause
+from memviz.core._restate import tally
+from memviz.core.events import Cause, Tally
 from memviz.core.names import checked_name
 from memviz.core.readings import Detail, Part, PoolReading
 from memviz.core.recorder import RECORDER, Pool, Registration
@@ -22,6 +26,7 @@ from memviz.core.units import format_bytes
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
+from memviz.devices.simulated import check_has_memory
 
 Source: TypeAlias = "Device | Allocator"
 Which: TypeAlias = Device | int | str | None
@@ -52,7 +57,7 @@ class Allocator(Engine):
             name = re.sub(r"(?<=.)(Allocator|Pool)$", "", type(self).__name__).lower()
         sources = self._sources(device)
         pool = Pool(checked_name(name), self._detail, on_upstream=isinstance(sources[0], Allocator))
-        registration = Registration(pool)
+        registration = functools.cache(lambda: Registration(pool))
         self._start(tuple(self._add_shard(pool, source, registration) for source in sources))
         self._pool = pool
 
@@ -74,16 +79,16 @@ class Allocator(Engine):
             raise ValueError(f"device must list devices of one kind, not {given!r}.")
         return sources
 
-    def _add_shard(self, pool: Pool, source: Source, registration: Registration) -> Shard:
+    def _add_shard(self, pool: Pool, source: Source, register: Callable[[], object]) -> Shard:
         device = source.device if isinstance(source, Allocator) else source
         label = f"{device.name}:{len(pool.ledgers)}" if device.name in pool.ledgers else device.name
-        ledger = PoolLedger(
-            RECORDER.history, has_segments=pool.detail == "segments", keyed=self._has_keyed_buckets
-        )
-        pool.facts[label] = getattr(device, "_facts", {})
+        has_segments, keyed = pool.detail == "segments", self._has_keyed_buckets
+        own = device._own_ledger(has_segments, keyed)
+        ledger = own or PoolLedger(RECORDER.history, has_segments=has_segments, keyed=keyed)
+        pool.facts[label] = {**getattr(device, "_facts", {}), "settings": self._settings_as_json()}
         pool.ledgers[label] = ledger
         cuda_index = device.index if isinstance(device, CudaDevice) else -1
-        shard = Shard(device, cuda_index, ledger, registration)
+        shard = Shard(device, cuda_index, ledger, None if own else register())
         shard.cache = self._new_cache()
         if isinstance(source, Allocator):
             shard.upstream = Upstream(source)
@@ -92,6 +97,25 @@ class Allocator(Engine):
     def _new_cache(self) -> Cache | None:
         """A built-in pool's free lists. Where they have no block, its `_miss` must `_grow` them."""
         return None
+
+    def _set_max_bytes(self, max_bytes: int | None) -> None:
+        if max_bytes is not None:
+            limit = whole_number("max_bytes", max_bytes, 1, 2**60)
+            for shard in self._shards:
+                shard.limit_bytes = limit
+                tally(shard.ledger, time.monotonic_ns(), Tally.LIMIT, limit)
+
+    def _replay_spec(self) -> str | None:
+        """What `what_if()` would make this very pool from. Only a built-in one has that."""
+        return None
+
+    def _settings_as_json(self) -> str | None:
+        is_built_in = type(self).__module__.startswith("memviz.")
+        return json.dumps({"allocator": self._replay_spec() if is_built_in else None})
+
+    def _adopt_segment(self, shard: Shard, size: int, stream: int) -> None:
+        """For a replay that starts in mid-run."""
+        self._grow(shard, size, stream)
 
     @property
     def name(self) -> str:
@@ -121,6 +145,7 @@ class Allocator(Engine):
         It lasts until `uninstall()`, or until the end of a `with` block on the result. Arrays
         that outlive it stay valid, and are freed to this allocator.
         """
+        check_has_memory(self.device, "hold arrays")
         if self._closed:
             raise RuntimeError(f"Allocator {self.name!r} is closed, and can't be installed.")
         return Installation(self, role=(self._pool.wanted_name, *self._pool.ledgers))

@@ -1,16 +1,14 @@
 """A best-fit pool. After Apache SINGA's CnMemPool, over NVIDIA's cnmem."""
 
-import time
 from collections.abc import Sequence
 from typing import cast
 
 from memviz.allocators._caches import ArenaCache
 from memviz.allocators._shard import Shard
 from memviz.allocators.allocator import Allocator, Source, Which
-from memviz.core._restate import tally
 from memviz.core.errors import OutOfMemoryError
-from memviz.core.events import SHARED_STREAM, Tally
-from memviz.core.units import whole_number
+from memviz.core.events import SHARED_STREAM
+from memviz.core.units import format_exact, whole_number
 from memviz.devices.cuda import CudaDevice, load_cupy
 
 _STEP = 512
@@ -49,15 +47,12 @@ class ArenaPool(Allocator):
             raise ValueError(f"init_bytes ({init_bytes:,}) is above max_bytes ({limit:,}).")
         if can_grow not in (True, False):
             raise TypeError(f"can_grow must be True or False, not {can_grow!r}.")
-        super().__init__(cast(Source, device), name=name)
         self._init_bytes = min(init_bytes + -init_bytes % _STEP, limit - limit % _STEP)
         self._can_grow = can_grow
+        super().__init__(cast(Source, device), name=name)
         self._is_first_request = True
         self._started: set[Shard] = set()
-        for shard in self._shards:
-            shard.limit_bytes = limit if can_grow else self._init_bytes
-            if shard.limit_bytes < 2**60:
-                tally(shard.ledger, time.monotonic_ns(), Tally.LIMIT, shard.limit_bytes)
+        self._set_max_bytes(max_bytes if can_grow else self._init_bytes)
         if isinstance(self.device, CudaDevice):
             self._current_device = load_cupy().cuda.device.get_device_id
 
@@ -68,6 +63,14 @@ class ArenaPool(Allocator):
 
     def _new_cache(self) -> ArenaCache:
         return ArenaCache()
+
+    def _replay_spec(self) -> str:
+        return arena_spec(self._init_bytes, self._can_grow)
+
+    def _adopt_segment(self, shard: Shard, size: int, stream: int) -> None:
+        self._is_first_request = False
+        self._started.add(shard)
+        self._grow(shard, size, stream)
 
     def _miss(self, size: int, stream: int, shard: Shard) -> None:
         if self._is_first_request:
@@ -91,3 +94,9 @@ class ArenaPool(Allocator):
                 f"init_bytes is {self._init_bytes:,}, too much for {shard.device.name} ({error})"
             ) from None
         self._started.add(shard)
+
+
+def arena_spec(init_bytes: int = _DEFAULT_INIT_BYTES, can_grow: bool = True) -> str:
+    size = format_exact(init_bytes).replace(",", "").replace(" ", "")
+    options = [f"init_bytes:{size}"] * (init_bytes != _DEFAULT_INIT_BYTES)
+    return f"arena:{','.join(options + ['can_grow:False'] * (not can_grow))}".removesuffix(":")

@@ -50,6 +50,9 @@ class BucketPool(Allocator):
     def _new_cache(self) -> BucketCache:
         return BucketCache(str(self._rounding), self._cutoff)
 
+    def _replay_spec(self) -> str:
+        return bucket_spec(self._rounding, self._cutoff, self._reserve_percent)
+
     def _miss(self, size: int, stream: int, shard: Shard) -> None:
         if shard.is_capturing():  # releasing memory would end the capture
             return self._grow(shard, size, stream)
@@ -62,6 +65,12 @@ class BucketPool(Allocator):
         except MemoryError:
             self._flush(Cause.REFUSED)
         return self._grow(shard, size, stream)
+
+
+def bucket_spec(rounding: str = "exact", cutoff: int = 24, reserve_percent: int = 5) -> str:
+    options = [rounding] * (rounding != "exact") + [f"cutoff:{cutoff}"] * (cutoff != 24)
+    options += [f"reserve_percent:{reserve_percent}"] * (reserve_percent != 5)
+    return f"bucket:{','.join(options)}".removesuffix(":")
 
 
 def _reserve_percent(given: int | None) -> int:

@@ -11,3 +11,6 @@ class DirectAllocator(Allocator):
     >>> direct.stats().reserved_bytes
     0
     """
+
+    def _replay_spec(self) -> str:
+        return "direct"

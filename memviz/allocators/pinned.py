@@ -41,6 +41,9 @@ class PinnedAllocator(Allocator):
     def is_pinned(self) -> bool:
         return self._is_pinned
 
+    def _replay_spec(self) -> str:
+        return "direct"
+
     def drop_cache(self) -> None:
         self._memory.catch_up()
 

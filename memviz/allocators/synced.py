@@ -22,6 +22,7 @@ from memviz.core.units import format_bytes, whole_number
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
+from memviz.devices.simulated import check_has_memory
 
 
 class SyncedMemory:
@@ -47,6 +48,8 @@ class SyncedMemory:
     ) -> None:
         self._nbytes = whole_number("nbytes", nbytes, 0, 2**60)
         self._device = _checked_device(device, host_allocator, device_allocator)
+        for where in (self._device, host_allocator.device if host_allocator else self._device):
+            check_has_memory(where, "hold synced memory")
         self._host_allocator = host_home(self._device) if host_allocator is None else host_allocator
         self._device_allocator = (
             device_home(self._device) if device_allocator is None else device_allocator

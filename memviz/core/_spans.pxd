@@ -37,7 +37,10 @@ cdef class Spans:
     cdef bint overlaps(self, int64_t address, int64_t size) noexcept
     cdef Node* span_at(self, int64_t address) noexcept
     cdef Node* best_fit(self, int64_t size, int64_t stream) noexcept
+    cdef Node* next_fit(self, Node* span) noexcept
+    cdef Node* largest(self, int64_t stream) noexcept
     cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef int64_t carve_front(self, Node* span, int64_t size, int64_t stream) noexcept
     cdef void restore(self, int64_t address, int64_t size, int64_t stream) noexcept
     cdef void clear(self) noexcept
     cdef void add_span(self, int64_t address, int64_t size, int64_t stream) noexcept

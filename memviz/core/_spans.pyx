@@ -1,7 +1,7 @@
 """Segments and their free spans, with split and merge."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memset
 
 from memviz.core._tree cimport Key, Node, Tree
@@ -112,6 +112,15 @@ cdef class Spans:
         cdef Node* span = self.by_size.ceiling(Key(stream, size, 0))
         return span if span != NULL and span.stream == stream else NULL
 
+    cdef Node* next_fit(self, Node* span) noexcept:
+        """The span that comes after this one, in the order that `best_fit` goes by."""
+        cdef Node* after = self.by_size.ceiling(Key(span.stream, span.size, span.address + 1))
+        return after if after != NULL and after.stream == span.stream else NULL
+
+    cdef Node* largest(self, int64_t stream) noexcept:
+        cdef Node* span = self.by_size.floor(Key(stream, INT64_MAX, 0))
+        return span if span != NULL and span.stream == stream else NULL
+
     cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept:
         """Takes a range out of the span that holds it. False if no span does."""
         cdef Node* span = self.span_at(address)
@@ -125,6 +134,10 @@ cdef class Spans:
         self.releasable_bytes -= releasable(segment)
         segment.used += size
         return True
+
+    cdef int64_t carve_front(self, Node* span, int64_t size, int64_t stream) noexcept:
+        cdef int64_t address = span.address
+        return address if self.carve(address, size, stream) else 0
 
     cdef void restore(self, int64_t address, int64_t size, int64_t stream) noexcept:
         """Puts a carved range back."""

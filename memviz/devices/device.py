@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from memviz.core._ledger import PoolLedger
+
 
 class Device(ABC):
     name: str
@@ -18,3 +20,7 @@ class Device(ABC):
     @abstractmethod
     def mem_info(self) -> tuple[int, int]:
         """(free, total), in bytes."""
+
+    def _own_ledger(self, has_segments: bool, keyed: bool) -> PoolLedger | None:
+        """A replay's device keeps its pools out of the recorder."""
+        return None

@@ -11,7 +11,7 @@ from memviz.formats._pytorch_rewind cimport (
     ALLOC, ALLOC_UNENDED, FREE_COMPLETED, FREE_REQUESTED, OOM, SEGMENT_ALLOC, SEGMENT_FREE, Device,
     Held, Step
 )
-from memviz.formats._pytorch_sizes cimport Sizes
+from memviz.allocators._pytorch_sizes cimport Sizes
 
 
 cdef list addresses_in(Device device):

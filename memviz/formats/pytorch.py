@@ -16,7 +16,7 @@ from memviz.core.readings import COUNTS, PEAKS, UNTIMED_STEP_NS, PoolFacts, Rema
 from memviz.core.sites import EARLIER
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
-from memviz.formats._pytorch_sizes import Sizes
+from memviz.allocators._pytorch_sizes import Sizes
 from memviz.formats._pytorch_stacks import EARLIER_STACK, StackNumbers
 from memviz.formats.progress import Progress
 from memviz.formats.pytorch_sites import stack_from

@@ -12,7 +12,7 @@ from memviz.core.recorder import scratch_ledger
 from memviz.core.sites import Frame
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
-from memviz.formats._pytorch_sizes import Sizes
+from memviz.allocators._pytorch_sizes import Sizes
 from memviz.formats._pytorch_stacks import StackNumbers
 from memviz.formats.pytorch import private_pool_of
 from memviz.formats.pytorch_sites import is_python

@@ -31,14 +31,19 @@ class Verdict(NamedTuple):
 
 
 def find(case: Case) -> Iterator[Finding]:
-    scenes = case.evidence.scenes or _scene_from_counters(case)
-    recovered = [scene for scene in scenes if _was_recovered(case, scene)]
-    # Of failures in a row that nothing came of, the last is the one that ended the work.
-    fatal = [scene for scene in scenes if scene not in recovered]
-    if fatal:
-        yield explain(case, fatal[-1])
-    if recovered := [scene for scene in recovered if not scene.is_earlier]:
+    if fatal := fatal_failure(case):
+        yield explain(case, fatal)
+    if recovered := [s for s in _scenes(case) if _was_recovered(case, s) and not s.is_earlier]:
         yield _recovered(case, recovered)
+
+
+def fatal_failure(case: Case) -> Scene | None:
+    """Of failures in a row that nothing came of, the last is the one that ended the work."""
+    return next((s for s in reversed(_scenes(case)) if not _was_recovered(case, s)), None)
+
+
+def _scenes(case: Case) -> tuple[Scene, ...]:
+    return case.evidence.scenes or _scene_from_counters(case)
 
 
 def _scene_from_counters(case: Case) -> tuple[Scene, ...]:

@@ -7,7 +7,6 @@ from memviz.core._spans cimport size_class
 
 cdef enum:
     LEAST = 512
-    SMALL = 1 << 20
 
 
 @cython.final
@@ -31,6 +30,9 @@ cdef class Sizes:
         if divisions > 1 and requested > LEAST * divisions:
             step = (<int64_t>1 << exponent) // divisions
         return max((requested + step - 1) // step, 1) * step
+
+    def round(self, int64_t requested):
+        return self.rounded(requested)
 
     cdef bint always_splits(self, int64_t rounded, bint expandable) noexcept:
         return rounded <= SMALL or expandable or self.expandable

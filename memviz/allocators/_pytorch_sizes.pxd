@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 cdef enum:
     INTERVALS = 16
+    SMALL = 1 << 20
 
 
 @cython.final

@@ -1,0 +1,1 @@
+"""Predicts what other allocators would do, by making a recorded pool's requests of them."""

@@ -1,0 +1,131 @@
+"""What a pool was asked to do, and what it did about it, in order."""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memmove, memset
+
+
+@cython.final
+cdef class Steps:
+    """There is always an empty step past the end."""
+
+    def __dealloc__(self):
+        free(self.steps)
+
+    def __len__(self):
+        return self.count
+
+    cdef Step* add(self, Action action, int64_t time_ns, int64_t nbytes) except NULL:
+        cdef Step* step
+        if self.count + 1 >= self.capacity:
+            step = <Step*>realloc(self.steps, (self.capacity * 3 // 2 + 1024) * sizeof(Step))
+            if step == NULL:
+                raise MemoryError
+            self.steps, self.capacity = step, self.capacity * 3 // 2 + 1024
+        step = self.steps + self.count
+        self.count += 1
+        memset(step, 0, 2 * sizeof(Step))
+        step.action, step.time_ns, step.nbytes = action, time_ns, nbytes
+        return step
+
+    def request_at(self, Py_ssize_t index):
+        """(time, bytes, stack), or None if that step is not a request."""
+        cdef Step* step = self.steps + index
+        if not 0 <= index < self.count or step.action not in (ALLOCATE, ATTEMPT):
+            return None
+        return step.time_ns, step.nbytes, step.stack
+
+    def mark_fatal(self, int64_t time_ns):
+        """Marks the last request that failed at this time. Gives its index, or None."""
+        cdef Py_ssize_t index
+        for index in range(self.count - 1, -1, -1):
+            if self.steps[index].action == ATTEMPT and self.steps[index].time_ns == time_ns:
+                self.steps[index].code = True
+                return index
+        return None
+
+    def peaks(self, int64_t requested, int64_t pending):
+        """The most that was requested, with and without pending blocks, from these at the start.
+        Requests that failed count only if fatal."""
+        cdef int64_t most = requested, most_live = requested - pending
+        cdef Step* step
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            step = self.steps + index
+            if step.action == ALLOCATE or (step.action == ATTEMPT and step.code):
+                if step.nbytes > MOST_BYTES - requested and step.action == ALLOCATE:
+                    raise ValueError("This run's requests add up to more than any device has.")
+                most = max(most, requested + step.nbytes)
+                most_live = max(most_live, requested + step.nbytes - pending)
+                requested += step.nbytes * (step.action == ALLOCATE)
+            elif step.action == DEFER:
+                pending += step.nbytes
+            elif step.action == FREE:
+                requested -= step.nbytes
+                pending -= step.nbytes * step.code
+        return most, most_live
+
+    def misses(self, int64_t reserved):
+        """For each request that failed, followed a flush, or mapped pages: the fields of
+        room.Miss. `reserved` is the pool's at the start."""
+        cdef Py_ssize_t index, first = 0
+        cdef Step* step
+        cdef Step* flush = NULL
+        cdef int64_t before = reserved, after = reserved
+        cdef bint missed = False, mapped = False
+        found = []
+        for index in range(self.count):
+            step = self.steps + index
+            if step.action == RESERVED:
+                reserved += step.nbytes
+                missed, mapped = True, step.code
+            elif step.action == RELEASED:
+                after = reserved = reserved - step.nbytes
+            elif step.action == FLUSH:
+                if flush != NULL and flush.stack != step.stack:
+                    first, before = flush - self.steps + 1, flush.address
+                flush, step.address = step, reserved
+            elif step.action != END_POOL and not (step.action == FREE and step.code):
+                if step.action == ATTEMPT or (
+                    step.action == ALLOCATE and (mapped or (missed and flush != NULL))
+                ):
+                    found.append((
+                        first, index, step.nbytes, before, after, step.action == ATTEMPT,
+                        step.address if step.action == ATTEMPT and step.address >= 0 else None,
+                        flush.code if flush != NULL else None,
+                        flush != NULL and step.stack and flush.stack == step.stack,
+                        self.largest_released(first, index),
+                    ))
+                reserved += step.nbytes * (step.action == SAMPLED)
+                first, before, after = index + 1, reserved, reserved
+                flush, missed, mapped = NULL, False, False
+        return found
+
+    cdef int64_t largest_released(self, Py_ssize_t first, Py_ssize_t last) noexcept:
+        """On the stream of the request at `last`, if no pending block can have been in it."""
+        cdef int64_t largest = 0
+        cdef Py_ssize_t index
+        for index in range(first, last):
+            if self.steps[index].action == FREE:
+                return 0
+            if self.steps[index].action == RELEASED:
+                if self.steps[index].stream == self.steps[last].stream:
+                    largest = max(largest, self.steps[index].nbytes)
+        return largest
+
+    def leave_flush_to_the_pool(self, Py_ssize_t first, Py_ssize_t last):
+        """Drops the flush that a request forced. The pending blocks that the flush waited for
+        were not free yet when the request was made, so their frees go after it."""
+        cdef Step late
+        cdef Py_ssize_t index
+        if not 0 <= first <= last < self.count:
+            raise IndexError(last)
+        for index in range(last - 1, first - 1, -1):
+            if self.steps[index].action == FLUSH:
+                self.steps[index].action = SKIP
+            elif self.steps[index].action == FREE:
+                late = self.steps[index]
+                memmove(self.steps + index, self.steps + index + 1, (last - index) * sizeof(Step))
+                self.steps[last] = late
+                last -= 1

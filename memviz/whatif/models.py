@@ -1,0 +1,142 @@
+"""What a SPEC stands for."""
+
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from memviz.allocators.allocator import Allocator
+from memviz.allocators.arena import ArenaPool
+from memviz.allocators.bucket import BucketPool
+from memviz.allocators.cupy_pool import CuPyPool
+from memviz.allocators.direct import DirectAllocator
+from memviz.allocators.pytorch_pool import PyTorchPool
+from memviz.allocators.pytorch_settings import PyTorchSettings
+from memviz.core.units import parse_size
+from memviz.devices.simulated import SimulatedDevice
+from memviz.whatif.devices import QuietDevice
+
+Maker = Callable[[SimulatedDevice], Allocator]
+
+_SPECS = "cupy, bucket, bucket:round, arena, direct, pytorch, pytorch:SETTINGS or file.py:Class"
+
+
+@dataclass(frozen=True)
+class Model:
+    """Two models are equal if they make the same allocator."""
+
+    key: object
+    spec: str = field(compare=False)
+    make: Maker = field(compare=False)
+    family: str | None = field(default=None, compare=False)
+    """None for a user's own."""
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @functools.cached_property
+    def pytorch(self) -> PyTorchSettings | None:
+        return PyTorchSettings.parse(self.options["settings"]) if self.family == "pytorch" else None
+
+
+def model_of(given: object) -> Model:
+    if isinstance(given, str):
+        return _parse(given)
+    if isinstance(given, Allocator) or not callable(given):
+        raise TypeError(
+            "A candidate is a SPEC, or an allocator's class, or a function that makes an allocator "
+            f"from a device, not {given!r}."
+        )
+    named = given.func if isinstance(given, functools.partial) else given
+    return Model(id(given), getattr(named, "__name__", type(named).__name__), given)
+
+
+def _parse(spec: str) -> Model:
+    family, _, text = spec.strip().partition(":")
+    if family not in _FAMILIES:
+        path, _, name = spec.rpartition(":")
+        if not path.endswith(".py"):
+            raise ValueError(f"{spec!r} is not an allocator that memviz knows. Give {_SPECS}.")
+        return Model(spec, spec, _class_in(path, name))
+    kind, read_options = _FAMILIES[family]
+    try:
+        options = read_options(text)
+        make = functools.partial(kind, **options)
+        key = make(QuietDevice())._replay_spec()
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Can't replay {spec!r}: {error}") from None
+    return Model(key, spec, make, family, options)
+
+
+def _options(text: str, readers: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
+    options = {}
+    for option in filter(None, "".join(text.split()).split(",")):
+        key, has_value, value = option.partition(":")
+        if not has_value and key in ("exact", "page", "round"):
+            key, value = "rounding", key
+        if key not in readers:
+            known = f"Its settings are {', '.join(readers)}" if readers else "It has none"
+            raise ValueError(f"it has no setting {option.partition(':')[0]!r}. {known}.")
+        options[key] = readers[key](value)
+    return options
+
+
+def _number(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdecimal() else text
+
+
+def _bucket_options(text: str) -> dict[str, Any]:
+    readers = {"rounding": str, "cutoff": _number, "reserve_percent": _number}
+    # The default would come from this process's environment, which says nothing of the run's.
+    return {"reserve_percent": 5} | _options(text, readers)
+
+
+def _arena_options(text: str) -> dict[str, Any]:
+    def truth(word: str) -> bool | str:
+        return {"True": True, "False": False}.get(word, word)
+
+    return _options(text, {"init_bytes": parse_size, "can_grow": truth})
+
+
+_FAMILIES: dict[str, tuple[type[Allocator], Callable[[str], dict[str, Any]]]] = {
+    "pytorch": (PyTorchPool, lambda text: {"settings": text}),
+    "cupy": (CuPyPool, lambda text: _options(text, {})),
+    "arena": (ArenaPool, _arena_options),
+    "bucket": (BucketPool, _bucket_options),
+    "direct": (DirectAllocator, lambda text: _options(text, {})),
+}
+
+
+def built_in_model(spec: str) -> Model | None:
+    """For a SPEC from a file, which must never name code to run."""
+    try:
+        return _parse(spec) if spec.partition(":")[0] in _FAMILIES else None
+    except ValueError:
+        return None
+
+
+def _class_in(path: str, name: str) -> Maker:
+    """Runs the file as a module, with its folder on the path as a script's would be."""
+    path = os.path.abspath(os.path.expanduser(path))
+    os.stat(path)
+    spec = importlib.util.spec_from_file_location(f"memviz_candidate_{abs(hash(path))}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, folder := os.path.dirname(path))
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"Running {path} raised {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(found := getattr(module, name, None)):
+        classes = [
+            key
+            for key, value in vars(module).items()
+            if isinstance(value, type) and issubclass(value, Allocator) and value is not Allocator
+        ]
+        raise ValueError(
+            f"{path} has no class {name!r}. Its allocators are: {', '.join(classes) or 'none'}."
+        )
+    return cast(Maker, found)

@@ -1,0 +1,73 @@
+"""Which allocator a recorded pool was."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from memviz.allocators.arena import arena_spec
+from memviz.allocators.pytorch_settings import MODELLED, PyTorchSettings, options_in
+from memviz.core.events import SHARED_STREAM
+from memviz.core.playback import Playback
+from memviz.core.readings import PoolReading
+from memviz.core.sites import Stack
+from memviz.whatif.models import Model, built_in_model
+from memviz.whatif.requests import Requests
+
+
+class Recorded(NamedTuple):
+    model: Model | None
+    """None where memviz has no model of it."""
+    other_options: dict[str, str]
+    """What else its `PYTORCH_CUDA_ALLOC_CONF` said."""
+    is_assumed: bool
+    """The file does not give its settings."""
+
+
+def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Recorded:
+    """The reading must have its buckets."""
+    settings = _settings(pool)
+    if "allocator" in settings:
+        spec = settings["allocator"]
+        return Recorded(built_in_model(spec) if isinstance(spec, str) else None, {}, False)
+    if pool.name == "pytorch":
+        return _pytorch(settings or {"expandable_segments": requests.has_pages}, not settings)
+    if pool.detail == "blocks":
+        is_direct = "reserved_bytes" not in pool.unknown
+        return Recorded(built_in_model("direct") if is_direct else None, {}, False)
+    if re.fullmatch(r"cupy(-\d+)?", pool.name):
+        return Recorded(built_in_model("cupy"), {}, False)
+    return Recorded(built_in_model(_own_pool(playback, pool) or ""), {}, True)
+
+
+def _settings(pool: PoolReading) -> dict[str, Any]:
+    with suppress(RecursionError, ValueError):
+        if isinstance(settings := json.loads(pool.settings or "{}"), dict):
+            return settings
+    return {}
+
+
+def _pytorch(settings: dict[str, Any], is_assumed: bool) -> Recorded:
+    with suppress(AttributeError, TypeError, ValueError):
+        spec = f"pytorch:{PyTorchSettings.from_snapshot(settings)}".removesuffix(":")
+        options = options_in(settings.get("PYTORCH_CUDA_ALLOC_CONF", ""))
+        others = {key: value for key, value in options.items() if key not in MODELLED}
+        return Recorded(built_in_model(spec), others, is_assumed)
+    return Recorded(built_in_model("pytorch"), {}, True)
+
+
+def _own_pool(playback: Playback, pool: PoolReading) -> str | None:
+    """For a recording that does not name its pools' kinds."""
+    if sizes := [row.size_bytes for row in pool.keyed_buckets or () if row.size_bytes]:
+        if all(size.bit_count() == 1 or size % 2**24 == 0 for size in sizes):
+            return "bucket:round"
+        return "bucket" if any(size % 4096 for size in sizes) else "bucket:page"
+    segments = next(p.segments for p in playback.read("layout").pools if p.number == pool.number)
+    shared = [segment for segment in segments if segment.stream == SHARED_STREAM]
+    return arena_spec(shared[0].size_bytes) if shared else None
+
+
+def ran_on_windows(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
+    files = (file for row in pool.stacks[:50] for file, _, _ in stack_of(row.stack).frames)
+    return any(re.match(r"[A-Za-z]:[\\/]", file) for file in files)

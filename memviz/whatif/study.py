@@ -1,0 +1,68 @@
+"""One pool on one device, made ready for replays."""
+
+import functools
+
+from memviz.analysis.findings.failures import fatal_failure
+from memviz.analysis.findings.finding import Case
+from memviz.core.playback import Playback
+from memviz.core.readings import Part, PoolReading, Reading
+from memviz.whatif.devices import LedgerDevice, QuietDevice
+from memviz.whatif.models import Model
+from memviz.whatif.recorded import recorded_as
+from memviz.whatif.replay import Outcome, Replay
+from memviz.whatif.requests import requests_of
+from memviz.whatif.room import Room, settle_flushes
+
+PARTS: tuple[Part, ...] = ("stacks", "buckets", "evidence")
+
+
+class Study:
+    """`reading` is the playback's, with `PARTS`."""
+
+    def __init__(self, playback: Playback, reading: Reading, pool: PoolReading) -> None:
+        assert pool.evidence is not None
+        self.playback, self.pool = playback, pool
+        self.case = Case(pool, pool.evidence, reading, functools.cache(playback.names.stack))
+        self.requests = requests_of(playback, pool)
+        self.recorded = recorded_as(playback, pool, self.requests)
+        scene, steps = fatal_failure(self.case), self.requests.steps
+        fatal = steps.mark_fatal(scene.time_ns) if scene else None
+        self.floor_bytes, self.least_bytes = self.requests.peaks()
+        self.room, needs = settle_flushes(self.requests, pool, self.recorded.model, self.case.gpu)
+        self.failures = len(needs)
+        self.needed_bytes = needs.get(fatal) if fatal is not None else None
+        """The capacity that would have met the request which ended the work."""
+        self._outcomes: dict[tuple[Model, int | None, bool, bool], Outcome] = {}
+
+    @functools.cached_property
+    def check(self) -> Outcome | None:
+        """The recorded allocator, in the room that it had."""
+        return self.recorded.model and self.outcome(self.recorded.model, self.room)
+
+    @property
+    def error_bytes(self) -> int | None:
+        truth = self.requests.peak_reserved_bytes
+        return None if self.check is None or truth is None else self.check.peak_bytes - truth
+
+    def is_warm(self, model: Model) -> bool:
+        """Another policy would never have had the recorded pool's segments."""
+        return model == self.recorded.model and self.requests.knows_segments
+
+    def outcome(self, model: Model, room: Room, *, cold: bool = False) -> Outcome:
+        warm = self.is_warm(model) and not (cold and self.requests.is_partial)
+        key = (model, room.capacity_bytes, room.is_a_cap, warm)
+        if key not in self._outcomes:
+            replay = self._replay(model, room, warm)
+            self._outcomes[key] = replay.finish(replay.start())
+        return self._outcomes[key]
+
+    def pinned_bytes(self, model: Model) -> int | None:
+        """What it can't release at the end, if it gets there."""
+        replay = self._replay(model, self.room, self.is_warm(model))
+        return replay.pinned_bytes() if replay.finish(replay.start()).fits else None
+
+    def _replay(self, model: Model, room: Room, warm: bool) -> Replay:
+        # Only a ledger that follows the blocks can catch a user's policy handing one out twice.
+        is_users = model.family is None
+        device = (LedgerDevice if is_users else QuietDevice)(room.capacity_bytes, room.is_a_cap)
+        return Replay(self.requests, model, device, warm=warm, blocks=is_users)
