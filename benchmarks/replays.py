@@ -1,8 +1,9 @@
 """How fast each built-in candidate replays, with few free blocks and with many.
 
-Run it as `python benchmarks/replays.py`. Each run makes a row of blocks and frees every other one,
-so that the rest can't merge. It then frees a random live block and asks for one of a random size,
-over and over. Only that churn is timed, and each allocation and each free is an event.
+Run it as `python benchmarks/replays.py`. Each run makes a row of blocks of random sizes and frees
+every other one, which leaves holes that can't merge. It puts new blocks into a third of the holes.
+Then it frees one of those at random and asks for another, over and over. Only that churn is timed,
+and each allocation and each free is an event.
 """
 
 import random
@@ -39,10 +40,11 @@ def recorded(free_blocks):
 
     with memviz.watch("numpy", history_events=4 * EVENTS) as watch:
         pool = memviz.PyTorchPool(memviz.SimulatedDevice(), name="recorded")
-        row = [pool.allocate(size()) for _ in range(2 * free_blocks)]
+        row = [pool.allocate(size()) for _ in range(3 * free_blocks)]
         for block in row[::2]:
             pool.free(block)
-        live, before = row[1::2], len(study_of(watch).requests.steps)
+        live = [pool.allocate(size()) for _ in range(free_blocks // 2)]
+        before = len(study_of(watch).requests.steps)
         for _ in range(EVENTS // 2):
             index = chance.randrange(len(live))
             pool.free(live[index])

@@ -3,22 +3,26 @@
 import functools
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from memviz.analysis.breakdown import Breakdown, break_down
 from memviz.analysis.comparison import Comparison, compare
+from memviz.analysis.findings.finding import Predict
 from memviz.analysis.summary import Summary, summarize
 from memviz.core.playback import Playback
 from memviz.core.readings import Part, Reading
 from memviz.core.sites import Site, Stack, ipython_shell
-from memviz.core.units import whole_number
+from memviz.core.units import parse_size, whole_number
 
 if TYPE_CHECKING:
     import pandas
 
+    from memviz.allocators.allocator import Allocator
     from memviz.views.frame import Frame
     from memviz.views.live import LiveView
+    from memviz.whatif.remedies import Remedies
+    from memviz.whatif.result import WhatIf
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 
@@ -32,9 +36,40 @@ class Run:
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
-        return summarize(
-            self._read("stacks", "buffers", "timeline", "buckets", "evidence"), self._stack_of
-        )
+        reading = self._read("stacks", "buffers", "timeline", "buckets", "evidence")
+        return summarize(reading, self._stack_of, _remedies(self._freeze))
+
+    def what_if(
+        self,
+        *allocators: "str | Callable[..., Allocator] | Sequence[str | Callable[..., Allocator]]",
+        capacity_bytes: int | str | None = None,
+        pool: str | None = None,
+        device: str | None = None,
+    ) -> "WhatIf":
+        """Predicts what other allocators and settings would reserve, by replaying the requests.
+
+        Each allocator is a SPEC such as "pytorch:expandable_segments:True", or a subclass of
+        `Allocator`. With none, it searches the settings that you can apply, and advises one.
+        `capacity_bytes` is what the pool may reserve, by default what the run was seen to have.
+        Left out, the pool is the one with the highest peak, on each of its devices.
+
+        >>> import memviz
+        >>> with memviz.watch("numpy") as watch:
+        ...     frames = memviz.BucketPool(name="frames")
+        ...     for size in (3000, 4000):
+        ...         frames.free(frames.allocate(size))
+        >>> watch.what_if("bucket:round", pool="frames").candidates[0].peak_reserved_bytes
+        4096
+        """
+        from memviz.whatif.models import models_of
+        from memviz.whatif.predict import predict
+
+        if isinstance(capacity_bytes, str):
+            capacity_bytes = parse_size(capacity_bytes)
+        if capacity_bytes is not None:
+            capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 1)
+        models = models_of(allocators)
+        return predict(self._freeze(), models, capacity_bytes, (pool, device), Recording)
 
     def breakdown(
         self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
@@ -137,6 +172,18 @@ class Run:
 
     def _ipython_display_(self) -> None:
         self.show()
+
+
+def _remedies(freeze: Callable[[], Playback]) -> Predict:
+    """Most summaries need no replay, so nothing is loaded for one until a finding asks."""
+
+    @functools.cache
+    def remedies() -> "Remedies":
+        from memviz.whatif.remedies import Remedies
+
+        return Remedies(freeze())
+
+    return lambda pool, goal: remedies()(pool, goal)
 
 
 class Recording(Run):

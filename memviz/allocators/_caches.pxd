@@ -1,7 +1,6 @@
 from libc.stdint cimport int64_t
 
-from memviz.core._spans cimport Spans
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport Segment, Spans
 
 
 cdef inline int64_t round_up(int64_t nbytes, int64_t step) noexcept:
@@ -23,4 +22,5 @@ cdef class SpanCache(Cache):
     cdef int64_t popped
 
     cdef int64_t take_as_recorded(self, int64_t* size, int64_t list_key) noexcept
-    cdef bint may_release(self, Node* segment) noexcept
+    cdef int64_t carve(self, int64_t address, int64_t size, int64_t stream) noexcept
+    cdef bint may_release(self, Segment* segment) noexcept

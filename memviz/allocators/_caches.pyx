@@ -1,10 +1,10 @@
 """The free lists of the built-in pools."""
 
 cimport cython
-from libc.stdint cimport INT64_MIN, int64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
 
-from memviz.core._spans cimport Spans
-from memviz.core._tree cimport Key, Node, Tree
+from memviz.core._ordered cimport Ordered
+from memviz.core._spans cimport Fit, Segment, Span, Spans
 from memviz.core.streams cimport SHARED_STREAM
 
 
@@ -51,15 +51,18 @@ cdef class SpanCache(Cache):
     cdef int64_t take(self, int64_t* size, int64_t stream) noexcept:
         if self.recorded_bytes:
             return self.take_as_recorded(size, stream)
-        cdef Node* span = self.spans.best_fit(size[0], stream)
-        cdef Node* recorded
-        if span == NULL:
+        cdef Fit* fit = self.spans.best_fit(size[0], stream)
+        if fit == NULL:
             return 0
-        if self.recorded_address and self.recorded_address != span.address:
+        cdef Span* recorded
+        if self.recorded_address and self.recorded_address != fit.address:
             recorded = self.spans.span_at(self.recorded_address)
-            if recorded != NULL and recorded.size == span.size and recorded.stream == stream:
-                span = recorded
-        return self.spans.carve_front(span, size[0], stream)
+            if recorded != NULL and recorded.size == fit.size and recorded.stream == stream:
+                return self.carve(recorded.address, size[0], stream)
+        return self.carve(fit.address, size[0], stream)
+
+    cdef int64_t carve(self, int64_t address, int64_t size, int64_t stream) noexcept:
+        return address if self.spans.carve(address, size, stream) else 0
 
     cdef int64_t take_as_recorded(self, int64_t* size, int64_t list_key) noexcept:
         cdef int64_t nbytes = self.recorded_bytes
@@ -72,12 +75,12 @@ cdef class SpanCache(Cache):
     cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
         self.spans.restore(address, size, stream)
 
-    cdef bint may_release(self, Node* segment) noexcept:
+    cdef bint may_release(self, Segment* segment) noexcept:
         """If so, this wholly free segment is about to go."""
         return True
 
     cdef int64_t pop_segment(self) noexcept:
-        cdef Node* segment
+        cdef Segment* segment
         cdef int laps = 0
         # The search goes on from the last one found, so that a flush visits each segment once.
         while self.spans.releasable_bytes and laps < 2:
@@ -115,9 +118,9 @@ cdef class ArenaCache(SpanCache):
         return address
 
     cdef int64_t take_best(self, int64_t size, int64_t stream) noexcept:
-        cdef Node* span = self.spans.best_fit(size, stream)
+        cdef Fit* span = self.spans.best_fit(size, stream)
         cdef int64_t unused = self.unused_to - self.unused_from
-        cdef Node* holder
+        cdef Span* holder
         if size <= unused and (
             span == NULL
             or unused < span.size
@@ -125,25 +128,29 @@ cdef class ArenaCache(SpanCache):
         ):
             holder = self.spans.span_at(self.unused_from)
             if holder != NULL and holder.stream != stream:
-                return self.unused_from if self.spans.carve(self.unused_from, size, stream) else 0
-        return self.spans.carve_front(span, size, stream) if span != NULL else 0
+                return self.carve(self.unused_from, size, stream)
+        return self.carve(span.address, size, stream) if span != NULL else 0
 
-    cdef bint may_release(self, Node* segment) noexcept:
+    cdef bint may_release(self, Segment* segment) noexcept:
         if segment.stream == SHARED_STREAM:
             self.unused_from = self.unused_to = 0
         return True
+
+
+cdef struct Cached:
+    int64_t stream, size, age, address
 
 
 @cython.final
 cdef class BucketCache(Cache):
     """One last-in, first-out list for each stream and size."""
 
-    cdef Tree blocks
+    cdef Ordered blocks
     cdef int64_t age, cutoff_bytes
     cdef bint by_page, by_power
 
     def __cinit__(self, str rounding, int cutoff):
-        self.blocks = Tree()
+        self.blocks = Ordered(sizeof(Cached), 3)
         self.by_page, self.by_power = rounding == "page", rounding == "round"
         self.cutoff_bytes = <int64_t>1 << cutoff
 
@@ -160,22 +167,24 @@ cdef class BucketCache(Cache):
         return size
 
     cdef int64_t take(self, int64_t* size, int64_t stream) noexcept:
-        cdef Node* block = self.blocks.ceiling(Key(stream, size[0], INT64_MIN))
-        if block == NULL or block.key.first != stream or block.key.second != size[0]:
+        cdef Cached key = Cached(stream, size[0], INT64_MIN, 0)
+        cdef Cached* block = <Cached*>self.blocks.ceiling(&key)
+        if block == NULL or block.stream != stream or block.size != size[0]:
             return 0
         cdef int64_t address = block.address
-        self.blocks.remove(block.key)
+        self.blocks.remove(block)
         return address
 
     cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
         self.age -= 1
-        cdef Node* block = self.blocks.insert(Key(stream, size, self.age))
-        if block != NULL:
-            block.address = address
+        cdef Cached block = Cached(stream, size, self.age, address)
+        self.blocks.insert(&block)
 
     cdef int64_t pop_segment(self) noexcept:
-        cdef Node* block = self.blocks.ceiling(Key(INT64_MIN, 0, 0))
+        cdef Cached last = Cached(INT64_MAX, INT64_MAX, 0, 0)
+        cdef Cached* block = <Cached*>self.blocks.floor(&last)
         if block == NULL:
             return 0
-        cdef int64_t size = block.key.second
-        return self.take(&size, block.key.first)
+        last = block[0]
+        self.blocks.remove(block)
+        return last.address

@@ -7,13 +7,16 @@ from memviz.allocators._caches cimport SpanCache, round_up
 from memviz.allocators._engine cimport Engine
 from memviz.allocators._pytorch_sizes cimport SMALL, Sizes
 from memviz.allocators._shard cimport Shard
-from memviz.core._spans cimport EXPANDABLE
-from memviz.core._tree cimport Key, Node, Tree
+from memviz.core._ordered cimport Ordered
+from memviz.core._spans cimport EXPANDABLE, Fit, Segment, Span
 
 from memviz.core.errors import OutOfMemoryError
 from memviz.devices._addresses import RANGE_BYTES as _RANGE_BYTES
 
 cdef int64_t RANGE_BYTES = _RANGE_BYTES
+
+cdef struct Lists:
+    int64_t stream, private_pool, unused, number
 
 
 @cython.final
@@ -26,8 +29,8 @@ cdef class PyTorchCache(SpanCache):
     """
 
     cdef Sizes sizes
-    cdef Tree lists
-    cdef Node* last_list
+    cdef Ordered lists
+    cdef Lists last
     cdef dict ranges
     cdef set ended_pools
     cdef int64_t count, slack, small_page, large_page
@@ -36,22 +39,21 @@ cdef class PyTorchCache(SpanCache):
 
     def __cinit__(self, settings):
         self.sizes = Sizes(settings.as_in_a_snapshot())
-        self.lists, self.ranges, self.ended_pools = Tree(), {}, set()
+        self.lists, self.ranges, self.ended_pools = Ordered(sizeof(Lists), 3), {}, set()
         self.slack = (settings.max_non_split_rounding_mb or settings.large_segment_size_mb) << 20
         self.small_page, self.large_page = settings.page_bytes(1), settings.page_bytes(SMALL + 1)
 
     cdef int64_t list_for(self, int64_t size, int64_t stream) noexcept:
-        cdef Node* node = self.last_list
-        if node == NULL or node.key.first != stream or node.key.second != self.private_pool:
-            node = self.lists.floor(Key(stream, self.private_pool, 0))
-            if node == NULL or node.key.first != stream or node.key.second != self.private_pool:
-                node = self.lists.insert(Key(stream, self.private_pool, 0))
-                if node == NULL:
-                    return 0
+        cdef Lists* found = &self.last
+        if not found.number or found.stream != stream or found.private_pool != self.private_pool:
+            self.last = Lists(stream, self.private_pool, 0, self.count + 2)
+            found = <Lists*>self.lists.floor(&self.last)
+            if found != NULL and found.stream == stream and found.private_pool == self.private_pool:
+                self.last = found[0]
+            else:
+                self.lists.insert(&self.last)
                 self.count += 2
-                node.tag = self.count
-            self.last_list = node
-        return node.tag + (size <= SMALL)
+        return self.last.number + (size <= SMALL)
 
     cdef int64_t rounded(self, int64_t nbytes) noexcept:
         return self.sizes.rounded(nbytes)
@@ -68,21 +70,23 @@ cdef class PyTorchCache(SpanCache):
 
     cdef int64_t take(self, int64_t* size, int64_t stream) noexcept:
         cdef int64_t number = self.list_for(size[0], stream)
-        cdef Node* span = NULL
+        cdef Span* span = NULL
         if self.recorded_bytes:
             return self.take_as_recorded(size, number)
         if self.fresh_size == size[0] and self.fresh_list == number:
             self.fresh_size, span = 0, self.spans.span_at(self.fresh_address)
-        if span == NULL or span.size < size[0] or span.stream != number:
-            span = self.best_for(size[0], number)
-        if span == NULL:
+        if span != NULL and span.size >= size[0] and span.stream == number:
+            size[0] = self.sizes.taken(size[0], span.size, False)
+            return self.carve(span.address, size[0], number)
+        cdef Fit* fit = self.best_for(size[0], number)
+        if fit == NULL:
             return 0
-        size[0] = self.sizes.taken(size[0], span.size, False)
-        return self.spans.carve_front(span, size[0], number)
+        size[0] = self.sizes.taken(size[0], fit.size, False)
+        return self.carve(fit.address, size[0], number)
 
-    cdef Node* best_for(self, int64_t size, int64_t number) noexcept:
-        cdef Node* span = self.spans.best_fit(size, number)
-        cdef Node* larger
+    cdef Fit* best_for(self, int64_t size, int64_t number) noexcept:
+        cdef Fit* span = self.spans.best_fit(size, number)
+        cdef Fit* larger
         cdef int64_t reach, limit = self.sizes.max_split
         # A span that could grow counts as what it could grow to, so is kept for larger requests.
         while span != NULL and self.sizes.expandable and (reach := self.reach(span)) > span.size:
@@ -94,23 +98,23 @@ cdef class PyTorchCache(SpanCache):
             return NULL
         return span
 
-    cdef int64_t reach(self, Node* span) noexcept:
+    cdef int64_t reach(self, Fit* span) noexcept:
         """Its size, with that of the unmapped pages after it."""
         cdef int64_t end = span.address + span.size
         if end & ((1 << 21) - 1):  # no page ends here
             return span.size
-        cdef Node* segment = self.spans.segment_at(span.address)
+        cdef Segment* segment = self.spans.segment_at(span.address)
         if end < segment.address + segment.size or not segment.tag & EXPANDABLE:
             return span.size
         return self.next_mapped(end) - span.address
 
     cdef int64_t next_mapped(self, int64_t address) noexcept:
         """At or after an address in a range. Failing that, the end of the range."""
-        cdef Node* segment = self.spans.next_segment(address - 1)
+        cdef Segment* segment = self.spans.next_segment(address - 1)
         return min(segment.address if segment != NULL else INT64_MAX, end_of_range(address))
 
     cdef void put(self, int64_t address, int64_t size, int64_t stream) noexcept:
-        cdef Node* segment = self.spans.segment_at(address)
+        cdef Segment* segment = self.spans.segment_at(address)
         if segment != NULL:
             self.spans.restore(address, size, segment.stream)
 
@@ -118,10 +122,10 @@ cdef class PyTorchCache(SpanCache):
         """Its owner is gone, so a flush may release it."""
         self.ended_pools.add(private_pool)
 
-    cdef bint is_kept(self, Node* segment) noexcept:
+    cdef bint is_kept(self, Segment* segment) noexcept:
         return segment.tag >> 1 and segment.tag >> 1 not in self.ended_pools
 
-    cdef bint may_release(self, Node* segment) noexcept:
+    cdef bint may_release(self, Segment* segment) noexcept:
         return not (segment.tag & EXPANDABLE or self.is_kept(segment))
 
     def release_oversize(self, Shard shard, int64_t size, int64_t stream):
@@ -129,7 +133,7 @@ cdef class PyTorchCache(SpanCache):
         blocks from the largest down. Says whether that came to enough."""
         cdef int64_t number = self.list_for(size, stream), limit = self.sizes.max_split
         cdef int64_t wanted = max(size, limit)
-        cdef Node* span = self.spans.best_fit(wanted, number)
+        cdef Fit* span = self.spans.best_fit(wanted, number)
         if span != NULL:
             return self.release_whole(shard, span) > 0
         while wanted > 0 and (span := self.spans.largest(number)) != NULL and span.size >= limit:
@@ -138,8 +142,8 @@ cdef class PyTorchCache(SpanCache):
             wanted -= released
         return wanted <= 0
 
-    cdef int64_t release_whole(self, Shard shard, Node* span) except -1:
-        cdef Node* segment = self.spans.segment_at(span.address)
+    cdef int64_t release_whole(self, Shard shard, Fit* span) except -1:
+        cdef Segment* segment = self.spans.segment_at(span.address)
         cdef int64_t address = segment.address, size = segment.size
         if segment.used or segment.tag & EXPANDABLE:
             return 0
@@ -158,7 +162,7 @@ cdef class PyTorchCache(SpanCache):
         cdef int64_t start = self.room_in(self.range_for(shard, size, stream), size)
         cdef int64_t page = self.small_page if size <= SMALL else self.large_page
         cdef int64_t at = start, end
-        cdef Node* span
+        cdef Span* span
         if start == 0:
             raise OutOfMemoryError("its expandable segment has run out of addresses")
         while at < start + size:
@@ -171,8 +175,8 @@ cdef class PyTorchCache(SpanCache):
 
     cdef int64_t room_in(self, int64_t base, int64_t size) noexcept:
         cdef int64_t start = base, at = base, limit = end_of_range(base)
-        cdef Node* segment
-        cdef Node* span
+        cdef Segment* segment
+        cdef Span* span
         while at < limit:
             at = self.next_mapped(at)
             if at == limit:
@@ -201,9 +205,9 @@ cdef class PyTorchCache(SpanCache):
 
     def unmap_free_pages(self, Shard shard):
         cdef int64_t at = 0, base, page, start, end
-        cdef Node* segment
-        cdef Node* span
-        while self.ranges and (span := self.spans.by_address.ceiling(Key(at, 0, 0))) != NULL:
+        cdef Segment* segment
+        cdef Span* span
+        while self.ranges and (span := self.spans.first_span(at)) != NULL:
             at, base = span.address + span.size, end_of_range(span.address) - RANGE_BYTES
             page = self.small_page if span.stream & 1 else self.large_page
             start, end = base + round_up(span.address - base, page), at - (at - base) % page

@@ -4,8 +4,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._ledger cimport PoolLedger
-from memviz.core._spans cimport EXPANDABLE
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport EXPANDABLE, Span
 from memviz.core.interpreter cimport is_finalizing, now_ns
 from memviz.core.streams cimport PER_THREAD_STREAM, cuda_stream_key
 
@@ -107,7 +106,7 @@ cdef class Shard:
 
     cdef bint is_cached(self, int64_t address, int64_t size) noexcept:
         """Whether a range is reserved, and in no live block."""
-        cdef Node* span = self.ledger.spans.span_at(address)
+        cdef Span* span = self.ledger.spans.span_at(address)
         if span != NULL and size <= span.address + span.size - address:
             return True
         return not self.ledger.has_segments or self.ledger.counters.lost_events > 0

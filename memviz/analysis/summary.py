@@ -11,7 +11,7 @@ from memviz.analysis.breakdown import Breakdown, at_peak, break_down, with_lists
 from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.findings import diagnose
-from memviz.analysis.findings.finding import Finding
+from memviz.analysis.findings.finding import Finding, Predict
 from memviz.analysis.pools import PoolSummary, summarize_pool
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
 from memviz.core.readings import PoolReading, Reading
@@ -154,7 +154,9 @@ def told(findings: Sequence[Finding], title: str = "Findings") -> list[Table]:
     return [Passages(title, (), rows)] if rows else []
 
 
-def summarize(reading: Reading, stack_of: Callable[[int], Stack]) -> Summary:
+def summarize(
+    reading: Reading, stack_of: Callable[[int], Stack], predict: Predict = lambda pool, goal: None
+) -> Summary:
     stack_of = functools.cache(stack_of)
 
     def site_of(stack: int) -> Site:
@@ -171,7 +173,7 @@ def summarize(reading: Reading, stack_of: Callable[[int], Stack]) -> Summary:
         buffer_count=reading.buffer_count,
         cut_short=reading.remarks.cut_short,
         notes=reading.remarks.notes,
-        findings=tuple(diagnose(reading, stack_of)),
+        findings=tuple(diagnose(reading, stack_of, predict)),
         _peak=_finer_peak(pools[0], sites, stack_of) if pools else None,
     )
 

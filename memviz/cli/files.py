@@ -1,12 +1,13 @@
-"""The commands that read a file: `memviz summary`, `diff` and `export`."""
+"""The commands that read a file: `memviz summary`, `diff`, `whatif` and `export`."""
 
 import errno
 import functools
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Collection
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO
 
 import memviz
@@ -55,6 +56,37 @@ def diff(
         _print(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
     else:
         _print(after.diff(before[0], _moment(at, after)), as_json)
+
+
+def what_if(
+    file: str,
+    specs: list[str],
+    *,
+    capacity_bytes: int | None,
+    where: tuple[str | None, str | None],
+    as_json: bool,
+    image: str | None,
+    output: str | None,
+    max_unpacked_bytes: int,
+) -> None:
+    kind = os.path.splitext(image or "")[1].lower().removeprefix(".")
+    if image is not None:
+        if kind not in ("png", "svg", "pdf"):
+            raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {image!r}.")
+        _check_that_nothing_is_lost(image, Progress())
+    if output is not None and os.path.lexists(resolved(output)):
+        raise FileExistsError(errno.EEXIST, "That exists, and a replay does not replace it", output)
+    recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
+    with redirect_stdout(sys.stderr):  # a user's allocator may print
+        result = recording.what_if(
+            *specs, capacity_bytes=capacity_bytes, pool=where[0], device=where[1]
+        )
+        if output is not None:
+            result.candidates[0].open().save(output)
+    if image is not None:
+        with written_whole(image, overwrite=True) as out:
+            result.plot().savefig(out, format=kind, dpi=150)
+    _print(result, as_json)
 
 
 def _moment(text: str, recording: memviz.Recording) -> str | float:

@@ -171,6 +171,38 @@ def _diff(options: argparse.Namespace) -> None:
     files.diff(options.file, options.marks, options.at, options.json, options.max_unpacked)
 
 
+def _whatif_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    add = parser.add_argument
+    add("--allocator", metavar="SPEC", action="append", default=[], help=_ALLOCATOR_HELP)
+    add("--capacity", metavar="SIZE", type=_size, help=_CAPACITY_HELP)
+    add("--pool", metavar="NAME", help="the pool to replay (default: that with the highest peak)")
+    add("--device", help="such as cuda:1 (default: each of the pool's)")
+    add("--json", action="store_true", help="print JSON, not tables")
+    add("--plot", metavar="IMAGE", help="also draw it, in a .png, .svg or .pdf file")
+    add("-o", "--output", metavar="OUT", help="save the first row's replay as a recording")
+
+
+_ALLOCATOR_HELP = (
+    "pytorch, pytorch:SETTINGS, cupy, arena, bucket, bucket:round, direct or file.py:Class; may be "
+    "repeated (default: search for the best that you can apply)"
+)
+_CAPACITY_HELP = "what the pool may reserve (default: what the run was seen to have)"
+
+
+def _whatif(options: argparse.Namespace) -> None:
+    files.what_if(
+        options.file,
+        options.allocator,
+        capacity_bytes=options.capacity,
+        where=(options.pool, options.device),
+        as_json=options.json,
+        image=options.plot,
+        output=options.output,
+        max_unpacked_bytes=options.max_unpacked,
+    )
+
+
 def _export_options(parser: argparse.ArgumentParser) -> None:
     _file_options(parser)
     add = parser.add_argument
@@ -193,6 +225,7 @@ _COMMANDS = (
     ("run", "run a script under a watch, and print a summary at its end", _run_options, _run),
     ("summary", "print a file's pools, top sites and findings", _summary_options, _summary),
     ("diff", "compare two files, or two marks in one, by site", _diff_options, _diff),
+    ("whatif", "predict what other allocators and settings would reserve", _whatif_options, _whatif),
     ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),
     ("demo", "run array work through the pools and synced memory", lambda parser: None, _demo),
 )

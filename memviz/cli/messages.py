@@ -9,7 +9,7 @@ from memviz.core.tables import printable
 
 # The name of an error handler, for streams whose encoding lacks the signs in our tables.
 SPELL_OUT = "memviz.spell_out"
-_SPELLINGS = {"≥": ">=", "–": "-", "…": "~", "µ": "u"}
+_SPELLINGS = {"≥": ">=", "≤": "<=", "–": "-", "…": "~", "µ": "u"}
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:

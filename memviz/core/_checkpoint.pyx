@@ -11,8 +11,7 @@ from memviz.core._buckets cimport BucketRow, MAX_KEYS
 from memviz.core._history cimport History
 from memviz.core._ledger cimport PoolLedger, is_range
 from memviz.core._rows cimport BlockRow, StackRow
-from memviz.core._spans cimport SIZE_CLASSES
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport SIZE_CLASSES, Segment
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.evidence import Scene, stacks_in_evidence
@@ -68,7 +67,7 @@ cdef dict dump(PoolLedger ledger):
 
 
 cdef bytes dump_segments(PoolLedger ledger):
-    cdef Node* segment = ledger.spans.next_segment(0)
+    cdef Segment* segment = ledger.spans.next_segment(0)
     cdef SavedSegment saved
     rows = []
     while segment != NULL:
@@ -179,7 +178,7 @@ cdef Py_ssize_t rows_in(bytes table, Py_ssize_t row_bytes) except -1:
 
 cdef restore_segments(PoolLedger ledger, bytes table):
     cdef SavedSegment* saved
-    cdef Node* segment
+    cdef Segment* segment
     cdef int64_t end = 0
     cdef Py_ssize_t index
     for index in range(rows_in(table, sizeof(SavedSegment))):

@@ -10,11 +10,10 @@ from memviz.core._history cimport (
     ALLOCATE, FAILURE, FLUSH, FREE, GAP, HEADROOM, PENDING, REFUSED, RELEASE, RESERVE, SAMPLE,
     History, Record
 )
-from memviz.core._spans cimport EXPANDABLE, Spans
+from memviz.core._spans cimport EXPANDABLE, Segment, Spans
 from memviz.core._survey cimport survey
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
-from memviz.core._tree cimport Node
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.faults import report_fault
@@ -153,7 +152,7 @@ cdef class PoolLedger:
         if not self.spans.add_segment(address, size, 0):
             self.counters.lost_events += 1
             return False
-        cdef Node* segment = self.spans.segment_at(address)
+        cdef Segment* segment = self.spans.segment_at(address)
         segment.stream, segment.tag = stream, tag
         if tag & EXPANDABLE:
             self.spans.join(address)
@@ -166,7 +165,7 @@ cdef class PoolLedger:
         if size:
             self.spans.split(address)
             self.spans.split(address + size)
-        cdef Node* segment = self.spans.segment_at(address)
+        cdef Segment* segment = self.spans.segment_at(address)
         if segment == NULL:
             return
         cdef Record* record = self.history.add(RELEASE, now, self.number)
@@ -378,7 +377,7 @@ cdef class PoolLedger:
     cdef tuple read_layout(self):
         cdef Py_ssize_t cursor = 0
         cdef BlockRow* block = <BlockRow*>self.blocks.next(&cursor)
-        cdef Node* segment = self.spans.next_segment(0)
+        cdef Segment* segment = self.spans.next_segment(0)
         segments, blocks = [], []
         while segment != NULL:
             segments.append((segment.address, segment.size, segment.stream))

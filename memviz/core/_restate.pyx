@@ -9,8 +9,7 @@ from libc.stdint cimport int64_t, uint32_t
 from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, Record
 from memviz.core._ledger cimport UNKNOWN, Counters, PoolLedger, describe
 from memviz.core._rows cimport BlockRow
-from memviz.core._spans cimport EXPANDABLE
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport EXPANDABLE, Segment, Span
 
 from memviz.core._stacks import EARLIER
 from memviz.core.events import Tally
@@ -165,7 +164,7 @@ cdef bint may_be_alike(uint32_t stack, uint32_t later) noexcept:
 
 cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept:
     """Whether a block, whose size there may be a guess, could be of this size."""
-    cdef Node* span = ledger.spans.span_at(block.address + block.size)
+    cdef Span* span = ledger.spans.span_at(block.address + block.size)
     return block.size <= size <= block.size + (span.size if span != NULL else 0)
 
 
@@ -180,7 +179,7 @@ def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
             in_use += block.size - (<BlockRow*>later.blocks.find(block.address)).size
     ledger.sample(now, in_use, later.counters.reserved_bytes)
     tally(ledger, now, REQUESTED, later.counters.requested_bytes)
-    cdef Node* segment = later.spans.next_segment(0)
+    cdef Segment* segment = later.spans.next_segment(0)
     while segment != NULL:
         find_segment(ledger, now, segment.address, segment.size, segment.stream, segment.tag)
         segment = later.spans.next_segment(segment.address)

@@ -3,9 +3,8 @@
 from libc.stdint cimport int64_t
 
 from memviz.core._rows cimport BlockRow
-from memviz.core._spans cimport EXPANDABLE, Spans
+from memviz.core._spans cimport EXPANDABLE, Segment, Span, Spans
 from memviz.core._table cimport Table
-from memviz.core._tree cimport Key, Node
 
 cdef enum:
     MAX_SIZED_ROWS = 4096
@@ -25,7 +24,7 @@ cdef struct Stranded:
     int64_t address, nbytes
 
 
-cdef int64_t releasable_in(Node* segment, Node* span) noexcept:
+cdef int64_t releasable_in(Segment* segment, Span* span) noexcept:
     """PyTorch gives an expandable segment back by the page, and no private pool at all."""
     if segment.tag >> 1:
         return 0
@@ -40,8 +39,8 @@ cdef dict survey(Table blocks, Spans spans):
     """Runs no Python code, if collections are off."""
     cdef Table stranded = Table(sizeof(Stranded))
     cdef int64_t releasable = 0, private = 0, largest = 0, rest
-    cdef Node* span = spans.by_address.ceiling(Key(0, 0, 0))
-    cdef Node* segment
+    cdef Span* span = spans.first_span(0)
+    cdef Segment* segment
     cdef Stranded* row
     cdef dict by_stream = {}
     while span != NULL:
@@ -57,7 +56,7 @@ cdef dict survey(Table blocks, Spans spans):
                 row.nbytes += rest
             if segment.stream in by_stream or len(by_stream) < MAX_STREAMS:
                 by_stream[segment.stream] = by_stream.get(segment.stream, 0) + span.size
-        span = spans.by_address.ceiling(Key(span.address + 1, 0, 0))
+        span = spans.next_span(span)
     return {
         "releasable_bytes": releasable,
         "private_bytes": private,
@@ -87,7 +86,7 @@ cdef bint add_holdings(Table rows, Table blocks, Spans spans, Table stranded, bi
     cdef Py_ssize_t _, cursor = 0
     cdef BlockRow* block
     cdef KeyedHolding* row
-    cdef Node* segment
+    cdef Segment* segment
     cdef Stranded* beside
     for _ in range(blocks.count):
         block = <BlockRow*>blocks.next(&cursor)

@@ -59,16 +59,7 @@ class Passages(Table):
         for number, (heading, first, *rest) in enumerate(self.rows, 1):
             indent = " " * len(lead := f"{number}. ")
             for line in (f"{heading}: {first}", *rest):
-                # A size stays on one line with its unit.
-                wrapped = textwrap.wrap(
-                    re.sub(r"(?<=\d) (?=[KMGTP]?i?B\b)", "\0", printable(line)),
-                    TEXT_WIDTH,
-                    initial_indent=lead,
-                    subsequent_indent=indent,
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                )
-                lines += (part.replace("\0", " ") for part in wrapped)
+                lines += _wrapped(line, lead, indent)
                 lead = indent
         return "\n".join(lines)
 
@@ -81,6 +72,43 @@ class Passages(Table):
         )
         title = f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
         return f'{title}<ol style="margin:0;max-width:70em">{"".join(items)}</ol>'
+
+
+class Prose(Table):
+    """Notes that may be long, and then rows that are each a line of code."""
+
+    def text(self) -> str:
+        notes = (line for note in self.notes for line in _wrapped(note, "", "  "))
+        code = (f"\n    {printable(line)}" for (line,) in self.rows)
+        return "\n".join([*[printable(self.title)] * bool(self.title), *notes, *code])
+
+    def html(self) -> str:
+        title = f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
+        style = "max-width:70em" + ";opacity:.75" * (not self.title)
+        notes = "".join(f'<div style="{style}">{_escape(note)}</div>' for note in self.notes)
+        code = "".join(
+            f'<pre style="margin:.5em 0 .5em 2em;user-select:all">{_escape(line)}</pre>'
+            for (line,) in self.rows
+        )
+        return title * bool(self.title) + notes + code
+
+
+def _wrapped(line: str, lead: str, indent: str) -> list[str]:
+    # A size stays on one line with its unit.
+    parts = textwrap.wrap(
+        re.sub(r"(?<=\d) (?=[KMGTP]?i?B\b)", "\0", printable(line)),
+        TEXT_WIDTH,
+        initial_indent=lead,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [part.replace("\0", " ") for part in parts]
+
+
+def untypeset(body: str) -> str:
+    """Keeps MathJax from typesetting a name that has dollar signs in it."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 class Tabular:
@@ -96,9 +124,7 @@ class Tabular:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        # The classes keep MathJax from typesetting a name that has dollar signs in it.
-        body = "".join(table.html() for table in self._tables())
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return untypeset("".join(table.html() for table in self._tables()))
 
 
 @dataclass(frozen=True, repr=False)

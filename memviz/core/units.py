@@ -3,6 +3,7 @@
 import operator
 import re
 from fractions import Fraction
+from typing import NamedTuple
 
 UNKNOWN = "unknown"
 
@@ -26,6 +27,30 @@ def format_exact(nbytes: int) -> str:
         if nbytes and nbytes % (1 << shift) == 0:
             return f"{nbytes >> shift:,} {unit}"
     return f"{nbytes:,} B"
+
+
+class Scale(NamedTuple):
+    """One unit for sizes that are to be compared, fine enough to tell them apart.
+
+    >>> Scale.of(3 * 2**30).format(3220 * 2**20), Scale.of(10**6).format(1025)
+    ('3,220 MiB', '2 KiB')
+    """
+
+    unit: str
+    step: int
+
+    @classmethod
+    def of(cls, nbytes: int) -> "Scale":
+        if nbytes >= 2**25:
+            return cls("MiB", 2**20)
+        return cls("KiB", 2**10) if nbytes >= 2**15 else cls("B", 1)
+
+    def number(self, nbytes: int | None) -> str:
+        """Rounded up, so that a capacity which fits still does as printed."""
+        return "–" if nbytes is None else f"{-(-nbytes // self.step):,}"
+
+    def format(self, nbytes: int) -> str:
+        return f"{self.number(nbytes)} {self.unit}"
 
 
 def format_count(count: int | None) -> str:

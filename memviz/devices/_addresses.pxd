@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from memviz.core._tree cimport Tree
+from memviz.core._ordered cimport Ordered
 
 # Where the recorded run last got a segment. `edge` is how far from there others have been put.
 cdef struct Aim:
@@ -20,7 +20,7 @@ cdef class Addresses:
     cdef public bint _is_a_cap
     cdef int64_t lowest, next_range
     cdef Aim aims[2]
-    cdef Tree placed
+    cdef Ordered placed
 
     cpdef int _claim(self, int64_t nbytes) except -1
     cdef void charge(self, int64_t nbytes) noexcept

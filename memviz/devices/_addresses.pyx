@@ -6,9 +6,12 @@ replay keeps in the order of the recorded run's, and above `RANGES` the expandab
 
 from libc.stdint cimport INT64_MAX, int64_t
 
-from memviz.core._tree cimport Key, Node, Tree
+from memviz.core._ordered cimport Ordered
 
 from memviz.core.errors import OutOfMemoryError
+
+cdef struct Placed:
+    int64_t address, size
 
 cdef int64_t RECORDED = <int64_t>1 << 61, RANGES = <int64_t>3 << 60
 
@@ -23,8 +26,11 @@ cdef class Addresses:
     If the capacity `_is_a_cap`, a pool checks it with `_claim`, and pages are mapped regardless.
     """
 
+    def __cinit__(self):
+        self.placed = Ordered(sizeof(Placed), 1)
+
     def __init__(self, int64_t capacity_bytes):
-        self.capacity_bytes, self.placed, self._least_refused = capacity_bytes, Tree(), INT64_MAX
+        self.capacity_bytes, self._least_refused = capacity_bytes, INT64_MAX
         self.lowest, self.next_range = RECORDED, RANGES
 
     cpdef int _claim(self, int64_t nbytes) except -1:
@@ -70,19 +76,18 @@ cdef class Addresses:
         return aim.edge - size * aim.upward
 
     cdef bint place(self, int64_t address, int64_t nbytes) noexcept:
-        cdef Node* node = self.placed.floor(Key(address + nbytes - 1, 0, 0))
+        cdef int64_t last = address + nbytes - 1
+        cdef Placed* below = <Placed*>self.placed.floor(&last)
+        cdef Placed new = Placed(address, nbytes)
         if address < RECORDED or address + nbytes > RANGES:
             return False
-        if node != NULL and node.address + node.size > address:
+        if below != NULL and below.address + below.size > address:
             return False
-        node = self.placed.insert(Key(address, 0, 0))
-        if node != NULL:
-            node.address, node.size = address, nbytes
-        return node != NULL
+        return self.placed.insert(&new) != NULL
 
     def free(self, int64_t address, int64_t nbytes):
         if address >= RECORDED:
-            self.placed.remove(Key(address, 0, 0))
+            self.placed.remove(&address)
         self.charge(-nbytes)
 
     def _new_range(self):

@@ -5,8 +5,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._history cimport REFUSED
 from memviz.core._ledger cimport HIT, MISS, UNKNOWN, PoolLedger
-from memviz.core._spans cimport EXPANDABLE
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport EXPANDABLE, Segment, Span
 from memviz.formats._pytorch_rewind cimport (
     ALLOC, ALLOC_UNENDED, FREE_COMPLETED, FREE_REQUESTED, OOM, SEGMENT_ALLOC, SEGMENT_FREE, Device,
     Held, Step
@@ -53,7 +52,7 @@ cdef class Player:
 
     def load_start(self, int64_t now, uint32_t no_stack):
         """Blocks with no stack of their own get `no_stack`."""
-        cdef Node* segment = self.device.layout.spans.next_segment(0)
+        cdef Segment* segment = self.device.layout.spans.next_segment(0)
         cdef list addresses = addresses_in(self.device)
         cdef Py_ssize_t index
         self.began_empty = segment == NULL and not addresses
@@ -83,7 +82,7 @@ cdef class Player:
 
     cdef int64_t earlier_size(self, Held* block, int64_t next_address) noexcept:
         """For a block of which the trace has only the free."""
-        cdef Node* segment = self.ledger.spans.segment_at(block.address)
+        cdef Segment* segment = self.ledger.spans.segment_at(block.address)
         cdef int64_t rounded = self.sizes.rounded(block.requested)
         self.guessed |= segment == NULL or not self.sizes.known
         if segment == NULL:
@@ -97,7 +96,7 @@ cdef class Player:
 
     cdef int64_t size_of(self, Step* step) noexcept:
         """The allocator takes from the start of a free block. All that we can check is checked."""
-        cdef Node* span = self.ledger.spans.span_at(step.address)
+        cdef Span* span = self.ledger.spans.span_at(step.address)
         cdef int64_t size = self.sizes.rounded(step.size)
         if span == NULL or span.address != step.address or span.size < size:
             self.guessed = True

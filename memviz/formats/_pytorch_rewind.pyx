@@ -7,9 +7,8 @@ from libc.stdlib cimport calloc, free
 
 from memviz.core._history cimport History
 from memviz.core._ledger cimport PoolLedger, is_range
-from memviz.core._spans cimport EXPANDABLE
+from memviz.core._spans cimport EXPANDABLE, Segment
 from memviz.core._table cimport Table
-from memviz.core._tree cimport Node
 from memviz.formats._pytorch_stacks cimport StackNumbers
 
 cdef dict ACTIONS = {
@@ -178,7 +177,7 @@ cdef class Device:
         return True
 
     cdef void undo_segment(self, Step* step) noexcept:
-        cdef Node* segment = self.layout.spans.segment_at(step.address)
+        cdef Segment* segment = self.layout.spans.segment_at(step.address)
         cdef bint possible = step.size > 0
         if step.action == SEGMENT_FREE:
             possible &= not self.layout.spans.overlaps(step.address, step.size)

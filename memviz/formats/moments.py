@@ -18,12 +18,18 @@ from memviz.formats.levels import changes_in, events_in, rows_of
 
 
 def choose_pool(pools: Sequence[PoolReading], name: str | None, device: str | None) -> PoolReading:
+    return max(matching_pools(pools, name, device), key=lambda p: p.counters.peak_in_use_bytes)
+
+
+def matching_pools(
+    pools: Sequence[PoolReading], name: str | None, device: str | None
+) -> list[PoolReading]:
     found = [pool for pool in pools if name in (None, pool.name) and device in (None, pool.device)]
     if not found:
         known = ", ".join(f"{pool.name} on {pool.device}" for pool in pools) or "none"
         asked = f"{name or 'pool'}{f' on {device}' if device else ''}"
         raise ValueError(f"This run has no {asked}. Its pools are: {known}.")
-    return max(found, key=lambda pool: pool.counters.peak_in_use_bytes)
+    return found
 
 
 def holdings(

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._ledger cimport HIT, MISS, UNKNOWN, Counters, PoolLedger
 from memviz.core._table cimport Table
-from memviz.core._tree cimport Node
+from memviz.core._spans cimport Segment
 from memviz.core.interpreter cimport now_ns
 from memviz.core.streams cimport cuda_stream_key
 
@@ -43,7 +43,7 @@ cdef class Mirror:
         """Unless this request is `alone`, the pool's counters may include others under way."""
         if not self.sees_segments:
             return self.allocated_anywhere(address, requested, size, stack)
-        cdef Node* segment = self.ledger.spans.segment_at(address)
+        cdef Segment* segment = self.ledger.spans.segment_at(address)
         cdef EarlierAddress* earlier = NULL
         cdef int64_t stream
         cdef bint hit = True
@@ -86,7 +86,7 @@ cdef class Mirror:
 
     cdef bint may_own(self, int64_t address, int64_t size) noexcept:
         """False if this is only a view into a segment."""
-        cdef Node* segment = self.ledger.spans.segment_at(address)
+        cdef Segment* segment = self.ledger.spans.segment_at(address)
         return segment == NULL or (segment.size == size and segment.used == 0)
 
     cdef bint look_closer(self, int64_t size, bint known, bint alone) except -1:
@@ -119,7 +119,7 @@ cdef class Mirror:
         if not self.sees_segments:
             return
         cdef PoolLedger ledger = self.ledger
-        cdef Node* segment = ledger.spans.next_segment(address - 1)
+        cdef Segment* segment = ledger.spans.next_segment(address - 1)
         cdef int64_t now = now_ns()
         if segment != NULL and segment.address >= address + size:
             segment = NULL

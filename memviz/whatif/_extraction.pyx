@@ -7,9 +7,8 @@ from memviz.core cimport _history as events
 from memviz.core._history cimport History, Record
 from memviz.core._ledger cimport PoolLedger
 from memviz.core._rows cimport BlockRow
-from memviz.core._spans cimport EXPANDABLE
+from memviz.core._spans cimport EXPANDABLE, Segment
 from memviz.core._table cimport Table
-from memviz.core._tree cimport Node
 from memviz.devices._addresses cimport is_small
 from memviz.whatif._steps cimport (
     ALLOCATE, ATTEMPT, DEFER, END_POOL, FLUSH, FREE, MOST_BYTES, RELEASED, RESERVED, SAMPLED, Step,
@@ -180,7 +179,7 @@ cdef class Extraction:
                 ))
         self.rewind()
         segments = []
-        cdef Node* segment = self.layout.spans.next_segment(0)
+        cdef Segment* segment = self.layout.spans.next_segment(0)
         while segment != NULL:
             segments.append((
                 segment.address, segment.size, segment.stream, segment.tag >> 1,
@@ -225,7 +224,7 @@ cdef class Extraction:
 
     cdef void rewind(self) noexcept:
         self.layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
-        cdef Node* segment = self.end.spans.next_segment(0)
+        cdef Segment* segment = self.end.spans.next_segment(0)
         cdef Py_ssize_t index
         while segment != NULL:
             self.layout.reserve(0, segment.address, segment.size, segment.stream, 0, segment.tag)
@@ -246,7 +245,7 @@ cdef class Extraction:
         """A request does not name its private pool, but the segment that it went to does."""
         cdef Py_ssize_t index
         cdef Step* step
-        cdef Node* segment
+        cdef Segment* segment
         cdef bint looks = self.has_private_pools or places is not None
         for index in range(self.steps.count):
             step = self.steps.steps + index

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -35,9 +35,20 @@ class Model:
     """None for a user's own."""
     options: dict[str, Any] = field(default_factory=dict, compare=False)
 
+    @property
+    def is_monotonic(self) -> bool:
+        """It can release all that is not in use, so fits in any capacity above one that it does."""
+        return self.family in ("bucket", "direct")
+
     @functools.cached_property
     def pytorch(self) -> PyTorchSettings | None:
         return PyTorchSettings.parse(self.options["settings"]) if self.family == "pytorch" else None
+
+
+def models_of(given: Iterable[object]) -> list[Model]:
+    """Each item is a candidate, or a list of them."""
+    flat = (item if isinstance(item, list | tuple) else [item] for item in given)
+    return [model_of(candidate) for items in flat for candidate in items]
 
 
 def model_of(given: object) -> Model:

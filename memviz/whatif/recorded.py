@@ -23,6 +23,8 @@ class Recorded(NamedTuple):
     """What else its `PYTORCH_CUDA_ALLOC_CONF` said."""
     is_assumed: bool
     """The file does not give its settings."""
+    is_own: bool = False
+    """It is a `memviz.Allocator`."""
 
 
 def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Recorded:
@@ -30,7 +32,7 @@ def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Re
     settings = _settings(pool)
     if "allocator" in settings:
         spec = settings["allocator"]
-        return Recorded(built_in_model(spec) if isinstance(spec, str) else None, {}, False)
+        return Recorded(built_in_model(spec) if isinstance(spec, str) else None, {}, False, True)
     if pool.name == "pytorch":
         return _pytorch(settings or {"expandable_segments": requests.has_pages}, not settings)
     if pool.detail == "blocks":
@@ -38,7 +40,8 @@ def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Re
         return Recorded(built_in_model("direct") if is_direct else None, {}, False)
     if re.fullmatch(r"cupy(-\d+)?", pool.name):
         return Recorded(built_in_model("cupy"), {}, False)
-    return Recorded(built_in_model(_own_pool(playback, pool) or ""), {}, True)
+    model = built_in_model(_own_pool(playback, pool) or "")
+    return Recorded(model, {}, True, model is not None)
 
 
 def _settings(pool: PoolReading) -> dict[str, Any]:

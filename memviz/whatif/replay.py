@@ -57,7 +57,7 @@ class Replay:
             self.pool,
             device,
             blocks=blocks,
-            follows_addresses=model.family not in ("bucket", "direct"),
+            follows_addresses=not model.is_monotonic,
         )
         self._player.set_time(requests.start_ns)
 

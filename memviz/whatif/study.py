@@ -6,6 +6,7 @@ from memviz.analysis.findings.failures import fatal_failure
 from memviz.analysis.findings.finding import Case
 from memviz.core.playback import Playback
 from memviz.core.readings import Part, PoolReading, Reading
+from memviz.core.units import Scale
 from memviz.whatif.devices import LedgerDevice, QuietDevice
 from memviz.whatif.models import Model
 from memviz.whatif.recorded import recorded_as
@@ -28,11 +29,17 @@ class Study:
         scene, steps = fatal_failure(self.case), self.requests.steps
         fatal = steps.mark_fatal(scene.time_ns) if scene else None
         self.floor_bytes, self.least_bytes = self.requests.peaks()
+        self.scale = Scale.of(self.floor_bytes)
         self.room, needs = settle_flushes(self.requests, pool, self.recorded.model, self.case.gpu)
         self.failures = len(needs)
         self.needed_bytes = needs.get(fatal) if fatal is not None else None
         """The capacity that would have met the request which ended the work."""
         self._outcomes: dict[tuple[Model, int | None, bool, bool], Outcome] = {}
+
+    @property
+    def length(self) -> int:
+        """What a replay costs, in steps."""
+        return len(self.requests.steps) + 10 * len(self.requests.blocks) + 500
 
     @functools.cached_property
     def check(self) -> Outcome | None:
@@ -57,8 +64,8 @@ class Study:
         return self._outcomes[key]
 
     def pinned_bytes(self, model: Model) -> int | None:
-        """What it can't release at the end, if it gets there."""
-        replay = self._replay(model, self.room, self.is_warm(model))
+        """What it can't release at the end, if it gets there from an empty cache."""
+        replay = self._replay(model, self.room, warm=False)
         return replay.pinned_bytes() if replay.finish(replay.start()).fits else None
 
     def _replay(self, model: Model, room: Room, warm: bool) -> Replay:

@@ -96,29 +96,47 @@ DOES_NOTHING(cudaGetLastError)
 DOES_NOTHING(cudaPeekAtLastError)
 DOES_NOTHING(cudaDeviceSynchronize)
 DOES_NOTHING(cudaStreamSynchronize)
-DOES_NOTHING(cudaEventQuery)
 DOES_NOTHING(cudaEventRecord)
 DOES_NOTHING(cudaEventSynchronize)
 DOES_NOTHING(cudaEventDestroy)
 DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
 DOES_NOTHING(cuThreadExchangeStreamCaptureMode)
 
+/* With FAKE_BUSY set, a stream's work is done only at every fifth asking. */
+int cudaEventQuery(void) {
+    static int asked;
+    return getenv("FAKE_BUSY") && ++asked % 5 ? 600 : 0;
+}
+
+/* For expandable segments. A page's handle is its size, plus its GPU. */
+int cuMemAddressReserve(uint64_t *address, uint64_t size) {
+    static uint64_t next = BASE(4);
+    *address = next, next += (size + 2 * MiB - 1) / (2 * MiB) * (2 * MiB);
+    return 0;
+}
+int cuMemCreate(uint64_t *handle, uint64_t size) {
+    int gpu = gpu_of(current);
+    if (size > CAPACITY - used(gpu)) {
+        return 2;
+    }
+    gpus[gpu].has_context = 1, gpus[gpu].held += size, *handle = size + gpu;
+    return 0;
+}
+int cuMemRelease(uint64_t handle) { gpus[handle & 1].held -= handle & ~1; return 0; }
+int cuDeviceGetAttribute(int *value) { return *value = 0; }
+DOES_NOTHING(cuMemAddressFree)
+DOES_NOTHING(cuMemMap)
+DOES_NOTHING(cuMemSetAccess)
+DOES_NOTHING(cuMemUnmap)
+
 static int unsupported(void) { return 801; }
 
 /* PyTorch 2.6 and earlier look these up before they report a failure. */
 #define UNSUPPORTED(name) int name() { return unsupported(); }
-UNSUPPORTED(cuDeviceGetAttribute)
 UNSUPPORTED(cuGetErrorString)
-UNSUPPORTED(cuMemAddressFree)
-UNSUPPORTED(cuMemAddressReserve)
-UNSUPPORTED(cuMemCreate)
 UNSUPPORTED(cuMemExportToShareableHandle)
 UNSUPPORTED(cuMemGetAllocationGranularity)
 UNSUPPORTED(cuMemImportFromShareableHandle)
-UNSUPPORTED(cuMemMap)
-UNSUPPORTED(cuMemRelease)
-UNSUPPORTED(cuMemSetAccess)
-UNSUPPORTED(cuMemUnmap)
 UNSUPPORTED(cuMemsetD32Async)
 UNSUPPORTED(cuStreamWriteValue32)
 

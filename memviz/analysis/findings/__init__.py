@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from memviz.analysis.findings import caches, failures, leaks, surroundings
-from memviz.analysis.findings.finding import Case, Finding
+from memviz.analysis.findings.finding import Case, Finding, Predict
 from memviz.core.readings import Reading
 from memviz.core.sites import Stack
 
@@ -16,12 +16,12 @@ _OF_A_POOL = (
 )
 
 
-def diagnose(reading: Reading, stack_of: Callable[[int], Stack]) -> list[Finding]:
+def diagnose(reading: Reading, stack_of: Callable[[int], Stack], predict: Predict) -> list[Finding]:
     """By the bytes at stake. The reading must have its stacks, buffers and evidence."""
     found = [*surroundings.outside(reading), *surroundings.ping_pong(reading, stack_of)]
     for pool in reading.pools:
         if pool.evidence is not None:
-            found += _of_pool(Case(pool, pool.evidence, reading, stack_of))
+            found += _of_pool(Case(pool, pool.evidence, reading, stack_of, predict))
     return sorted(found, key=lambda finding: -finding.bytes)
 
 

@@ -36,6 +36,7 @@ def _stranded(case: Case) -> Finding | None:
     if case.is_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
         return None
     pins = case.by_site((row.stack, row.pinned_bytes) for row in now.holdings)
+    fix = unpinning(case, pins, "stranded")
     return case.finding(
         "fragmentation",
         pins[0][0] if pins else None,
@@ -46,10 +47,11 @@ def _stranded(case: Case) -> Finding | None:
         f"{counted(now.pinned_segments, 'segment')}. "
         f"The largest free block is {format_bytes(now.largest_free_bytes)}.",
         f"Stranded by: {listed(pins)}." if pins else None,
-        f"Fix: {unpinning(case, pins)}.",
+        f"Fix: {fix.text}.",
         stranded_bytes=now.stranded_bytes,
         releasable_bytes=now.releasable_bytes,
         largest_free_bytes=now.largest_free_bytes,
+        predicted_saving_bytes=fix.saving_bytes,
     )
 
 
@@ -64,7 +66,7 @@ def _outgrown(case: Case) -> Finding | None:
     if not _is_sure_of_its_peak(case) or case.pool.name == "cupy-pinned":
         return None
     sizes = case.by_site((row.stack, row.at_peak_bytes) for row in case.pool.stacks)
-    fix = case.expand_or("pad inputs to a few sizes, or run the largest first")
+    fix = case.fix("peak", "pad inputs to a few sizes, or run the largest first")
     return case.finding(
         "fragmentation",
         sizes[0][0] if sizes else None,
@@ -74,9 +76,10 @@ def _outgrown(case: Case) -> Finding | None:
         f"Sizes vary, so cached blocks often did not fit: it got new segments {counters.misses:,} "
         "times.",
         f"Held most at the peak by: {listed(sizes)}." if sizes else None,
-        f"Fix: {fix}.",
+        f"Fix: {fix.text}.",
         peak_reserved_bytes=peak,
         peak_in_use_bytes=needed,
+        predicted_saving_bytes=fix.saving_bytes,
     )
 
 
@@ -124,19 +127,24 @@ def bucket_growth(case: Case) -> Iterator[Finding]:
         return
     sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
     idle = sum(row.cached_bytes for row in unused)
+    untested = (
+        f'make it with rounding="round", which by an estimate from its buckets would save about '
+        f"{format_bytes(saving)}"
+    )
+    fix = case.fix("peak", "keep to a few sizes", untested)
     yield case.finding(
         "bucket_growth",
         sites[0][0] if sites else None,
-        saving,
+        fix.saving_bytes or saving,
         f"{case.place} grows with each new size: {count:,} of its buckets were hardly ever "
         f"reused, and they cache {format_bytes(idle)}.",
         f"It reserved up to {format_bytes(counters.peak_reserved_bytes)}, for at most "
         f"{format_bytes(counters.peak_in_use_bytes)} in use{at(sites[0][0]) if sites else ''}.",
-        f'Fix: make it with rounding="round". By an estimate from its buckets, that would reserve '
-        f"about {format_bytes(rounded)} and save {format_bytes(saving)}.",
+        f"Fix: {fix.text}.",
         unused_buckets=count,
         unused_bytes=idle,
         estimated_saving_bytes=saving,
+        predicted_saving_bytes=fix.saving_bytes,
     )
 
 
@@ -151,9 +159,12 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
     if c.forced_flushes:
         lost = f", which took at least {format_duration(c.forced_ns)}" * (timed and c.forced_ns > 0)
         cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
-    fix = case.expand_or("leave it more room with a smaller batch, or keep to a few sizes")
-    if case.pool.keyed_buckets is not None:
-        fix = "use an ArenaPool, whose blocks are shared between sizes, or leave it more room"
+    untested = "use an ArenaPool, whose blocks are shared between sizes"
+    fix = case.fix(
+        "flushes",
+        "leave it more room with a smaller batch, or keep to a few sizes",
+        untested if case.pool.keyed_buckets is not None else None,
+    )
     yield case.finding(
         "flush_thrash",
         label,
@@ -163,7 +174,7 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
         f"{f'once in {between:,} allocations' if between > 1 else 'at nearly every allocation'}"
         f"{at(label)}.",
         cost,
-        f"Fix: {fix}.",
+        f"Fix: {fix.text}.",
         flushes=flushes,
         flushed_bytes=c.forced_bytes or None,
         lost_ns=c.forced_ns if timed and c.forced_ns else None,

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from memviz.analysis.findings.finding import (
     Case,
     Finding,
+    Fix,
+    Goal,
     MiB,
     as_site,
     at,
@@ -126,7 +128,7 @@ def explain(case: Case, scene: Scene) -> Finding:
     knows_layout = survey is not None and not scene.unattributed_reserved_bytes
     layout = survey if knows_layout and case.pool.detail == "segments" else None
     tell = _fragmented if verdict.cause == "fragmentation" else _full
-    *evidence, fix = tell(case, scene, verdict)
+    evidence, fix = tell(case, scene, verdict)
     finding = case.finding(
         "out_of_memory",
         label,
@@ -134,7 +136,7 @@ def explain(case: Case, scene: Scene) -> Finding:
         _headline(case, scene, verdict),
         _state(case, scene, knows_layout=layout is not None),
         *evidence,
-        f"Fix: {fix}.",
+        f"Fix: {fix.text}.",
         requested_bytes=scene.requested_bytes,
         in_use_bytes=scene.in_use_bytes,
         reserved_bytes=None if "reserved_bytes" in case.pool.unknown else scene.reserved_bytes,
@@ -143,6 +145,7 @@ def explain(case: Case, scene: Scene) -> Finding:
         largest_free_bytes=layout.largest_free_bytes if layout else None,
         device_free_bytes=scene.device_free_bytes,
         limit_bytes=scene.limit_bytes or None,
+        predicted_saving_bytes=fix.saving_bytes,
     )
     return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
 
@@ -185,7 +188,7 @@ def _lines(case: Case, scene: Scene, field: str) -> list[tuple[str, int]]:
     return found if any(as_site(label) for label, _ in found) else []
 
 
-def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
+def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> tuple[list[str], Fix]:
     lines, survey, pins = [], scene.survey, _lines(case, scene, "pinned_bytes")
     if survey and pins:
         lines.append(
@@ -195,13 +198,13 @@ def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
     elif scene.holders:
         lines.append(f"Held most by: {listed(scene.holders)}.")
     if survey and survey.releasable_bytes > survey.stranded_bytes:
-        return [*lines, f"call {case.release_call} first: this pool does not release by itself"]
+        return lines, Fix(f"call {case.release_call} first: this pool does not release by itself")
     if survey and survey.private_bytes > survey.stranded_bytes:
-        return [*lines, "let CUDA graphs share one pool, or delete those that you no longer replay"]
-    return [*lines, unpinning(case, pins)]
+        return lines, Fix("let CUDA graphs share one pool, or delete those that you no longer replay")
+    return lines, unpinning(case, pins, "failure")
 
 
-def unpinning(case: Case, pins: list[tuple[str, int]]) -> str:
+def unpinning(case: Case, pins: list[tuple[str, int]], goal: Goal) -> Fix:
     line = next((label for label, _ in pins if as_site(label)), None)
     blocks = f"the long-lived blocks{at(line) if line else ''}"
     by_hand = f"make {blocks} before the large ones, or free them sooner"
@@ -209,10 +212,10 @@ def unpinning(case: Case, pins: list[tuple[str, int]]) -> str:
         case.label(r.stack) == line and case.phase(r.stack) == FORWARD for r in case.pool.stacks
     ):
         by_hand = "pad inputs to a few sizes"
-    return case.expand_or(by_hand)
+    return case.fix(goal, by_hand)
 
 
-def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
+def _full(case: Case, scene: Scene, verdict: Verdict) -> tuple[list[str], Fix]:
     lines, request = [], scene.requested_bytes or 0
     if held := list(scene.holders) or _lines(case, scene, "in_use_bytes"):
         lines.append(f"Held most by: {listed(held)}.")
@@ -227,15 +230,15 @@ def _full(case: Case, scene: Scene, verdict: Verdict) -> list[str]:
     if scene.device_free_bytes is None:
         could_have = case.pool.capacity_bytes or request
     if request >= could_have and not verdict.capped:
-        return [*lines, "this one request is more than the device has, so check its shape"]
+        return lines, Fix("this one request is more than the device has, so check its shape")
     if not verdict.capped and (fix := _making_room(scene, short)):
-        return [*lines, fix]
+        return lines, Fix(fix)
     fix = (
         lever(case, scene, roles) if roles else "free some of that sooner, or work in smaller parts"
     )
     if verdict.capped:
         fix += f". Or raise the cap{_cap_call(case)}, since the device has room"
-    return [*lines, fix]
+    return lines, Fix(fix)
 
 
 def _cap_call(case: Case) -> str:

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from memviz.analysis.phases import phase_of
 from memviz.core.events import SHARED_STREAM
@@ -51,6 +51,28 @@ class Finding:
         return kind == self.kind or (self.kind == "out_of_memory" and kind == self.cause)
 
 
+Goal = Literal["peak", "failure", "stranded", "flushes"]
+
+
+class Remedy(NamedTuple):
+    """The allocator or setting that does best for a goal in a replay."""
+
+    action: str | None
+    """None if none that was replayed helps."""
+    effect: str
+    saving_bytes: int
+
+
+Predict = Callable[[PoolReading, Goal], Remedy | None]
+"""Gives None where the history does not allow a replay."""
+
+
+class Fix(NamedTuple):
+    text: str
+    saving_bytes: int | None = None
+    """As a replay predicts it."""
+
+
 @dataclass(frozen=True)
 class Case:
     """One pool, in the run that it is part of."""
@@ -59,6 +81,7 @@ class Case:
     evidence: Evidence
     reading: Reading
     stack_of: Callable[[int], Stack]
+    predict: Predict = lambda pool, goal: None
 
     @property
     def place(self) -> str:
@@ -111,11 +134,16 @@ class Case:
             totals[self.label(stack)] += nbytes
         return ranked((+totals).items())
 
-    def expand_or(self, fix: str) -> str:
-        """Puts expandable segments before another fix, where they are to be had."""
-        if self.is_pytorch and not self.is_expandable:
-            return f"start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or {fix}"
-        return fix
+    def fix(self, goal: Goal, by_hand: str, untested: str | None = None) -> Fix:
+        """What a replay shows to help comes before the change to the program. With no replay to
+        go by, the `untested` setting does, which for PyTorch is expandable segments."""
+        if (remedy := self.predict(self.pool, goal)) is None:
+            if self.is_pytorch and not self.is_expandable:
+                untested = "start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+            return Fix(f"{untested}, or {by_hand}" if untested else by_hand)
+        if remedy.action is None:
+            return Fix(f"{by_hand}. No other setting helped in a replay")
+        return Fix(f"{remedy.action}. {remedy.effect}. Or {by_hand}", remedy.saving_bytes)
 
     def finding(
         self, kind: Kind, label: str | None, nbytes: int, *lines: str | None, **figures: int | None

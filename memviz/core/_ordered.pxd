@@ -1,0 +1,28 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+
+cdef struct Leaf:
+    int64_t* rows
+    Py_ssize_t count
+
+
+@cython.final
+cdef class Ordered:
+    cdef Leaf* leaves
+    cdef int64_t* firsts
+    cdef Py_ssize_t words, key_words, count, capacity, last, position
+
+    cdef void* floor(self, const void* key) noexcept
+    cdef void* ceiling(self, const void* key) noexcept
+    cdef void* after(self, void* row) noexcept
+    cdef void* insert(self, const void* row) noexcept
+    cdef void replace(self, void* row, const void* new) noexcept
+    cdef void remove(self, const void* key) noexcept
+    cdef void clear(self) noexcept
+    cdef void seek(self, const int64_t* key) noexcept
+    cdef void settle_on(self, void* row) noexcept
+    cdef inline int64_t* row(self, Py_ssize_t leaf, Py_ssize_t position) noexcept
+    cdef void note_first(self, Py_ssize_t leaf) noexcept
+    cdef bint add_leaf(self, Py_ssize_t index) noexcept
+    cdef void drop_leaf(self, Py_ssize_t index) noexcept

@@ -1,0 +1,66 @@
+"""Which option, if any, is worth advising."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memviz.whatif.models import Model
+from memviz.whatif.room import Room
+from memviz.whatif.study import Study
+
+# A smaller share is within what the order of the driver's addresses can change.
+LEAST_SAVING = 0.03
+# An option that comes earlier wins if it saves this share of what the best one does.
+GOOD_ENOUGH = 0.8
+
+Setting = tuple[Study, Room]
+
+
+class Choice(NamedTuple):
+    model: Model
+    peak_bytes: int
+    saving_bytes: int | None
+    """None where the recorded allocator does not fit, and this does."""
+
+
+def choose(settings: Sequence[Setting], options: Sequence[Model]) -> Choice | None:
+    """One for all of a process's devices, that is no worse on any.
+
+    A pool with no cache is slow, so is advised only if nothing else fits.
+    """
+    before = [_as_it_is(*setting) for setting in settings]
+    peaks = {
+        model: [outcome.peak_bytes for outcome in outcomes]
+        for model in options
+        if model != settings[0][0].recorded.model
+        for outcomes in [[study.outcome(model, room) for study, room in settings]]
+        if all(outcome.fits for outcome in outcomes)
+    }
+    if None in before:
+        first = next(iter(peaks), None)
+        return first and Choice(first, sum(peaks[first]), None)
+    known = [peak or 0 for peak in before]
+    doubt = sum(abs(study.error_bytes or 0) for study, _ in settings)
+    savings = {
+        model: sum(known) - sum(after)
+        for model, after in peaks.items()
+        if model.family != "direct"
+        and all(new <= old * (1 + LEAST_SAVING) for old, new in zip(known, after, strict=True))
+    }
+    best = max(savings.values(), default=0)
+    least = max(LEAST_SAVING * sum(known), doubt, GOOD_ENOUGH * best, 1)
+    model = next((model for model, saving in savings.items() if saving >= least), None)
+    return model and Choice(model, sum(peaks[model]), savings[model])
+
+
+def _as_it_is(study: Study, room: Room) -> int | None:
+    """The peak to beat, or None if it does not fit.
+
+    In a trace that starts in mid-run, the others start with an empty cache. So they must also beat
+    the recorded allocator when it does.
+    """
+    if study.recorded.model is None:
+        peak, capacity = study.requests.peak_reserved_bytes, room.capacity_bytes
+        has_failed = study.needed_bytes is not None and room == study.room
+        return None if has_failed or (peak and capacity and peak > capacity) else peak
+    outcomes = (study.outcome(study.recorded.model, room, cold=cold) for cold in (False, True))
+    return min((outcome.peak_bytes for outcome in outcomes if outcome.fits), default=None)

@@ -1,0 +1,109 @@
+"""What a reader must know to trust a prediction."""
+
+from collections.abc import Iterator
+
+from memviz.core.units import counted, format_bytes
+from memviz.whatif.room import Room
+from memviz.whatif.study import Study
+
+OTHER_SIZES = (
+    "These are predictions from the recorded requests. Libraries such as cuDNN may ask for other "
+    "sizes when other amounts are free."
+)
+
+# Those of PyTorch's settings that change nothing in its pool on the device.
+_WITHOUT_EFFECT = ("pinned_", "backend", "release_lock_on_cudamalloc", "per_process_memory")
+
+
+def notes_on(study: Study, room: Room, was_given: bool) -> Iterator[str]:
+    yield _check(study)
+    unmodelled = [k for k in study.recorded.other_options if not k.startswith(_WITHOUT_EFFECT)]
+    if unmodelled:
+        yield f"The run used {', '.join(unmodelled)}, which no replay models."
+    yield from _history(study)
+    if study.needed_bytes is not None:
+        yield (
+            "The run ends in a failure. So a fit shows only that the failing request would have "
+            "been met, and not the rest of the job."
+        )
+    if survived := study.failures - (study.needed_bytes is not None):
+        yield (
+            f"The run got over {counted(survived, 'failed request')}. Each is tried, freed at once "
+            "if it is met, and not held against a candidate if it is not."
+        )
+    if room.capacity_bytes is not None and not was_given:
+        yield _capacity(study, room)
+    yield _outside(study)
+
+
+def _check(study: Study) -> str:
+    model, truth = study.recorded.model, study.requests.peak_reserved_bytes
+    if model is None or study.check is None or truth is None:
+        peak = f" It reserved {study.scale.format(truth)} at its peak." if truth else ""
+        return f"memviz has no model of {study.pool.name} itself, so the error is unknown.{peak}"
+    settings = "its likely settings" if study.recorded.is_assumed else "its own settings"
+    gives = "to the byte"
+    if error := study.error_bytes:
+        gives = f"as {format_bytes(abs(error))} {'more' if error > 0 else 'less'}"
+    text = (
+        f'"Error" is that of replaying the run under {settings}, which gives its recorded peak of '
+        f"{study.scale.format(truth)} {gives}."
+    )
+    if study.needed_bytes is not None and study.check.fits:
+        text += " It does not fail as the run did, so the room on the device may have changed."
+    return text
+
+
+def _history(study: Study) -> Iterator[str]:
+    requests = study.requests
+    if requests.is_partial:
+        live = format_bytes(sum(block.requested_bytes for block in requests.blocks))
+        cache = "They all start with an empty cache"
+        if study.recorded.model is not None and requests.knows_segments:
+            cache = "The recorded allocator gets its segments too, and the others an empty cache"
+        yield (
+            f"The trace starts in mid-run, so replays start from its reconstructed state, with "
+            f"{live} live. {cache}. What came before may have needed more."
+        )
+    if requests.unseen_bytes:
+        yield f"{format_bytes(requests.unseen_bytes)} from before the watch is replayed as one block."
+    if requests.gaps:
+        yield (
+            f"The history has {counted(requests.gaps, 'gap')}, so the requests made then are "
+            "missing, but for the blocks that outlasted them."
+        )
+    elif study.pool.counters.unseen_bytes and not study.pool.polled:
+        yield "Some requests bypassed memviz, so they are missing."
+
+
+def _capacity(study: Study, room: Room) -> str:
+    if room.below_bytes is None:
+        source = "the run's own cap" if room.is_a_cap else "what the device had room for"
+        return f"The capacity is {source}."
+    return (
+        "The run came up against a capacity that it does not state. This is the least that it can "
+        f"have been, and it was below {study.scale.format(room.below_bytes)}. If you know it, give it."
+    )
+
+
+def outside_bytes(study: Study) -> int | None:
+    gpu, scenes = study.case.gpu, study.case.evidence.scenes
+    known = [gpu.outside_bytes if gpu else None, *(scene.outside_bytes for scene in scenes)]
+    return max((nbytes for nbytes in known if nbytes is not None), default=None)
+
+
+def _outside(study: Study) -> str:
+    text, pool = "Capacity is what this pool may reserve.", study.pool
+    others = [
+        f"{format_bytes(other.counters.peak_reserved_bytes)} in {other.name}"
+        for other in study.case.reading.pools
+        if other.device == pool.device and other is not pool and not other.on_upstream
+        if other.counters.peak_reserved_bytes
+    ]
+    if (outside := outside_bytes(study)) is not None:
+        others.insert(0, f"{format_bytes(outside)} outside the pools")
+    if others:
+        text += f" The process also had up to {', '.join(others[:5])}."
+    if outside is None and pool.device.startswith("cuda"):
+        text += " The GPU must also hold the CUDA context and the like, which were not recorded."
+    return text

@@ -1,0 +1,88 @@
+"""What the owner of a pool can really change, and the line that does it."""
+
+import shlex
+from typing import NamedTuple
+
+from memviz.allocators.arena import arena_spec
+from memviz.core.units import format_exact
+from memviz.whatif.models import Model, model_of
+from memviz.whatif.recorded import ran_on_windows
+from memviz.whatif.study import Study
+
+# Every version tried obeys this one, and prefers it to PYTORCH_ALLOC_CONF, which some ignore.
+VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
+
+_OF_PYTORCH = (
+    "expandable_segments:True",
+    "",
+    *(f"roundup_power2_divisions:{divisions}" for divisions in (4, 2, 8, 16)),
+    *(f"max_split_size_mb:{megabytes}" for megabytes in (128, 512, 32)),
+)
+
+
+class Change(NamedTuple):
+    line: str
+    where: str
+    in_brief: str
+    """As a clause of a finding's fix."""
+
+
+def can_change(study: Study) -> bool:
+    """RMM's and Numba's own pools, and the driver's, have settings that memviz does not model."""
+    return study.pool.name == "numpy" or study.recorded.model is not None or study.recorded.is_own
+
+
+def options_for(study: Study) -> list[Model]:
+    """Of two that do about equally well, the earlier is the better to advise."""
+    if study.pool.name == "pytorch":
+        settings = _OF_PYTORCH[ran_on_windows(study.pool, study.case.stack_of) :]
+        return [model_of(f"pytorch:{text}".removesuffix(":")) for text in settings]
+    arenas = dict.fromkeys(_roughly(study.floor_bytes * tenths // 10) for tenths in (10, 11, 13))
+    specs = ["arena", *map(arena_spec, arenas), "cupy", "bucket:round", "bucket:page", "bucket"]
+    if study.pool.keyed_buckets is not None:
+        specs.sort(key=lambda spec: not spec.startswith("bucket"))
+    return list(dict.fromkeys(map(model_of, [*specs, "direct"])))
+
+
+def _roughly(nbytes: int) -> int:
+    """Up to a round size, by no more than a sixteenth."""
+    step = max(1 << max(nbytes.bit_length() - 5, 0), 1024)
+    return max(nbytes + -nbytes % step, step)
+
+
+def change_to(model: Model, study: Study) -> Change:
+    if model.pytorch is not None:
+        return _of_pytorch(str(model.pytorch), study)
+    made = _construction(model)
+    if study.recorded.is_own:
+        where = f"in place of the pool {study.pool.name!r}, with its device and name"
+        return Change(made, where, f"use {made} instead")
+    line = f"{made}.install()"
+    if study.case.is_cupy and model.family == "direct":
+        line = "cupy.cuda.set_allocator(None)"
+    elif not study.case.is_cupy and not study.pool.device.startswith("cuda"):
+        line = f"{_construction(model, 'memviz.HostDevice()')}.install()"
+    return Change(line, "in your program, before it makes an array", f"call {line} first")
+
+
+def _of_pytorch(settings: str, study: Study) -> Change:
+    others = map(":".join, study.recorded.other_options.items())
+    value = ",".join(filter(None, [settings, *others])) or "expandable_segments:False"
+    where = "in the shell or job script, before Python starts"
+    if ran_on_windows(study.pool, study.case.stack_of):
+        line = f'os.environ["{VARIABLE}"] = {value!r}'
+        return Change(line, "in your program, before it imports torch", f"set {line} first")
+    assignment = f"{VARIABLE}={shlex.quote(value)}"
+    return Change(f"export {assignment}", where, f"start with {assignment}")
+
+
+def _construction(model: Model, *arguments: str) -> str:
+    options = [*arguments]
+    if "init_bytes" in model.options:
+        number, unit = format_exact(model.options["init_bytes"]).replace(",", "").split()
+        shift = {"B": "", "KiB": " * 2**10", "MiB": " * 2**20", "GiB": " * 2**30"}[unit]
+        options.append(f"init_bytes={number}{shift}")
+    if "rounding" in model.options:
+        options.append(f'rounding="{model.options["rounding"]}"')
+    kind = {"arena": "ArenaPool", "bucket": "BucketPool", "cupy": "CuPyPool"}
+    return f"memviz.{kind.get(model.family or '', 'DirectAllocator')}({', '.join(options)})"

@@ -1,0 +1,202 @@
+"""`what_if()`: picks the pool, replays the candidates, and ranks them."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from memviz.core.playback import Playback
+from memviz.core.readings import PoolReading
+from memviz.formats.moments import matching_pools
+from memviz.formats.progress import Progress
+from memviz.whatif import notes
+from memviz.whatif.as_run import as_playback
+from memviz.whatif.capacities import Capacities, capacities_of
+from memviz.whatif.choice import Setting, choose
+from memviz.whatif.figures import Advice, Baseline, Candidate
+from memviz.whatif.models import Model
+from memviz.whatif.options import can_change, change_to, options_for
+from memviz.whatif.result import WhatIf
+from memviz.whatif.room import Room
+from memviz.whatif.study import PARTS, Study
+
+if TYPE_CHECKING:
+    from memviz.recording import Recording
+
+Opener = Callable[[Playback, str], "Recording"]
+
+# The steps that the searches for capacities may take in all, and the replays that each is given
+# however long the run: with no capacity to try, and with one.
+SEARCH_BUDGETS = {False: (10_000_000, 0), True: (40_000_000, 16)}
+FEWEST_REPLAYS, MOST_REPLAYS = 16, 5000
+USERS_SLOWNESS = 10
+
+
+def predict(
+    playback: Playback,
+    models: Sequence[Model],
+    capacity_bytes: int | None,
+    where: tuple[str | None, str | None],
+    opener: Opener,
+) -> WhatIf:
+    studies, others = _studies(playback, *where)
+    was_given = capacity_bytes is not None
+    settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
+    options = [] if models else options_for(max(studies, key=lambda study: study.floor_bytes))
+    recorded = filter(None, (study.recorded.model for study in studies))
+    tried = list(models or dict.fromkeys([*recorded, *options]))
+
+    steps, least = SEARCH_BUDGETS[was_given]
+    replays = steps // (len(tried) * sum(study.length for study in studies))
+    candidates: list[Candidate] = []
+    with Progress() as progress:
+        for number, (study, room) in enumerate(settings):
+            found = []
+            for done, model in enumerate(tried, number * len(tried)):
+                progress.update("replaying", done, len(tried) * len(settings))
+                allowed = replays // (1 if model.family else USERS_SLOWNESS)
+                found.append(_candidate(study, model, room, max(allowed, least), opener))
+            candidates += sorted(found, key=_rank)
+
+    remarks = [*playback.remarks.notes * playback.remarks.cut_short, notes.OTHER_SIZES]
+    if others:
+        remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
+    if replays < FEWEST_REPLAYS and not was_given:
+        remarks.append("For a run this long, give a capacity to also get the smallest that fits.")
+    advice, verdict = (None, None) if models else _advise(settings, options)
+    baselines = tuple(_baseline(study, room, was_given) for study, room in settings)
+    return WhatIf(studies[0].pool.name, baselines, tuple(candidates), advice, verdict, (*remarks,))
+
+
+def _studies(
+    playback: Playback, name: str | None, device: str | None
+) -> tuple[list[Study], list[str]]:
+    """Of the pool with the highest peak that has requests to replay, on each of its devices.
+    Also names the other such pools."""
+    reading = playback.read(*PARTS)
+    chosen = matching_pools(reading.pools, name, device) if reading.pools else []
+    chosen.sort(key=lambda pool: (-_peak(pool), pool.on_upstream))
+    names = list(dict.fromkeys(pool.name for pool in chosen if _has_requests(pool)))
+    for index, wanted in enumerate(names):
+        pools = sorted((pool for pool in chosen if pool.name == wanted), key=_device_order)
+        studies = [Study(playback, reading, pool) for pool in pools]
+        if studies := [study for study in studies if study.requests.count]:
+            return studies, names[index + 1 :]
+    raise ValueError(f"There are no requests to replay. {_why_none(playback, chosen)}")
+
+
+def _peak(pool: PoolReading) -> int:
+    return pool.counters.peak_in_use_bytes
+
+
+def _device_order(pool: PoolReading) -> tuple[int, str]:
+    return len(pool.device), pool.device
+
+
+def _has_requests(pool: PoolReading) -> bool:
+    return pool.detail != "counters" and bool(pool.counters.allocations or pool.counters.failures)
+
+
+def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
+    for pool in pools:
+        if pool.detail == "counters" and pool.name == "rmm":
+            return "A watch gets only totals from RMM. Have RMM write a log, and replay that."
+        if pool.detail == "counters":
+            return f'Only the totals of {pool.name} were kept. Watch with detail="full".'
+        if "allocations" in pool.unknown:
+            return (
+                "The snapshot has only the state at one moment. To get a history, call "
+                "torch.cuda.memory._record_memory_history() before the work."
+            )
+    if shortfall := playback.shortfall():
+        return f"{shortfall} To keep more, raise history_events or --max-size."
+    return "No pool has been used."
+
+
+def _candidate(study: Study, model: Model, room: Room, replays: int, opener: Opener) -> Candidate:
+    outcome, capacities = study.outcome(model, room), Capacities()
+    if replays >= FEWEST_REPLAYS:
+        capacities = capacities_of(study, model, room.is_a_cap, min(replays, MOST_REPLAYS))
+    failed = None if outcome.failed_at is None else study.requests.steps.request_at(outcome.failed_at)
+
+    def open_replay() -> "Recording":
+        return opener(as_playback(study, model, room), f"a replay under {model.spec}")
+
+    return Candidate(
+        allocator=model.spec,
+        device=study.pool.device,
+        peak_reserved_bytes=outcome.peak_bytes,
+        fits=outcome.fits,
+        waste_bytes=max(outcome.peak_bytes - study.floor_bytes, 0) if outcome.fits else None,
+        driver_calls=outcome.driver_calls,
+        flushes=outcome.flushes,
+        failed_request_bytes=failed[1] if failed else None,
+        failed_site=study.case.label(failed[2]) if failed else None,
+        smallest_capacity_bytes=capacities.smallest_bytes,
+        is_smallest_capacity=capacities.is_smallest,
+        safe_capacity_bytes=capacities.safe_bytes,
+        recorded_failures_met=outcome.attempts_met,
+        replay_error_bytes=study.error_bytes,
+        is_recorded=model == study.recorded.model,
+        _open=open_replay,
+    )
+
+
+def _rank(candidate: Candidate) -> tuple[bool, float, int]:
+    if candidate.fits:
+        return False, candidate.peak_reserved_bytes, candidate.driver_calls
+    return True, candidate.smallest_capacity_bytes or float("inf"), 0
+
+
+def _baseline(study: Study, room: Room, was_given: bool) -> Baseline:
+    model = study.recorded.model
+    cold = study.outcome(model, room, cold=True) if model and study.is_warm(model) else None
+    return Baseline(
+        device=study.pool.device,
+        allocator=model.spec if model else None,
+        recorded_peak_reserved_bytes=study.requests.peak_reserved_bytes,
+        replayed_peak_reserved_bytes=study.check.peak_bytes if study.check else None,
+        replay_error_bytes=study.error_bytes,
+        cold_peak_reserved_bytes=(
+            cold.peak_bytes if cold and cold.fits and study.requests.is_partial else None
+        ),
+        floor_bytes=study.floor_bytes,
+        capacity_bytes=room.capacity_bytes,
+        outside_bytes=notes.outside_bytes(study),
+        requests=study.requests.count,
+        starts_in_mid_run=study.requests.is_partial,
+        ends_in_failure=study.needed_bytes is not None,
+        notes=tuple(notes.notes_on(study, room, was_given)),
+    )
+
+
+def _advise(settings: Sequence[Setting], options: Sequence[Model]) -> tuple[Advice | None, str]:
+    study = settings[0][0]
+    if not can_change(study):
+        return None, f"None: {study.pool.name} can't be run on any of these allocators."
+    if (choice := choose(settings, options)) is None:
+        return None, f"No setting helps. {_why_not(settings)}"
+    change = change_to(choice.model, study)
+    effect = f"fits, and reserves {study.scale.format(choice.peak_bytes)} at most"
+    if choice.saving_bytes is not None:
+        effect = (
+            f"reserves {study.scale.format(choice.peak_bytes)} at most, and saves "
+            f"{study.scale.format(choice.saving_bytes)}"
+        )
+    if len(settings) > 1:
+        effect += f" over its {len(settings)} devices"
+    advice = Advice(choice.model.spec, change.line, change.where, choice.saving_bytes)
+    return advice, f"In the replay, {choice.model.spec} {effect}. Put this {change.where}:"
+
+
+def _why_not(settings: Sequence[Setting]) -> str:
+    for study, room in settings:
+        if room.capacity_bytes is not None and study.least_bytes > room.capacity_bytes:
+            return (
+                f"The requests alone come to {study.scale.format(study.least_bytes)} on "
+                f"{study.pool.device}, so the program must hold less at once, or have more room."
+            )
+    for study, room in settings:
+        if study.recorded.model and not study.outcome(study.recorded.model, room).fits:
+            return "None that was tried fits in this capacity."
+    if any(study.requests.is_partial for study, _ in settings):
+        return "From an empty cache, none does clearly better on the part of the run that is kept."
+    return "None that was tried reserves clearly less than the recorded one."
