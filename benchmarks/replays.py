@@ -82,7 +82,9 @@ def main():
         start = time.perf_counter()
         study_of(watch)
         seconds.append(time.perf_counter() - start)
-    print(f"{'reading the events, once for all':36}", *(f"{EVENTS / 1e6 / s:13.1f}" for s in seconds))
+    print(
+        f"{'reading the events, once for all':36}", *(f"{EVENTS / 1e6 / s:13.1f}" for s in seconds)
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """See what holds your GPU memory, live in the notebook and in Prometheus.
 
-The names below are the whole public interface; the modules behind them are not part of it.
+The names below and `memviz.testing` are the whole public interface; the modules behind them are
+not part of it.
 """
 
 import importlib.util
@@ -63,7 +64,9 @@ _ON_FIRST_USE = {"HostAllocator": "host", "SyncedMemory": "synced"}
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> type:
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return importlib.import_module("memviz.testing")
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'memviz' has no attribute {name!r}")
         module = importlib.import_module(f"memviz.allocators.{_ON_FIRST_USE[name]}")

@@ -22,7 +22,7 @@ from memviz.core.names import checked_name
 from memviz.core.readings import Detail, Part, PoolReading
 from memviz.core.recorder import RECORDER, Pool, Registration
 from memviz.core.sites import site_of
-from memviz.core.units import format_bytes
+from memviz.core.units import format_bytes, whole_number
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device

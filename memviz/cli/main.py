@@ -225,7 +225,12 @@ _COMMANDS = (
     ("run", "run a script under a watch, and print a summary at its end", _run_options, _run),
     ("summary", "print a file's pools, top sites and findings", _summary_options, _summary),
     ("diff", "compare two files, or two marks in one, by site", _diff_options, _diff),
-    ("whatif", "predict what other allocators and settings would reserve", _whatif_options, _whatif),
+    (
+        "whatif",
+        "predict what other allocators and settings would reserve",
+        _whatif_options,
+        _whatif,
+    ),
     ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),
     ("demo", "run array work through the pools and synced memory", lambda parser: None, _demo),
 )

@@ -24,6 +24,7 @@ cdef class Addresses:
     same answers, unless it `_was_asked_for_room`.
 
     If the capacity `_is_a_cap`, a pool checks it with `_claim`, and pages are mapped regardless.
+    If it `_goes_up`, the order of addresses is that of age.
     """
 
     def __cinit__(self):
@@ -31,7 +32,7 @@ cdef class Addresses:
 
     def __init__(self, int64_t capacity_bytes):
         self.capacity_bytes, self._least_refused = capacity_bytes, INT64_MAX
-        self.lowest, self.next_range = RECORDED, RANGES
+        self.low, self.high, self.next_range = 1 << 21, RECORDED, RANGES
 
     cpdef int _claim(self, int64_t nbytes) except -1:
         """Raises unless there is room for so much more."""
@@ -52,12 +53,15 @@ cdef class Addresses:
 
     def malloc(self, int64_t nbytes):
         self._claim(nbytes)
-        cdef int64_t address = self.as_aimed(nbytes)
+        cdef int64_t size, address = 0 if self._goes_up else self.as_aimed(nbytes)
         if address == 0:
-            address = (self.lowest - nbytes) & -512
-            if address <= 0:
+            size = (nbytes + 511) & -512
+            if size >= self.high - self.low:
                 raise OutOfMemoryError("the simulated device has run out of addresses")
-            self.lowest = address
+            if self._goes_up:
+                address, self.low = self.low, self.low + size
+            else:
+                address = self.high = self.high - size
         self.charge(nbytes)
         return address
 

@@ -1,6 +1,6 @@
+from memviz.allocators._pytorch_sizes import Sizes
 from memviz.core._ledger import PoolLedger
 from memviz.formats._pytorch_rewind import Device
-from memviz.allocators._pytorch_sizes import Sizes
 
 def could_have_begun(device: Device) -> bool: ...
 

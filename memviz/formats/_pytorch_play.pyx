@@ -28,6 +28,16 @@ def could_have_begun(Device device not None):
     return True
 
 
+cdef inline bint ends_at_once(Step* free_requested) noexcept:
+    """A free that a later request completes has that request's stack."""
+    cdef Step* after = free_requested + 1
+    return (
+        after.action == FREE_COMPLETED
+        and after.address == free_requested.address
+        and after.stack == free_requested.stack
+    )
+
+
 cdef bint was_refused(Step* last_release) noexcept:
     """Releases that make room carry the request's stack. It then fails or gets a segment."""
     cdef Step* after = last_release + 1
@@ -125,7 +135,7 @@ cdef class Player:
                     ledger.free(now, step.address, 0)
                 missed = False
             elif step.action == FREE_REQUESTED:
-                if step[1].action != FREE_COMPLETED or step[1].address != step.address:
+                if not ends_at_once(step):
                     ledger.defer(now, step.address)
             elif step.action == FREE_COMPLETED:
                 ledger.free(now, step.address, 0)

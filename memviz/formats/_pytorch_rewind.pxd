@@ -33,6 +33,7 @@ cdef struct Held:
 @cython.final
 cdef class Device:
     cdef StackNumbers stacks
+    cdef dict private_pools
     cdef PoolLedger layout
     cdef Table blocks
     cdef Step* steps
@@ -44,6 +45,7 @@ cdef class Device:
     cdef readonly int64_t first_ns, last_ns
     cdef readonly bint knows_requested, lacks_ends, lacks_starts
 
+    cdef int64_t tag_of(self, pool_id, bint expandable) except -1
     cdef add_block(self, dict block, int64_t address, int64_t size, int64_t stream)
     cdef read_step(self, dict entry, Step* step)
     cdef bint undo_block(self, Step* step) except -1

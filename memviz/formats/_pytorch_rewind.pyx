@@ -11,6 +11,11 @@ from memviz.core._spans cimport EXPANDABLE, Segment
 from memviz.core._table cimport Table
 from memviz.formats._pytorch_stacks cimport StackNumbers
 
+from operator import index as index_of
+
+cdef enum:
+    MAX_PRIVATE_POOLS = 65536
+
 cdef dict ACTIONS = {
     "alloc": ALLOC,
     "free_requested": FREE_REQUESTED,
@@ -44,8 +49,9 @@ cdef class Device:
     has no end is taken to be brief, and what has no start to have been there all along.
     """
 
-    def __cinit__(self, StackNumbers stacks not None):
-        self.stacks, self.blocks = stacks, Table(sizeof(Held))
+    def __cinit__(self, StackNumbers stacks not None, dict private_pools not None):
+        """Each private pool that is met gets a number in `private_pools`."""
+        self.stacks, self.private_pools, self.blocks = stacks, private_pools, Table(sizeof(Held))
         self.layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
         self.knows_requested, self.pending_at_end = True, []
 
@@ -55,14 +61,14 @@ cdef class Device:
     def __len__(self):
         return self.end - self.first
 
-    def add_segment(self, segment, int64_t private_pool):
+    def add_segment(self, segment):
         cdef int64_t address = segment["address"], total = segment["total_size"], size
         cdef int64_t end = address + total, stream = stream_of(as_dict(segment))
         if not is_range(address, total) or total == 0:
             raise ValueError("a segment's address or size is out of range")
         if self.layout.spans.overlaps(address, total):
             raise ValueError(f"two segments overlap at {address:#x}")
-        tag = private_pool << 1 | bool(segment.get("is_expandable"))
+        tag = self.tag_of(segment.get("segment_pool_id"), bool(segment.get("is_expandable")))
         self.layout.reserve(0, address, total, stream, 0, tag)
         for item in segment["blocks"]:
             block = as_dict(item)
@@ -72,6 +78,14 @@ cdef class Device:
                 raise ValueError("a block overlaps another, or is outside its segment")
             self.add_block(block, start, size, stream)
             address = start + size
+
+    cdef int64_t tag_of(self, pool_id, bint expandable) except -1:
+        key = (0, 0) if pool_id is None else (index_of(pool_id[0]), index_of(pool_id[1]))
+        if key == (0, 0):
+            return expandable
+        if key not in self.private_pools and len(self.private_pools) < MAX_PRIVATE_POOLS:
+            self.private_pools[key] = len(self.private_pools) + 1
+        return self.private_pools.get(key, MAX_PRIVATE_POOLS + 1) << 1 | expandable
 
     cdef add_block(self, dict block, int64_t address, int64_t size, int64_t stream):
         state = block["state"]
@@ -125,7 +139,8 @@ cdef class Device:
             if not is_range(step.address, step.size):
                 raise ValueError("an event's address or size is out of range")
             if step.action == SEGMENT_ALLOC or step.action == SEGMENT_FREE:
-                step.extra = EXPANDABLE * name.endswith("map")
+                # An entry names its pool since PyTorch 2.12.
+                step.extra = self.tag_of(entry.get("pool_id"), name.endswith("map"))
         self.has_allocations |= step.action == ALLOC or step.action == OOM
         self.has_free_requests |= step.action == FREE_REQUESTED
         # Times came in PyTorch 2.2. They are from a clock for each core, so may step back a little.
@@ -184,7 +199,7 @@ cdef class Device:
         else:
             possible &= segment != NULL and (
                 step.address + step.size <= segment.address + segment.size
-                if segment.tag & EXPANDABLE or step.extra
+                if (segment.tag | step.extra) & EXPANDABLE
                 else step.address == segment.address and step.size == segment.size
             )
         if not possible:
@@ -194,5 +209,5 @@ cdef class Device:
         elif step.action == SEGMENT_FREE:
             self.layout.reserve(0, step.address, step.size, step.stream, 0, step.extra)
         else:
-            step.extra |= segment.tag
+            step.extra = max(step.extra, segment.tag) | (step.extra | segment.tag) & EXPANDABLE
             self.layout.release(0, step.address, step.size)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from memviz.allocators._pytorch_sizes import Sizes
 from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
 from memviz.core.events import RECORD, Edge
@@ -16,7 +17,6 @@ from memviz.core.readings import COUNTS, PEAKS, UNTIMED_STEP_NS, PoolFacts, Rema
 from memviz.core.sites import EARLIER
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
-from memviz.allocators._pytorch_sizes import Sizes
 from memviz.formats._pytorch_stacks import EARLIER_STACK, StackNumbers
 from memviz.formats.progress import Progress
 from memviz.formats.pytorch_sites import stack_from
@@ -94,16 +94,15 @@ def _rewound_devices(
 ) -> tuple[dict[int, Device], set[int]]:
     """The devices that were used, by index, and those whose trace had to be left out."""
     segments = defaultdict(list)
-    private_pools = {(0, 0): 0}
+    private_pools: dict[tuple[int, int], int] = {}
     for segment in _listed(snapshot["segments"]):
-        private_pool = private_pools.setdefault(private_pool_of(segment), len(private_pools))
-        segments[operator.index(segment.get("device", 0))].append((segment, private_pool))
+        segments[operator.index(segment.get("device", 0))].append(segment)
     traces = dict(enumerate(map(_listed, _listed(snapshot.get("device_traces") or []))))
 
     def with_segments(index: int) -> Device:
-        device = Device(stacks)
-        for segment, private_pool in segments[index]:
-            device.add_segment(segment, private_pool)
+        device = Device(stacks, private_pools)
+        for segment in segments[index]:
+            device.add_segment(segment)
         return device
 
     devices, left_out = {}, set()
@@ -119,11 +118,6 @@ def _rewound_devices(
         if len(device) or segments[index]:
             devices[index] = device
     return devices, left_out
-
-
-def private_pool_of(segment: Mapping[str, Any]) -> tuple[int, int]:
-    pool_id = segment.get("segment_pool_id", (0, 0))
-    return operator.index(pool_id[0]), operator.index(pool_id[1])
 
 
 def _listed(items: object) -> Sequence[Any]:

@@ -6,23 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from memviz.allocators._pytorch_sizes import Sizes
 from memviz.core._ledger import PoolLedger
 from memviz.core._stacks import NO_STACK, number_frames
 from memviz.core.recorder import scratch_ledger
 from memviz.core.sites import Frame
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
-from memviz.allocators._pytorch_sizes import Sizes
 from memviz.formats._pytorch_stacks import StackNumbers
-from memviz.formats.pytorch import private_pool_of
 from memviz.formats.pytorch_sites import is_python
 from memviz.sources.pytorch_pieces import Trace
 
 Segments = Sequence[Mapping[str, Any]]
 
-MAX_PRIVATE_POOLS = 65536
-
-_private_pools = {(0, 0): 0}
+_private_pools: dict[tuple[int, int], int] = {}
 
 
 def stack_numbers(without_python: int) -> StackNumbers:
@@ -66,12 +63,9 @@ class Pull:
         )
 
     def rewound(self, entries: Trace = ()) -> Device:
-        device = Device(self.stacks)
+        device = Device(self.stacks, _private_pools)
         for segment in self.segments:
-            pool = private_pool_of(segment)
-            if pool not in _private_pools and len(_private_pools) < MAX_PRIVATE_POOLS:
-                _private_pools[pool] = len(_private_pools)
-            device.add_segment(segment, _private_pools.get(pool, MAX_PRIVATE_POOLS))
+            device.add_segment(segment)
         device.add_trace(entries)
         device.rewind()
         return device if not entries or could_have_begun(device) else self.rewound()
@@ -80,7 +74,7 @@ class Pull:
         """PyTorch copies the trace and then the segments, so a thread can get in between."""
         device = self.rewound(entries)
         if self.skips_nothing and (device.lacks_ends or device.lacks_starts or not len(device)):
-            device = Device(self.stacks)
+            device = Device(self.stacks, _private_pools)
             device.add_trace(entries)
         return device
 

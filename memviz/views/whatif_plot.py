@@ -29,7 +29,12 @@ def plot(pool: str, rankings: Sequence[Ranking], ax: Axes | None) -> Figure:
     heights = [1.35 + 0.27 * len(candidates) for _, candidates in rankings]
     figure = Figure(figsize=(10, sum(heights)), layout="constrained")
     grid = figure.subplots(
-        len(rankings), 3, squeeze=False, sharey="row", width_ratios=(5, 1.3, 1), height_ratios=heights
+        len(rankings),
+        3,
+        squeeze=False,
+        sharey="row",
+        width_ratios=(5, 1.3, 1),
+        height_ratios=heights,
     )
     for (peaks, calls, flushes), (baseline, candidates) in zip(grid, rankings, strict=True):
         _peaks(peaks, pool, baseline, candidates)

@@ -242,7 +242,9 @@ cdef class Extraction:
             self.layout.release(0, step.address, step.nbytes)
 
     cdef int place_blocks(self, dict places) except -1:
-        """A request does not name its private pool, but the segment that it went to does."""
+        """A request does not name its private pool, but the segment that it went to does. One
+        that failed is taken to be for the same pool as the last on its stream."""
+        cdef dict pools = {}
         cdef Py_ssize_t index
         cdef Step* step
         cdef Segment* segment
@@ -254,8 +256,12 @@ cdef class Extraction:
             if step.action == ALLOCATE:
                 segment = self.layout.spans.segment_at(step.address) if looks else NULL
                 step.pool = segment.tag >> 1 if segment != NULL else 0
+                if self.has_private_pools:
+                    pools[step.stream] = step.pool
                 if segment != NULL and places is not None:
                     step.address += places.get(segment.address, 0) - segment.address
                 else:
                     step.address = 0
+            elif step.action == ATTEMPT:
+                step.pool = pools.get(step.stream, 0)
         return 0

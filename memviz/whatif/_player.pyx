@@ -95,7 +95,7 @@ cdef class Player:
             elif step.action == FREE:
                 if step.code:
                     self.pending.discard(step.slot)
-                self.free(step.slot)
+                self.give_back(step.slot)
             elif step.action == RESERVED and self.follows_addresses and not step.code:
                 self.device._aim(step.address, step.nbytes, step.stream)
             elif step.action == DEFER:
@@ -134,7 +134,7 @@ cdef class Player:
         self.device.aims[0].is_now = self.device.aims[1].is_now = False
         return 0
 
-    cdef int free(self, uint32_t slot) except -1:
+    cdef int give_back(self, uint32_t slot) except -1:
         cdef Held* held = self.held + slot
         if held.address == 0:
             return 0
@@ -156,7 +156,7 @@ cdef class Player:
 
     def wait_for_streams(self):
         while self.pending:
-            self.free(self.pending.pop())
+            self.give_back(self.pending.pop())
 
     cdef int attempt(self, Step step) except -1:
         """What the program would have done with the block is not known, so it goes at once."""
@@ -168,7 +168,7 @@ cdef class Player:
                 self.refused_at = self.position
             return 0
         self.attempts_met += 1
-        return self.free(step.slot)
+        return self.give_back(step.slot)
 
     cdef int flush(self, uint32_t stack) except -1:
         cdef int64_t flushes = self.shard.ledger.counters.flushes

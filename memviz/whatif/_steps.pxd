@@ -21,8 +21,8 @@ cdef enum Action:
 
 # `code` is a FLUSH's cause. For an ATTEMPT it says that the program did not get over it, for a FREE
 # that the block was pending, and for a segment that it is expandable. An ATTEMPT's `address` is
-# what the device had free, or -1. A live block has a `slot` of its own. Addresses are simulated ones
-# in the recorded order, and a new segment's `stream` is the edge to aim at.
+# what the device had free, or -1. A live block has a `slot` of its own. Addresses are simulated
+# ones in the recorded order, and a new segment's `stream` is the edge to aim at.
 cdef struct Step:
     int64_t time_ns, nbytes, address, stream
     uint32_t slot, stack, pool

@@ -1,7 +1,7 @@
 """What a pool was asked to do, and what it did about it, in order."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memmove, memset
 
@@ -114,17 +114,33 @@ cdef class Steps:
                     largest = max(largest, self.steps[index].nbytes)
         return largest
 
-    def leave_flush_to_the_pool(self, Py_ssize_t first, Py_ssize_t last):
+    def leave_flush_to_the_pool(self, Py_ssize_t first, Py_ssize_t last, int64_t oversize):
         """Drops the flush that a request forced. The pending blocks that the flush waited for
-        were not free yet when the request was made, so their frees go after it."""
+        were not free yet when the request was made, so their frees go after it. Releasing only
+        its own stream's blocks of `oversize` or more, which comes first, waits for none."""
         cdef Step late
         cdef Py_ssize_t index
         if not 0 <= first <= last < self.count:
             raise IndexError(last)
+        cdef uint32_t pool = self.steps[last].pool
+        for index in range(first, last if pool else first):
+            if self.steps[index].action == END_POOL and self.steps[index].pool == pool:
+                self.steps[index].action = SKIP
+            elif self.steps[index].action == RELEASED and self.steps[index].pool != pool:
+                return  # only some versions flush for a private pool, so no model does
+        cdef Py_ssize_t waited_from = first
+        for index in range(first, last):
+            if self.steps[index].action == FLUSH:
+                waited_from = index
+            if self.steps[index].action == FLUSH or self.steps[index].action == RELEASED and (
+                self.steps[index].nbytes < oversize
+                or self.steps[index].stream != self.steps[last].stream
+            ):
+                break
         for index in range(last - 1, first - 1, -1):
             if self.steps[index].action == FLUSH:
                 self.steps[index].action = SKIP
-            elif self.steps[index].action == FREE:
+            elif self.steps[index].action == FREE and index >= waited_from:
                 late = self.steps[index]
                 memmove(self.steps + index, self.steps + index + 1, (last - index) * sizeof(Step))
                 self.steps[last] = late

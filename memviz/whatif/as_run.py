@@ -17,7 +17,7 @@ EVENTS_FOR_A_STEP = 4
 
 def as_playback(study: Study, model: Model, room: Room) -> Playback:
     requests, source = study.requests, study.playback
-    device = LedgerDevice(room.capacity_bytes, room.is_a_cap)
+    device = study.device(LedgerDevice, model, room)
     replay = Replay(requests, model, device, warm=study.is_warm(model), blocks=True)
     ledger, facts = replay.pool._shards[0].ledger, _facts(study, model, room, replay)
     marks = [mark for mark in study.case.reading.marks if mark.time_ns >= requests.start_ns]

@@ -8,9 +8,8 @@ from memviz.devices.simulated import ENDLESS_BYTES, SimulatedDevice
 class QuietDevice(SimulatedDevice):
     """Its pools' ledgers keep nothing but counts."""
 
-    def __init__(self, capacity_bytes: int | None = None, is_a_cap: bool = False) -> None:
+    def __init__(self, capacity_bytes: int | None = None) -> None:
         super().__init__(None if capacity_bytes is None else min(capacity_bytes, ENDLESS_BYTES))
-        self._is_a_cap = is_a_cap
 
     def _own_ledger(self, has_segments: bool, keyed: bool) -> PoolLedger:
         return PoolLedger(History(0, live=False), has_segments=False, number=1)

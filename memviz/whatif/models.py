@@ -1,9 +1,9 @@
 """What a SPEC stands for."""
 
 import functools
-import importlib.util
 import os
 import sys
+import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -130,13 +130,13 @@ def built_in_model(spec: str) -> Model | None:
 def _class_in(path: str, name: str) -> Maker:
     """Runs the file as a module, with its folder on the path as a script's would be."""
     path = os.path.abspath(os.path.expanduser(path))
-    os.stat(path)
-    spec = importlib.util.spec_from_file_location(f"memviz_candidate_{abs(hash(path))}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with open(path, "rb") as file:
+        source = file.read()
+    module = types.ModuleType(f"memviz_candidate_{abs(hash(path))}")
+    module.__file__, sys.modules[module.__name__] = path, module
     sys.path.insert(0, folder := os.path.dirname(path))
     try:
-        spec.loader.exec_module(module)
+        exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise ValueError(f"Running {path} raised {type(error).__name__}: {error}") from error
     finally:

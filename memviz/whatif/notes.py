@@ -66,7 +66,8 @@ def _history(study: Study) -> Iterator[str]:
             f"{live} live. {cache}. What came before may have needed more."
         )
     if requests.unseen_bytes:
-        yield f"{format_bytes(requests.unseen_bytes)} from before the watch is replayed as one block."
+        unseen = format_bytes(requests.unseen_bytes)
+        yield f"{unseen} from before the watch is replayed as one block."
     if requests.gaps:
         yield (
             f"The history has {counted(requests.gaps, 'gap')}, so the requests made then are "
@@ -82,7 +83,7 @@ def _capacity(study: Study, room: Room) -> str:
         return f"The capacity is {source}."
     return (
         "The run came up against a capacity that it does not state. This is the least that it can "
-        f"have been, and it was below {study.scale.format(room.below_bytes)}. If you know it, give it."
+        f"have been, and it was below {study.scale.format(room.below_bytes)}. Give it, if you can."
     )
 
 

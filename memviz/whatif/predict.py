@@ -115,7 +115,9 @@ def _candidate(study: Study, model: Model, room: Room, replays: int, opener: Ope
     outcome, capacities = study.outcome(model, room), Capacities()
     if replays >= FEWEST_REPLAYS:
         capacities = capacities_of(study, model, room.is_a_cap, min(replays, MOST_REPLAYS))
-    failed = None if outcome.failed_at is None else study.requests.steps.request_at(outcome.failed_at)
+    failed = (
+        None if outcome.failed_at is None else study.requests.steps.request_at(outcome.failed_at)
+    )
 
     def open_replay() -> "Recording":
         return opener(as_playback(study, model, room), f"a replay under {model.spec}")

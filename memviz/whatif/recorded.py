@@ -25,6 +25,9 @@ class Recorded(NamedTuple):
     """The file does not give its settings."""
     is_own: bool = False
     """It is a `memviz.Allocator`."""
+    prefers_older: bool = False
+    """Of two blocks that fit alike, PyTorch took the lower, and since 2.13 takes that in the older
+    segment. A snapshot does not give its version, but has had a new setting since then."""
 
 
 def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Recorded:
@@ -56,7 +59,8 @@ def _pytorch(settings: dict[str, Any], is_assumed: bool) -> Recorded:
         spec = f"pytorch:{PyTorchSettings.from_snapshot(settings)}".removesuffix(":")
         options = options_in(settings.get("PYTORCH_CUDA_ALLOC_CONF", ""))
         others = {key: value for key, value in options.items() if key not in MODELLED}
-        return Recorded(built_in_model(spec), others, is_assumed)
+        is_recent = "max_round_threshold" in settings
+        return Recorded(built_in_model(spec), others, is_assumed, prefers_older=is_recent)
     return Recorded(built_in_model("pytorch"), {}, True)
 
 

@@ -35,7 +35,7 @@ class WhatIf(Tabular):
         return data
 
     def plot(self, ax: "Axes | None" = None, *, device: str | None = None) -> "Figure":
-        """Each candidate's peak beside the floor. Without `ax`, its driver calls and flushes too."""
+        """Each candidate's peak beside the floor. Without `ax`, driver calls and flushes too."""
         from memviz.views.whatif_plot import plot
 
         found = [baseline for baseline in self.baselines if device in (None, baseline.device)]

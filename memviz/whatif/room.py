@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from memviz.allocators.pytorch_settings import SMALL_BYTES
+from memviz.allocators.pytorch_settings import SMALL_BYTES, MiB
 from memviz.core.events import Cause
 from memviz.core.readings import Gpu, PoolReading
+from memviz.whatif._steps import Steps
 from memviz.whatif.models import Model
 from memviz.whatif.requests import Requests
 
@@ -35,56 +36,75 @@ class Room(NamedTuple):
     """Where the capacity is only the least that it can have been, it was less than this."""
 
 
-def settle_flushes(
-    requests: Requests, pool: PoolReading, model: Model | None, gpu: Gpu | None
-) -> tuple[Room, dict[int, int]]:
-    """Leaves the flushes that a lack of room forced for each candidate to make or not. The rest
-    are the program's own. Also gives, by step, the capacity that each failed request needed."""
-    settings = model.pytorch if model else None
+class Pressure:
+    """The times that a recorded pool was short of room."""
 
-    def segment(miss: Miss) -> int:
-        return settings.segment_bytes(miss.requested_bytes) if settings else miss.requested_bytes
+    def __init__(self, requests: Requests, pool: PoolReading, model: Model | None) -> None:
+        self._pool, self._settings = pool, model.pytorch if model else None
+        misses = list(map(Miss._make, requests.steps.misses(requests.start_reserved_bytes)))
+        self.failures = [miss for miss in misses if miss.failed]
+        self._full = [miss for miss in self.failures if self._was_full(miss)]
+        self._granted = requests.peak_reserved_bytes or pool.counters.peak_in_use_bytes
+        if self._settings and self._settings.expandable_segments and not self._full:
+            granted = (self.needed_bytes(miss) for miss in misses if not miss.failed)
+            self._granted = max(granted, default=self._granted)
+        flushed = [miss for miss in misses if miss.cause is not None and not miss.failed]
+        self._forced = self._forced_among(flushed)
 
-    misses = list(map(Miss._make, requests.steps.misses(requests.start_reserved_bytes)))
-    failures = [miss for miss in misses if miss.failed]
-    told = [m for m in failures if m.device_free_bytes is not None]
-    full = [m for m in told if (m.device_free_bytes or 0) < segment(m)]
-    granted = requests.peak_reserved_bytes or 0
-    if settings and settings.expandable_segments and not full:
-        granted = max((m.after_bytes + segment(m) for m in misses if not m.failed), default=granted)
+    def _segment_bytes(self, miss: Miss) -> int:
+        nbytes = miss.requested_bytes
+        return self._settings.segment_bytes(nbytes) if self._settings else nbytes
 
-    flushed = [miss for miss in misses if miss.cause is not None and not miss.failed]
-    if pool.name == "pytorch":
-        suspects = [miss for miss in flushed if _looks_forced(miss, model)]
-        forced = [miss for miss in suspects if miss.before_bytes + segment(miss) > granted]
+    def needed_bytes(self, miss: Miss) -> int:
+        """The capacity that meets it, after its flush."""
+        return miss.after_bytes + self._segment_bytes(miss)
+
+    def _needed_at_first(self, miss: Miss) -> int:
+        return miss.before_bytes + self._segment_bytes(miss)
+
+    def _was_full(self, miss: Miss) -> bool:
+        free = miss.device_free_bytes
+        return free is not None and free < self._segment_bytes(miss)
+
+    def _forced_among(self, flushed: list[Miss]) -> list[Miss]:
+        if self._pool.name != "pytorch":
+            return [miss for miss in flushed if miss.cause in (Cause.HEADROOM, Cause.REFUSED)]
         # PyTorch does not say why it flushed. One capacity must explain all that look forced.
-        retried = pool.counters.retries > 0 if pool.polled else len(forced) == len(suspects)
-        forced = forced if failures or retried else []
-    else:
-        forced = [miss for miss in flushed if miss.cause in (Cause.HEADROOM, Cause.REFUSED)]
-    for miss in forced + [miss for miss in failures if miss.cause != Cause.ASKED]:
-        requests.steps.leave_flush_to_the_pool(miss.first, miss.last)
+        suspects = list(filter(self._looks_forced, flushed))
+        forced = [miss for miss in suspects if self._needed_at_first(miss) > self._granted]
+        retried = self._pool.counters.retries > 0 if self._pool.polled else forced == suspects
+        return forced if self.failures or retried else []
 
-    needs = {miss.last: miss.after_bytes + segment(miss) for miss in failures}
-    refused = [*needs.values(), *(miss.before_bytes + segment(miss) for miss in forced)]
-    limit = pool.counters.limit_bytes
-    if full and (room := full[-1].after_bytes + (full[-1].device_free_bytes or 0)) < (limit or 2**63):
-        return Room(max(room, granted), is_a_cap=False), needs
-    if limit or not refused:
-        return Room(limit or None), needs
-    if any(miss.cause == Cause.HEADROOM for miss in forced) or "peak_reserved_bytes" in pool.unknown:
-        whole = gpu.free_bytes + pool.counters.reserved_bytes if gpu else pool.capacity_bytes
-        if whole is not None:
-            return Room(whole, is_a_cap=False), needs
-    if "peak_reserved_bytes" in pool.unknown:
-        granted = pool.counters.peak_in_use_bytes
-    return Room(granted, below_bytes=min(refused) if min(refused) > granted else None), needs
+    def _looks_forced(self, miss: Miss) -> bool:
+        """A flush that releases what would have held the request was not made for it."""
+        would_have_hit = SMALL_BYTES < miss.requested_bytes <= miss.largest_released_bytes
+        if would_have_hit and not (self._settings and self._settings.max_split_size_mb):
+            return False
+        return miss.cause == Cause.REFUSED or miss.same_stack
 
+    def leave_flushes_to_the_pools(self, steps: Steps) -> None:
+        """Each candidate is to make those flushes or not. The rest are the program's own."""
+        megabytes = self._settings and self._settings.max_split_size_mb
+        for miss in self._forced + [miss for miss in self.failures if miss.cause != Cause.ASKED]:
+            steps.leave_flush_to_the_pool(miss.first, miss.last, (megabytes or 2**40) * MiB)
 
-def _looks_forced(miss: Miss, model: Model | None) -> bool:
-    """A flush that releases what would have held the request was not made for it."""
-    settings = model.pytorch if model else None
-    would_have_hit = SMALL_BYTES < miss.requested_bytes <= miss.largest_released_bytes
-    if would_have_hit and not (settings and settings.max_split_size_mb):
-        return False
-    return miss.cause == Cause.REFUSED or miss.same_stack
+    def room(self, gpu: Gpu | None) -> Room:
+        limit = self._pool.counters.limit_bytes
+        if self._full:
+            had = self._full[-1].after_bytes + (self._full[-1].device_free_bytes or 0)
+            if not limit or had < limit:
+                return Room(max(had, self._granted), is_a_cap=False)
+        refused = [
+            *map(self.needed_bytes, self.failures),
+            *map(self._needed_at_first, self._forced),
+        ]
+        if limit or not refused:
+            return Room(limit or None)
+        # A BucketPool flushes short of the capacity.
+        whole = self._pool.capacity_bytes or (
+            gpu and gpu.free_bytes + self._pool.counters.reserved_bytes
+        )
+        if whole and any(miss.cause == Cause.HEADROOM for miss in self._forced):
+            return Room(whole, is_a_cap=False)
+        below = min(refused)
+        return Room(self._granted, below_bytes=below if below > self._granted else None)

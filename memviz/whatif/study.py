@@ -1,6 +1,7 @@
 """One pool on one device, made ready for replays."""
 
 import functools
+from typing import TypeVar
 
 from memviz.analysis.findings.failures import fatal_failure
 from memviz.analysis.findings.finding import Case
@@ -12,7 +13,9 @@ from memviz.whatif.models import Model
 from memviz.whatif.recorded import recorded_as
 from memviz.whatif.replay import Outcome, Replay
 from memviz.whatif.requests import requests_of
-from memviz.whatif.room import Room, settle_flushes
+from memviz.whatif.room import Pressure, Room
+
+D = TypeVar("D", bound=QuietDevice)
 
 PARTS: tuple[Part, ...] = ("stacks", "buckets", "evidence")
 
@@ -30,9 +33,11 @@ class Study:
         fatal = steps.mark_fatal(scene.time_ns) if scene else None
         self.floor_bytes, self.least_bytes = self.requests.peaks()
         self.scale = Scale.of(self.floor_bytes)
-        self.room, needs = settle_flushes(self.requests, pool, self.recorded.model, self.case.gpu)
-        self.failures = len(needs)
-        self.needed_bytes = needs.get(fatal) if fatal is not None else None
+        pressure = Pressure(self.requests, pool, self.recorded.model)
+        pressure.leave_flushes_to_the_pools(steps)
+        self.room, self.failures = pressure.room(self.case.gpu), len(pressure.failures)
+        needs = (pressure.needed_bytes(miss) for miss in pressure.failures if miss.last == fatal)
+        self.needed_bytes = next(needs, None)
         """The capacity that would have met the request which ended the work."""
         self._outcomes: dict[tuple[Model, int | None, bool, bool], Outcome] = {}
 
@@ -71,5 +76,11 @@ class Study:
     def _replay(self, model: Model, room: Room, warm: bool) -> Replay:
         # Only a ledger that follows the blocks can catch a user's policy handing one out twice.
         is_users = model.family is None
-        device = (LedgerDevice if is_users else QuietDevice)(room.capacity_bytes, room.is_a_cap)
+        device = self.device(LedgerDevice if is_users else QuietDevice, model, room)
         return Replay(self.requests, model, device, warm=warm, blocks=is_users)
+
+    def device(self, kind: type[D], model: Model, room: Room) -> D:
+        device = kind(room.capacity_bytes)
+        device._is_a_cap = room.is_a_cap
+        device._goes_up = self.recorded.prefers_older and model.family == "pytorch"
+        return device

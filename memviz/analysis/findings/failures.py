@@ -200,7 +200,9 @@ def _fragmented(case: Case, scene: Scene, verdict: Verdict) -> tuple[list[str], 
     if survey and survey.releasable_bytes > survey.stranded_bytes:
         return lines, Fix(f"call {case.release_call} first: this pool does not release by itself")
     if survey and survey.private_bytes > survey.stranded_bytes:
-        return lines, Fix("let CUDA graphs share one pool, or delete those that you no longer replay")
+        return lines, Fix(
+            "let CUDA graphs share one pool, or delete those that you no longer replay"
+        )
     return lines, unpinning(case, pins, "failure")
 
 
