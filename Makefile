@@ -34,6 +34,8 @@ benchmark: $(VENV)/.memviz
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py
+	$(BIN)/python benchmarks/replays.py
+	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/predictions.py)
 
 # Several gigabytes. Without them, the tests of PyTorch, RMM and Numba skip.
 libraries: $(VENV)/.libraries

@@ -252,7 +252,8 @@ def _in_threads(work: Callable[[int], None], count: int = 8) -> None:
 
     def run(index: int) -> None:
         try:
-            futures[index].set_result(work(index))
+            work(index)
+            futures[index].set_result(None)
         except BaseException as error:
             futures[index].set_exception(error)
 

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -20,9 +21,7 @@ def test_the_examples_run(code):
 
 @pytest.mark.parametrize(
     "shown",
-    re.findall(
-        r"```console\n\$ memviz (.*?)```", (ROOT / "docs/diagnosing.md").read_text(), re.DOTALL
-    ),
+    re.findall(r"```console\n\$ memviz (.*?)```", "".join(map(Path.read_text, PAGES)), re.DOTALL),
     ids=lambda shown: shown.split()[1].rpartition("/")[2],
 )
 def test_the_output_shown_is_real(shown):

@@ -195,7 +195,7 @@ class Allocator(Engine):
         try:
             if isinstance(shard.upstream, Upstream) or shard.is_capturing():
                 return -1
-            return shard.device.mem_info()[0]
+            return shard.device._free_bytes()
         except Exception:
             return -1
 

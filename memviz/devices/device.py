@@ -21,6 +21,10 @@ class Device(ABC):
     def mem_info(self) -> tuple[int, int]:
         """(free, total), in bytes."""
 
+    def _free_bytes(self) -> int:
+        """For the record of a failure, and not for a policy to go by."""
+        return self.mem_info()[0]
+
     def _own_ledger(self, has_segments: bool, keyed: bool) -> PoolLedger | None:
         """A replay's device keeps its pools out of the recorder."""
         return None

@@ -26,6 +26,9 @@ class SimulatedDevice(Addresses, Device):
             capacity_bytes = ENDLESS_BYTES
         super().__init__(whole_number("capacity_bytes", capacity_bytes, 0, ENDLESS_BYTES))
 
+    def _free_bytes(self) -> int:
+        return max(self.capacity_bytes - self._reserved_bytes, 0)
+
     def __repr__(self) -> str:
         if self.capacity_bytes == ENDLESS_BYTES:
             return "SimulatedDevice()"

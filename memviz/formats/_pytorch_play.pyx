@@ -39,11 +39,13 @@ cdef inline bint ends_at_once(Step* free_requested) noexcept:
 
 
 cdef bint was_refused(Step* last_release) noexcept:
-    """Releases that make room carry the request's stack. It then fails or gets a segment."""
+    """Releases that make room carry the request's stack. It then fails, or gets a segment unlike
+    the one released, which it would have used."""
     cdef Step* after = last_release + 1
     return after.action == OOM or (
         after.action == SEGMENT_ALLOC
         and after.stack == last_release.stack
+        and not (after.stream == last_release.stream and after.size == last_release.size)
         and 0 < after.time_ns - last_release.time_ns < 50_000_000
     )
 

@@ -42,8 +42,8 @@ def as_playback(study: Study, model: Model, room: Room) -> Playback:
 
     has_started = replay.start()
     playback.begin_events(EVENTS_FOR_A_STEP * (len(requests.steps) + len(requests.blocks) + 1024))
-    replay.finish(has_started)
-    playback.end_ns = source.end_ns if replay.got_to_the_end else ledger.counters["changed_ns"]
+    got_to_the_end = replay.finish(has_started).got_to_the_end
+    playback.end_ns = source.end_ns if got_to_the_end else ledger.counters["changed_ns"]
     for time_ns, name in marks:
         if time_ns <= playback.end_ns:
             playback.history.mark(time_ns, numbers[name], 0)

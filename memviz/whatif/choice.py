@@ -1,9 +1,10 @@
 """Which option, if any, is worth advising."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from memviz.whatif.models import Model
+from memviz.whatif.replay import Outcome
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study
 
@@ -22,22 +23,28 @@ class Choice(NamedTuple):
     """None where the recorded allocator does not fit, and this does."""
 
 
-def choose(settings: Sequence[Setting], options: Sequence[Model]) -> Choice | None:
+def choose(
+    settings: Sequence[Setting], options: Sequence[Model], *, minds_the_failure: bool = True
+) -> Choice | None:
     """One for all of a process's devices, that is no worse on any.
 
     A pool with no cache is slow, so is advised only if nothing else fits.
     """
-    before = [_as_it_is(*setting) for setting in settings]
+
+    def passes(outcome: Outcome) -> bool:
+        return outcome.fits if minds_the_failure else outcome.got_to_the_end
+
+    before = [_as_it_is(study, room, passes, minds_the_failure) for study, room in settings]
     peaks = {
         model: [outcome.peak_bytes for outcome in outcomes]
         for model in options
         if model != settings[0][0].recorded.model
         for outcomes in [[study.outcome(model, room) for study, room in settings]]
-        if all(outcome.fits for outcome in outcomes)
+        if all(map(passes, outcomes))
     }
     if None in before:
         first = next(iter(peaks), None)
-        return first and Choice(first, sum(peaks[first]), None)
+        return Choice(first, sum(peaks[first]), None) if first else None
     known = [peak or 0 for peak in before]
     doubt = sum(abs(study.error_bytes or 0) for study, _ in settings)
     savings = {
@@ -48,11 +55,13 @@ def choose(settings: Sequence[Setting], options: Sequence[Model]) -> Choice | No
     }
     best = max(savings.values(), default=0)
     least = max(LEAST_SAVING * sum(known), doubt, GOOD_ENOUGH * best, 1)
-    model = next((model for model, saving in savings.items() if saving >= least), None)
-    return model and Choice(model, sum(peaks[model]), savings[model])
+    good = (Choice(m, sum(peaks[m]), saving) for m, saving in savings.items() if saving >= least)
+    return next(good, None)
 
 
-def _as_it_is(study: Study, room: Room) -> int | None:
+def _as_it_is(
+    study: Study, room: Room, passes: Callable[[Outcome], bool], minds_the_failure: bool
+) -> int | None:
     """The peak to beat, or None if it does not fit.
 
     In a trace that starts in mid-run, the others start with an empty cache. So they must also beat
@@ -60,7 +69,7 @@ def _as_it_is(study: Study, room: Room) -> int | None:
     """
     if study.recorded.model is None:
         peak, capacity = study.requests.peak_reserved_bytes, room.capacity_bytes
-        has_failed = study.needed_bytes is not None and room == study.room
+        has_failed = minds_the_failure and study.needed_bytes is not None and room == study.room
         return None if has_failed or (peak and capacity and peak > capacity) else peak
     outcomes = (study.outcome(study.recorded.model, room, cold=cold) for cold in (False, True))
-    return min((outcome.peak_bytes for outcome in outcomes if outcome.fits), default=None)
+    return min((outcome.peak_bytes for outcome in outcomes if passes(outcome)), default=None)

@@ -98,7 +98,11 @@ def _number(text: str) -> int | str:
 
 
 def _bucket_options(text: str) -> dict[str, Any]:
-    readers = {"rounding": str, "cutoff": _number, "reserve_percent": _number}
+    readers: dict[str, Callable[[str], Any]] = {
+        "rounding": str,
+        "cutoff": _number,
+        "reserve_percent": _number,
+    }
     # The default would come from this process's environment, which says nothing of the run's.
     return {"reserve_percent": 5} | _options(text, readers)
 
@@ -110,7 +114,7 @@ def _arena_options(text: str) -> dict[str, Any]:
     return _options(text, {"init_bytes": parse_size, "can_grow": truth})
 
 
-_FAMILIES: dict[str, tuple[type[Allocator], Callable[[str], dict[str, Any]]]] = {
+_FAMILIES: dict[str, tuple[Callable[..., Allocator], Callable[[str], dict[str, Any]]]] = {
     "pytorch": (PyTorchPool, lambda text: {"settings": text}),
     "cupy": (CuPyPool, lambda text: _options(text, {})),
     "arena": (ArenaPool, _arena_options),

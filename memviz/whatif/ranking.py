@@ -82,7 +82,7 @@ def _failures(candidates: Sequence[Candidate]) -> list[str]:
             request = f"a request for {format_bytes(c.failed_request_bytes)}{where}"
         if not c.fits:
             failing.setdefault(request, []).append(c.allocator)
-    lines = []
+    lines: list[str] = []
     for request, names in sorted(failing.items(), key=lambda pair: len(pair[1])):
         who = " and ".join(names)
         if len(names) > 2 and len(lines) == len(failing) - 1:

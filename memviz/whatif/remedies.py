@@ -50,9 +50,9 @@ def _remedy(study: Study, model: Model, effect: str, saving_bytes: int) -> Remed
 
 
 def _lower_peak(study: Study, options: list[Model]) -> Remedy | None:
-    choice = choose([(study, study.room)], options)
+    choice = choose([(study, study.room)], options, minds_the_failure=False)
     if choice is None or choice.saving_bytes is None:
-        return _past_the_failure(study, options) if choice else NONE_HELPS
+        return None if choice else NONE_HELPS
     peak, saving = format_bytes(choice.peak_bytes), format_bytes(choice.saving_bytes)
     effect = f"it would reserve {peak} at most, and save {saving}"
     return _remedy(study, choice.model, effect, choice.saving_bytes)
@@ -99,7 +99,7 @@ def _fewer_flushes(study: Study, options: list[Model]) -> Remedy | None:
     if study.check is None or not study.check.flushes:
         return None
     outcomes = {model: study.outcome(model, study.room) for model in options}
-    fitting = [model for model in options if outcomes[model].fits]
+    fitting = [model for model in options if outcomes[model].got_to_the_end]
     best = min(fitting, key=lambda model: outcomes[model].flushes, default=None)
     if best is None or (flushes := outcomes[best].flushes) > study.check.flushes / 2:
         return NONE_HELPS

@@ -24,6 +24,8 @@ class Outcome(NamedTuple):
     """Those that the program did not ask for."""
     failed_at: int | None
     """The step whose request it refused, or -1 for a block from the start."""
+    got_to_the_end: bool
+    """It refused nothing that the recorded pool met."""
     attempts_met: int
     capacities: range
     """Those under which it would do just the same, unless it `asked_for_room`."""
@@ -51,7 +53,7 @@ class Replay:
                 f"{model.spec} must use the device that it is given: have it take `device` first, "
                 "and pass that to super().__init__()."
             )
-        self._shard, self.got_to_the_end = self.pool._shards[0], False
+        self._shard = self.pool._shards[0]
         self._player = Player(
             requests.steps,
             self.pool,
@@ -127,8 +129,6 @@ class Replay:
                     player.play(STEPS_AT_A_TIME)
         except MemoryError:
             failed_at = player.position
-        else:
-            self.got_to_the_end = has_started
         finally:
             if isinstance(self.pool, PyTorchPool):
                 self.pool._wait_for_streams = None  # or only the collector could free the two
@@ -137,6 +137,7 @@ class Replay:
             driver_calls=device._calls - calls_before,
             flushes=self._shard.ledger.counters["flushes"] - player.asked_flushes,
             failed_at=failed_at if player.refused_at is None else player.refused_at,
+            got_to_the_end=failed_at is None,
             attempts_met=player.attempts_met,
             capacities=range(device._most_granted, device._least_refused),
             asked_for_room=device._was_asked_for_room,

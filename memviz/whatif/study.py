@@ -49,7 +49,7 @@ class Study:
     @functools.cached_property
     def check(self) -> Outcome | None:
         """The recorded allocator, in the room that it had."""
-        return self.recorded.model and self.outcome(self.recorded.model, self.room)
+        return self.outcome(self.recorded.model, self.room) if self.recorded.model else None
 
     @property
     def error_bytes(self) -> int | None:
@@ -71,7 +71,7 @@ class Study:
     def pinned_bytes(self, model: Model) -> int | None:
         """What it can't release at the end, if it gets there from an empty cache."""
         replay = self._replay(model, self.room, warm=False)
-        return replay.pinned_bytes() if replay.finish(replay.start()).fits else None
+        return replay.pinned_bytes() if replay.finish(replay.start()).got_to_the_end else None
 
     def _replay(self, model: Model, room: Room, warm: bool) -> Replay:
         # Only a ledger that follows the blocks can catch a user's policy handing one out twice.

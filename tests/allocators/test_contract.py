@@ -1,7 +1,9 @@
 """What every allocator must do, on every kind of device."""
 
+import ctypes
 import gc
 import random
+import sys
 import weakref
 
 import numpy as np
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 import memviz
 from memviz.core.events import Kind
 from memviz.core.recorder import RECORDER
+from memviz.testing import AllocatorContract
 from tests.support.tools import MiB, events_since, figures, fill, here, holds, in_threads
 
 
@@ -76,6 +79,26 @@ def make(request, host):
 @pytest.fixture
 def watch():
     return memviz.watch("numpy")
+
+
+class TestTheShippedContract(AllocatorContract):
+    @pytest.fixture(autouse=True)
+    def _use(self, make, request, monkeypatch):
+        self.make = lambda device: make()
+        if "faked-cuda" in request.node.name:  # its memory is the host's
+            runtime = sys.modules["cupy"].cuda.runtime
+            monkeypatch.setattr(runtime, "memset", ctypes.memset)
+            monkeypatch.setattr(
+                runtime, "memcpy", lambda *arguments: ctypes.memmove(*arguments[:3])
+            )
+
+
+class TestExpandableSegments(AllocatorContract):
+    def device(self):
+        return memviz.SimulatedDevice(capacity_bytes=2**30)
+
+    def make(self, device):
+        return memviz.PyTorchPool(device, settings="expandable_segments:True")
 
 
 def assert_ledger_agrees(watch, pool, live):
@@ -176,18 +199,6 @@ def test_running_out_is_recorded_and_leaves_it_usable(make, watch, size):
     assert_ledger_agrees(watch, pool, [kept, pool.allocate(100)])
 
 
-def test_a_cached_block_stays_on_its_stream(make):
-    pool = make()
-    first = pool.allocate(5000, stream=7)
-    pool.free(first)
-    if pool.stats().cached_bytes:
-        other = pool.allocate(5000, stream=8)
-        assert abs(other.address - first.address) >= 5000
-        assert pool.allocate(5000, stream=7).address == first.address
-    else:
-        assert pool.stats().reserved_bytes == 0
-
-
 def test_closing_refuses_requests_and_live_blocks_go_back_later(make, watch):
     pool = make()
     live = pool.allocate(1000)
@@ -244,33 +255,6 @@ def test_eight_threads_lose_no_byte(make, watch):
     assert len(passed_on) == 8 * 50
     assert_ledger_agrees(watch, pool, [block for block, _ in passed_on])
     assert figures(watch, pool.name).allocations == 8 * 200
-
-
-def test_finalisers_free_at_any_moment(make, watch):
-    pools = [make(), make()]
-
-    class Garbage:
-        def __init__(self, pool, size):
-            self.pool, self.block, self.cycle = pool, pool.allocate(size), self
-
-        def __del__(self):
-            self.pool.free(self.block)
-
-    def work(index):
-        for step in range(150):
-            Garbage(pools[(index + step) % 2], 100 + 37 * step + index)
-
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1, 1, 1)
-    try:
-        in_threads(work, 8)
-    finally:
-        gc.set_threshold(*thresholds)
-    gc.collect()
-    for pool in pools:
-        assert_ledger_agrees(watch, pool, [])
-        pool.release_cached()
-        assert pool.stats().reserved_bytes == 0
 
 
 @pytest.mark.parametrize("kind", KINDS)

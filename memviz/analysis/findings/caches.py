@@ -150,7 +150,8 @@ def bucket_growth(case: Case) -> Iterator[Finding]:
 
 def flush_thrash(case: Case) -> Iterator[Finding]:
     c = case.pool.counters
-    flushes = max(c.forced_flushes, c.retries) - c.failures
+    # Where a library counts its retries, that beats our guess at why it flushed.
+    flushes = (c.retries if case.pool.polled else c.forced_flushes) - c.failures
     if flushes < max(LEAST_FLUSHES, c.allocations / ALLOCATIONS_FOR_A_FLUSH):
         return
     label, duration = case.label(c.forced_stack), case.reading.time_ns - case.reading.start_ns
