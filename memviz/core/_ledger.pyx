@@ -321,6 +321,12 @@ cdef class PoolLedger:
         counters.changed_ns = now
         self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
 
+    def empty_like(self, History history not None):
+        return PoolLedger(
+            history, has_segments=self.has_segments, keyed=self.buckets.keys is not None,
+            number=self.number,
+        )
+
     def begin_window(self, int64_t now):
         """Starts the peaks, counts and timeline again, from the blocks now live."""
         cdef Counters* c = &self.counters

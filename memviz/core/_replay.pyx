@@ -41,7 +41,8 @@ def check(const unsigned char[::1] records):
 
 
 def replay(const unsigned char[::1] records, dict ledgers, playback):
-    """Gives the latest time. Events of a pool that is not in `ledgers` are passed over."""
+    """Gives the latest time. Events of a pool that is not in `ledgers` are passed over,
+    and with no `playback` so are marks and buffers."""
     cdef const Record* record
     cdef Py_ssize_t offset
     cdef PoolLedger ledger = None
@@ -49,6 +50,8 @@ def replay(const unsigned char[::1] records, dict ledgers, playback):
     for offset in range(0, len(records), sizeof(Record)):
         record = <const Record*>&records[offset]
         latest = max(latest, record.time_ns)
+        if playback is None and record.kind in (MARK, OPEN, TRANSITION, COPY, CLOSE):
+            continue
         if record.kind == MARK:
             playback.replay_mark(record.time_ns, record.subject, record.code)
         elif record.kind in (OPEN, TRANSITION, COPY, CLOSE):

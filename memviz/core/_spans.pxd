@@ -3,6 +3,20 @@ from libc.stdint cimport int64_t
 
 from memviz.core._ordered cimport Ordered
 
+cdef extern from *:
+    """
+    static inline int memviz_bit_length(unsigned long long number) {
+    #if defined(__GNUC__)
+        return number ? 64 - __builtin_clzll(number) : 0;
+    #else
+        int length = 0;
+        for (; number; number >>= 1) length++;
+        return length;
+    #endif
+    }
+    """
+    int bit_length "memviz_bit_length"(unsigned long long number) noexcept
+
 cdef enum:
     SIZE_CLASSES = 64
     # A segment's tag is this bit, plus twice the number of its private pool.
@@ -21,14 +35,7 @@ cdef struct Fit:
 
 cdef inline int size_class(int64_t size) noexcept:
     """The exponent of the least power of two that holds `size`."""
-    cdef int exponent = 0, step = 32
-    size = max(size - 1, 0)
-    while step:
-        if size >> step:
-            size >>= step
-            exponent += step
-        step >>= 1
-    return exponent + (size > 0)
+    return bit_length(max(size - 1, 0))
 
 
 @cython.final

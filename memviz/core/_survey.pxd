@@ -1,5 +1,6 @@
-from memviz.core._spans cimport Spans
+from memviz.core._spans cimport Segment, Span, Spans
 from memviz.core._table cimport Table
 
 
+cdef Span releasable_part(Segment* segment, Span* span) noexcept
 cdef dict survey(Table blocks, Spans spans)

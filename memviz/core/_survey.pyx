@@ -24,15 +24,18 @@ cdef struct Stranded:
     int64_t address, nbytes
 
 
-cdef int64_t releasable_in(Segment* segment, Span* span) noexcept:
+cdef Span releasable_part(Segment* segment, Span* span) noexcept:
     """PyTorch gives an expandable segment back by the page, and no private pool at all."""
-    if segment.tag >> 1:
-        return 0
-    if not segment.tag & EXPANDABLE or segment.used == 0:
-        return 0 if segment.used else span.size
+    if segment.tag >> 1 or (segment.used and not segment.tag & EXPANDABLE):
+        return Span(span.address, 0, 0)
+    if segment.used == 0:
+        return span[0]
     cdef int64_t page = SMALL_PAGE if segment.size % LARGE_PAGE else LARGE_PAGE
     cdef int64_t start = span.address - segment.address
-    return max((start + span.size) // page - (start + page - 1) // page, 0) * page
+    cdef int64_t first = (start + page - 1) // page, pages = (start + span.size) // page - first
+    if pages <= 0:
+        return Span(span.address, 0, 0)
+    return Span(segment.address + first * page, pages * page, 0)
 
 
 cdef dict survey(Table blocks, Spans spans):
@@ -45,7 +48,7 @@ cdef dict survey(Table blocks, Spans spans):
     cdef dict by_stream = {}
     while span != NULL:
         segment = spans.segment_at(span.address)
-        rest = span.size - releasable_in(segment, span)
+        rest = span.size - releasable_part(segment, span).size
         releasable += span.size - rest
         if segment.tag >> 1:
             private += rest

@@ -10,6 +10,7 @@ import warnings
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_SetPointer
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
@@ -53,6 +54,9 @@ cdef PoolLedger ledger = None
 cdef bint recording = False
 cdef list routes = []
 cdef dict pool_blocks = {}
+# The threads that are drawing memviz's own figures.
+unwatched_threads = set()
+cdef set unwatched = unwatched_threads
 
 
 # NumPy may call these four without the GIL, and with an exception on its way up.
@@ -109,7 +113,9 @@ cdef void* allocate(size_t size, bint zeroed) noexcept:
     cdef Pending pending
     cdef void* data
     PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
-    if routes:
+    if is_ours():
+        data = plain.calloc(plain.ctx, size, 1) if zeroed else plain.malloc(plain.ctx, size)
+    elif routes:
         data = from_pool(routes[len(routes) - 1], size)
         if zeroed and data != NULL:
             memset(data, 0, size)
@@ -119,6 +125,10 @@ cdef void* allocate(size_t size, bint zeroed) noexcept:
     return data
 
 
+cdef inline bint is_ours() noexcept:
+    return len(unwatched) and PyThread_get_thread_ident() in unwatched
+
+
 cdef void* from_numpy(size_t size, bint zeroed) noexcept:
     cdef void* data = plain.calloc(plain.ctx, size, 1) if zeroed else plain.malloc(plain.ctx, size)
     record(data, size)
@@ -126,7 +136,7 @@ cdef void* from_numpy(size_t size, bint zeroed) noexcept:
 
 
 cdef void record(void* data, size_t size) noexcept:
-    if not recording:
+    if not recording or is_ours():
         return
     stack = current_stack()
     if data == NULL:

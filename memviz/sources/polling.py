@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from memviz.core._ledger import PoolLedger
@@ -150,25 +149,3 @@ def set_value(ledger: PoolLedger, what: Tally, value: int) -> None:
     """For a limit, or the bytes of a plan cache."""
     if ledger.counters[f"{what.name.lower()}_bytes"] != value:
         tally(ledger, time.monotonic_ns(), what, value)
-
-
-class Budget:
-    """Keeps some work within a share of the time that passes, after a start of `most_seconds`."""
-
-    def __init__(self, share: float, most_seconds: float) -> None:
-        self._share, self._most = share, most_seconds
-        self._credit, self._time = most_seconds, time.monotonic()
-
-    def allows(self) -> bool:
-        now = time.monotonic()
-        self._credit = min(self._credit + (now - self._time) * self._share, self._most)
-        self._time = now
-        return self._credit > 0
-
-    @contextmanager
-    def spending(self) -> Iterator[None]:
-        start = time.monotonic()
-        try:
-            yield
-        finally:
-            self._credit -= time.monotonic() - start

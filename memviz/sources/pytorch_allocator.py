@@ -8,13 +8,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from memviz.core._stacks import BACKWARD, EARLIER, NO_STACK, current_stack
+from memviz.core.budget import Budget
 from memviz.core.locks import fork_safe_lock
 from memviz.core.recorder import RECORDER, Pool
 from memviz.devices.libcuda import beside_captures
 from memviz.hooks._pytorch_calls import Uncompiled, snapshot_between, take_quietly
 from memviz.hooks.patches import Patches
 from memviz.sources import notices, pytorch_recorder
-from memviz.sources.polling import Budget, Meter, Poll
+from memviz.sources.polling import Meter, Poll
 from memviz.sources.pytorch_device import Follower
 from memviz.sources.pytorch_pulls import Pull, no_stacks, stack_numbers
 from memviz.sources.pytorch_recorder import HISTORY_ENTRIES, SharedRecorder
@@ -23,6 +24,7 @@ from memviz.sources.source import Need
 
 # The share of time that each may take, and the seconds that it can save up.
 BUCKETS, PEAKS, RECORDING, FAILURES = (0.01, 0.05), (0.01, 1.0), (0.05, 1.0), (0.25, 2.0)
+VIEW = (0.005, 0.5)
 STEP_POLL_SECONDS = 0.05
 ENTRIES_FOR_A_BLOCK = 3
 
@@ -45,7 +47,7 @@ class Allocator:
         self._recorder: SharedRecorder | None = None
         self._pulling = self._stopped = False
         self._has_layout = not is_async and hasattr(torch._C, "_cuda_memorySnapshot")
-        self._budgets = {use: Budget(*use) for use in (BUCKETS, PEAKS, RECORDING, FAILURES)}
+        self._budgets = {use: Budget(*use) for use in (BUCKETS, PEAKS, RECORDING, FAILURES, VIEW)}
         self._next_step_poll = 0.0
         # For each device whose peak the ledger lacks: the allocations made before that peak.
         self._peaks: dict[int, int] = {}
@@ -110,7 +112,9 @@ class Allocator:
                 self._pull()
             elif need == "recording":
                 self._within(RECORDING, self._pull)
-            elif need == "buckets" and any(f.layout_is_behind for f in self._followers):
+            elif need == "view":
+                self._within(VIEW, self._pull)
+            if need in ("buckets", "view") and any(f.layout_is_behind for f in self._followers):
                 self._within(BUCKETS, self._poll_layout)
 
     def failures_so_far(self) -> dict[str, int]:

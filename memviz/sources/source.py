@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-Need = Literal["counters", "buckets", "recording", "history"]
+Need = Literal["counters", "buckets", "view", "recording", "history"]
 """What a reader is about to use. Only "history" may take as long as it needs."""
 
 

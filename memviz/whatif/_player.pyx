@@ -10,7 +10,7 @@ from memviz.allocators._shard cimport Block, Shard
 from memviz.core._history cimport ASKED
 from memviz.devices._addresses cimport Addresses
 from memviz.whatif._steps cimport (
-    ALLOCATE, ATTEMPT, DEFER, END_POOL, FLUSH, FREE, RESERVED, Step, Steps
+    ALLOCATE, ATTEMPT, DEFER, END_POOL, FLUSH, FREE, MOST_BYTES, RESERVED, Step, Steps
 )
 
 cdef struct Held:
@@ -160,6 +160,8 @@ cdef class Player:
 
     cdef int attempt(self, Step step) except -1:
         """What the program would have done with the block is not known, so it goes at once."""
+        if not step.code and self.device.capacity_bytes >= MOST_BYTES:
+            return 0  # with no capacity, even a probe for more than any device has would be met
         step.slot, step.address = self.steps.slots, 0
         try:
             self.allocate(&step)

@@ -48,7 +48,8 @@ class Model:
 def models_of(given: Iterable[object]) -> list[Model]:
     """Each item is a candidate, or a list of them."""
     flat = (item if isinstance(item, list | tuple) else [item] for item in given)
-    return [model_of(candidate) for items in flat for candidate in items]
+    models = (model_of(candidate) for items in flat for candidate in items)
+    return list({(model.spec, model): model for model in models}.values())
 
 
 def model_of(given: object) -> Model:
@@ -59,8 +60,14 @@ def model_of(given: object) -> Model:
             "A candidate is a SPEC, or an allocator's class, or a function that makes an allocator "
             f"from a device, not {given!r}."
         )
-    named = given.func if isinstance(given, functools.partial) else given
-    return Model(id(given), getattr(named, "__name__", type(named).__name__), given)
+    return Model(id(given), _name_of(given), given)
+
+
+def _name_of(maker: object) -> str:
+    if isinstance(maker, functools.partial):
+        options = ", ".join(f"{key}={value!r}" for key, value in maker.keywords.items())
+        return f"{_name_of(maker.func)}({options})"
+    return getattr(maker, "__name__", type(maker).__name__)
 
 
 def _parse(spec: str) -> Model:

@@ -12,7 +12,7 @@ OTHER_SIZES = (
 )
 
 # Those of PyTorch's settings that change nothing in its pool on the device.
-_WITHOUT_EFFECT = ("pinned_", "backend", "release_lock_on_cudamalloc", "per_process_memory")
+_WITHOUT_EFFECT = ("pinned_", "backend", "release_lock_on_cudamalloc")
 
 
 def notes_on(study: Study, room: Room, was_given: bool) -> Iterator[str]:
@@ -27,10 +27,10 @@ def notes_on(study: Study, room: Room, was_given: bool) -> Iterator[str]:
             "been met, and not the rest of the job."
         )
     if survived := study.failures - (study.needed_bytes is not None):
-        yield (
-            f"The run got over {counted(survived, 'failed request')}. Each is tried, freed at once "
-            "if it is met, and not held against a candidate if it is not."
-        )
+        what = "Each is tried, freed at once if it is met, and not held against a candidate if not."
+        if room.capacity_bytes is None:
+            what = "With no capacity, those are left out."
+        yield f"The run got over {counted(survived, 'failed request')}. {what}"
     if room.capacity_bytes is not None and not was_given:
         yield _capacity(study, room)
     yield _outside(study)
@@ -38,6 +38,8 @@ def notes_on(study: Study, room: Room, was_given: bool) -> Iterator[str]:
 
 def _check(study: Study) -> str:
     model, truth = study.recorded.model, study.requests.peak_reserved_bytes
+    if "peak_reserved_bytes" in study.pool.estimates:
+        return "The run's own peak is no measurement, so the error is unknown."
     if model is None or study.check is None or truth is None:
         peak = f" It reserved {study.scale.format(truth)} at its peak." if truth else ""
         return f"memviz has no model of {study.pool.name} itself, so the error is unknown.{peak}"
@@ -51,6 +53,8 @@ def _check(study: Study) -> str:
     )
     if study.needed_bytes is not None and study.check.fits:
         text += " It does not fail as the run did, so the room on the device may have changed."
+    if not study.check.got_to_the_end:
+        text += " But it fails on a request that the run met, so doubt each verdict on fitting."
     return text
 
 

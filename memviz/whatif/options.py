@@ -6,7 +6,7 @@ from typing import NamedTuple
 from memviz.allocators.arena import arena_spec
 from memviz.core.units import format_exact
 from memviz.whatif.models import Model, model_of
-from memviz.whatif.recorded import ran_on_windows
+from memviz.whatif.room import Room
 from memviz.whatif.study import Study
 
 # Every version tried obeys this one, and prefers it to PYTORCH_ALLOC_CONF, which some ignore.
@@ -35,10 +35,12 @@ def can_change(study: Study) -> bool:
 def options_for(study: Study) -> list[Model]:
     """Of two that do about equally well, the earlier is the better to advise."""
     if study.pool.name == "pytorch":
-        settings = _OF_PYTORCH[ran_on_windows(study.pool, study.case.stack_of) :]
+        settings = _OF_PYTORCH[study.case.is_on_windows :]
         return [model_of(f"pytorch:{text}".removesuffix(":")) for text in settings]
-    arenas = dict.fromkeys(_roughly(study.floor_bytes * tenths // 10) for tenths in (10, 11, 13))
-    specs = ["arena", *map(arena_spec, arenas), "cupy", "bucket:round", "bucket:page", "bucket"]
+    arenas = dict.fromkeys(_roughly(study.floor_bytes * tenths // 10) for tenths in (11, 10, 13))
+    specs = [*map(arena_spec, arenas), "arena", "cupy"]
+    if not study.pool.counters.limit_bytes:  # a BucketPool could not keep to it
+        specs += ["bucket:round", "bucket:page", "bucket"]
     if study.pool.keyed_buckets is not None:
         specs.sort(key=lambda spec: not spec.startswith("bucket"))
     return list(dict.fromkeys(map(model_of, [*specs, "direct"])))
@@ -50,18 +52,20 @@ def _roughly(nbytes: int) -> int:
     return max(nbytes + -nbytes % step, step)
 
 
-def change_to(model: Model, study: Study) -> Change:
+def change_to(model: Model, study: Study, room: Room) -> Change:
     if model.pytorch is not None:
         return _of_pytorch(str(model.pytorch), study)
-    made = _construction(model)
+    # The recorded pool's own limit, which the replay kept to, would go with it.
+    has_limit = study.pool.counters.limit_bytes and model.family != "direct"
+    limit = room.capacity_bytes if has_limit else None
+    on_host = not (study.recorded.is_own or study.pool.device.startswith("cuda"))
+    made = _construction(model, limit, "memviz.HostDevice()" * on_host)
     if study.recorded.is_own:
         where = f"in place of the pool {study.pool.name!r}, with its device and name"
         return Change(made, where, f"use {made} instead")
     line = f"{made}.install()"
     if study.case.is_cupy and model.family == "direct":
         line = "cupy.cuda.set_allocator(None)"
-    elif not study.case.is_cupy and not study.pool.device.startswith("cuda"):
-        line = f"{_construction(model, 'memviz.HostDevice()')}.install()"
     return Change(line, "in your program, before it makes an array", f"call {line} first")
 
 
@@ -69,19 +73,20 @@ def _of_pytorch(settings: str, study: Study) -> Change:
     others = map(":".join, study.recorded.other_options.items())
     value = ",".join(filter(None, [settings, *others])) or "expandable_segments:False"
     where = "in the shell or job script, before Python starts"
-    if ran_on_windows(study.pool, study.case.stack_of):
+    if study.case.is_on_windows:
         line = f'os.environ["{VARIABLE}"] = {value!r}'
         return Change(line, "in your program, before it imports torch", f"set {line} first")
     assignment = f"{VARIABLE}={shlex.quote(value)}"
     return Change(f"export {assignment}", where, f"start with {assignment}")
 
 
-def _construction(model: Model, *arguments: str) -> str:
-    options = [*arguments]
-    if "init_bytes" in model.options:
-        number, unit = format_exact(model.options["init_bytes"]).replace(",", "").split()
-        shift = {"B": "", "KiB": " * 2**10", "MiB": " * 2**20", "GiB": " * 2**30"}[unit]
-        options.append(f"init_bytes={number}{shift}")
+def _construction(model: Model, limit: int | None, device: str) -> str:
+    options = [device] * bool(device)
+    for name, nbytes in (("init_bytes", model.options.get("init_bytes")), ("max_bytes", limit)):
+        if nbytes:
+            number, unit = format_exact(nbytes).replace(",", "").split()
+            shift = {"B": "", "KiB": " * 2**10", "MiB": " * 2**20", "GiB": " * 2**30"}[unit]
+            options.append(f"{name}={number}{shift}")
     if "rounding" in model.options:
         options.append(f'rounding="{model.options["rounding"]}"')
     kind = {"arena": "ArenaPool", "bucket": "BucketPool", "cupy": "CuPyPool"}

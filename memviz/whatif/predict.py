@@ -56,7 +56,7 @@ def predict(
                 found.append(_candidate(study, model, room, max(allowed, least), opener))
             candidates += sorted(found, key=_rank)
 
-    remarks = [*playback.remarks.notes * playback.remarks.cut_short, notes.OTHER_SIZES]
+    remarks = [*playback.remarks.notes, notes.OTHER_SIZES]
     if others:
         remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
     if replays < FEWEST_REPLAYS and not was_given:
@@ -73,7 +73,7 @@ def _studies(
     Also names the other such pools."""
     reading = playback.read(*PARTS)
     chosen = matching_pools(reading.pools, name, device) if reading.pools else []
-    chosen.sort(key=lambda pool: (-_peak(pool), pool.on_upstream))
+    chosen.sort(key=_weight, reverse=True)
     names = list(dict.fromkeys(pool.name for pool in chosen if _has_requests(pool)))
     for index, wanted in enumerate(names):
         pools = sorted((pool for pool in chosen if pool.name == wanted), key=_device_order)
@@ -83,8 +83,10 @@ def _studies(
     raise ValueError(f"There are no requests to replay. {_why_none(playback, chosen)}")
 
 
-def _peak(pool: PoolReading) -> int:
-    return pool.counters.peak_in_use_bytes
+def _weight(pool: PoolReading) -> int:
+    """A pool on top of another goes first, though that one has all of its memory in use."""
+    counters = pool.counters
+    return 2 * counters.peak_reserved_bytes if pool.on_upstream else counters.peak_in_use_bytes
 
 
 def _device_order(pool: PoolReading) -> tuple[int, str]:
@@ -176,7 +178,7 @@ def _advise(settings: Sequence[Setting], options: Sequence[Model]) -> tuple[Advi
         return None, f"None: {study.pool.name} can't be run on any of these allocators."
     if (choice := choose(settings, options)) is None:
         return None, f"No setting helps. {_why_not(settings)}"
-    change = change_to(choice.model, study)
+    change = change_to(choice.model, *settings[0])
     effect = f"fits, and reserves {study.scale.format(choice.peak_bytes)} at most"
     if choice.saving_bytes is not None:
         effect = (

@@ -56,7 +56,8 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
 
     title = f"Predicted for {pool} on {baseline.device}, in {scale.unit}"
     if baseline.capacity_bytes is not None:
-        title += f", with a capacity of {scale.format(baseline.capacity_bytes)}"
+        finer = min(scale, Scale.of(baseline.capacity_bytes), key=lambda each: each.step)
+        title += f", with a capacity of {finer.format(baseline.capacity_bytes)}"
     legend = [_of_capacities(candidates, scale)] * (">fits in" in cells)
     notes = [*_failures(candidates), *legend, *baseline.notes]
     return [Table(title, list(cells), rows), Prose("", (), (), notes)]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from memviz.allocators.pytorch_settings import MODELLED, PyTorchSettings, option
 from memviz.core.events import SHARED_STREAM
 from memviz.core.playback import Playback
 from memviz.core.readings import PoolReading
-from memviz.core.sites import Stack
 from memviz.whatif.models import Model, built_in_model
 from memviz.whatif.requests import Requests
 
@@ -73,8 +71,3 @@ def _own_pool(playback: Playback, pool: PoolReading) -> str | None:
     segments = next(p.segments for p in playback.read("layout").pools if p.number == pool.number)
     shared = [segment for segment in segments if segment.stream == SHARED_STREAM]
     return arena_spec(shared[0].size_bytes) if shared else None
-
-
-def ran_on_windows(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
-    files = (file for row in pool.stacks[:50] for file, _, _ in stack_of(row.stack).frames)
-    return any(re.match(r"[A-Za-z]:[\\/]", file) for file in files)

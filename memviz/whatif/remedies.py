@@ -12,10 +12,10 @@ from memviz.whatif.options import can_change, change_to, options_for
 from memviz.whatif.room import Room
 from memviz.whatif.study import PARTS, Study
 
-STEPS_TO_SPEND = 1_000_000
+STEPS_TO_SPEND = 2_000_000
 """For each finding. The first option is replayed however long the run."""
 
-NONE_HELPS = Remedy(None, "", 0)
+_NONE_HELPS = Remedy(None, "No other setting helped in a replay", 0)
 
 
 class Remedies:
@@ -31,9 +31,22 @@ class Remedies:
         if (study := self._studies[pool.number]) is None:
             return None
         options = [model for model in options_for(study) if model != study.recorded.model]
-        options = options[: max(STEPS_TO_SPEND // study.length, 1)]
         options = [model for model in options if model.family != "direct"]
-        return _GOALS[goal](study, options)
+        tried = options[: max(STEPS_TO_SPEND // study.length, 1)]
+        if (remedy := _GOALS[goal](study, tried)) != _NONE_HELPS:
+            return remedy
+        if study.requests.is_partial and goal != "failure" and not _shows_the_trouble(study):
+            return None
+        effect = _NONE_HELPS.effect
+        if len(tried) < len(options):
+            effect = "The likeliest setting did not help in a replay, but a what-if tries more"
+        return Remedy(
+            None,
+            effect
+            + " of the part that is kept"
+            * (study.requests.is_partial and len(tried) == len(options)),
+            0,
+        )
 
     def _study(self, number: int) -> Study | None:
         playback = self._playback
@@ -43,16 +56,22 @@ class Remedies:
         return study if study and study.requests.count and can_change(study) else None
 
 
+def _shows_the_trouble(study: Study) -> bool:
+    """Whether the part that is kept would have led to most of the recorded peak by itself."""
+    model, peak = study.recorded.model, study.pool.counters.peak_reserved_bytes
+    return model is not None and study.outcome(model, study.room, cold=True).peak_bytes > peak / 2
+
+
 def _remedy(study: Study, model: Model, effect: str, saving_bytes: int) -> Remedy:
     part = "of the part that is kept " * study.requests.is_partial
     effect = f"A replay {part}predicts that {effect}"
-    return Remedy(change_to(model, study).in_brief, effect, saving_bytes)
+    return Remedy(change_to(model, study, study.room).in_brief, effect, saving_bytes)
 
 
 def _lower_peak(study: Study, options: list[Model]) -> Remedy | None:
     choice = choose([(study, study.room)], options, minds_the_failure=False)
     if choice is None or choice.saving_bytes is None:
-        return None if choice else NONE_HELPS
+        return None if choice else _NONE_HELPS
     peak, saving = format_bytes(choice.peak_bytes), format_bytes(choice.saving_bytes)
     effect = f"it would reserve {peak} at most, and save {saving}"
     return _remedy(study, choice.model, effect, choice.saving_bytes)
@@ -74,7 +93,7 @@ def _past_the_failure(study: Study, options: list[Model]) -> Remedy | None:
                     f"{format_bytes(saving)} of the {format_bytes(needed)} that it needed"
                 )
                 return _remedy(study, model, effect, saving)
-    return NONE_HELPS
+    return _NONE_HELPS
 
 
 def _less_stranded(study: Study, options: list[Model]) -> Remedy | None:
@@ -92,7 +111,7 @@ def _less_stranded(study: Study, options: list[Model]) -> Remedy | None:
                     f"save {format_bytes(before - after)}"
                 )
                 return _remedy(study, option, effect, before - after)
-    return NONE_HELPS
+    return _NONE_HELPS
 
 
 def _fewer_flushes(study: Study, options: list[Model]) -> Remedy | None:
@@ -102,7 +121,7 @@ def _fewer_flushes(study: Study, options: list[Model]) -> Remedy | None:
     fitting = [model for model in options if outcomes[model].got_to_the_end]
     best = min(fitting, key=lambda model: outcomes[model].flushes, default=None)
     if best is None or (flushes := outcomes[best].flushes) > study.check.flushes / 2:
-        return NONE_HELPS
+        return _NONE_HELPS
     saving = max(study.check.peak_bytes - outcomes[best].peak_bytes, 0)
     return _remedy(study, best, f"it would flush {counted(flushes, 'time')}", saving)
 

@@ -92,8 +92,11 @@ class Replay:
         return True
 
     def _has_room(self) -> bool:
+        nbytes, settings = self._requests.start_reserved_bytes, self._model.pytorch
+        if settings and settings.expandable_segments and self._device._is_a_cap:
+            nbytes -= settings.page_bytes(nbytes)  # its last page may have gone past the cap
         try:
-            self._device._claim(self._requests.start_reserved_bytes)
+            self._device._claim(nbytes)
         except MemoryError:
             return False
         return self._shard.cache is not None

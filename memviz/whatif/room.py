@@ -39,7 +39,9 @@ class Room(NamedTuple):
 class Pressure:
     """The times that a recorded pool was short of room."""
 
-    def __init__(self, requests: Requests, pool: PoolReading, model: Model | None) -> None:
+    def __init__(
+        self, requests: Requests, pool: PoolReading, model: Model | None, is_fatal: bool
+    ) -> None:
         self._pool, self._settings = pool, model.pytorch if model else None
         misses = list(map(Miss._make, requests.steps.misses(requests.start_reserved_bytes)))
         self.failures = [miss for miss in misses if miss.failed]
@@ -47,9 +49,15 @@ class Pressure:
         self._granted = requests.peak_reserved_bytes or pool.counters.peak_in_use_bytes
         if self._settings and self._settings.expandable_segments and not self._full:
             granted = (self.needed_bytes(miss) for miss in misses if not miss.failed)
-            self._granted = max(granted, default=self._granted)
+            # Its last page may have taken it past a cap, but by less than a page.
+            least = self._granted - self._settings.page_bytes(self._granted) + 2 * MiB
+            self._granted = max([least, *granted])
         flushed = [miss for miss in misses if miss.cause is not None and not miss.failed]
         self._forced = self._forced_among(flushed)
+        # A probe that was far too large, and that did no harm, tells nothing of the room.
+        self._tells_nothing = not (
+            is_fatal or self._forced or self._full or pool.counters.limit_bytes
+        ) and all(self.needed_bytes(miss) > 4 * self._granted for miss in self.failures)
 
     def _segment_bytes(self, miss: Miss) -> int:
         nbytes = miss.requested_bytes
@@ -84,6 +92,8 @@ class Pressure:
 
     def leave_flushes_to_the_pools(self, steps: Steps) -> None:
         """Each candidate is to make those flushes or not. The rest are the program's own."""
+        if self._tells_nothing:
+            return
         megabytes = self._settings and self._settings.max_split_size_mb
         for miss in self._forced + [miss for miss in self.failures if miss.cause != Cause.ASKED]:
             steps.leave_flush_to_the_pool(miss.first, miss.last, (megabytes or 2**40) * MiB)
@@ -98,13 +108,16 @@ class Pressure:
             *map(self.needed_bytes, self.failures),
             *map(self._needed_at_first, self._forced),
         ]
-        if limit or not refused:
+        if limit or self._tells_nothing or not refused:
             return Room(limit or None)
         # A BucketPool flushes short of the capacity.
         whole = self._pool.capacity_bytes or (
             gpu and gpu.free_bytes + self._pool.counters.reserved_bytes
         )
-        if whole and any(miss.cause == Cause.HEADROOM for miss in self._forced):
-            return Room(whole, is_a_cap=False)
         below = min(refused)
+        if whole and (
+            self._granted <= whole < below
+            or any(miss.cause == Cause.HEADROOM for miss in self._forced)
+        ):
+            return Room(whole, is_a_cap=False)
         return Room(self._granted, below_bytes=below if below > self._granted else None)

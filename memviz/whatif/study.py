@@ -33,7 +33,7 @@ class Study:
         fatal = steps.mark_fatal(scene.time_ns) if scene else None
         self.floor_bytes, self.least_bytes = self.requests.peaks()
         self.scale = Scale.of(self.floor_bytes)
-        pressure = Pressure(self.requests, pool, self.recorded.model)
+        pressure = Pressure(self.requests, pool, self.recorded.model, fatal is not None)
         pressure.leave_flushes_to_the_pools(steps)
         self.room, self.failures = pressure.room(self.case.gpu), len(pressure.failures)
         needs = (pressure.needed_bytes(miss) for miss in pressure.failures if miss.last == fatal)
@@ -54,6 +54,8 @@ class Study:
     @property
     def error_bytes(self) -> int | None:
         truth = self.requests.peak_reserved_bytes
+        if "peak_reserved_bytes" in self.pool.estimates:
+            return None
         return None if self.check is None or truth is None else self.check.peak_bytes - truth
 
     def is_warm(self, model: Model) -> bool:

@@ -3,8 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memviz.core.budget import Budget
 from memviz.sources import polling
-from memviz.sources.polling import Budget, Level, Meter, Poll
+from memviz.sources.polling import Level, Meter, Poll
 
 STEPS = st.lists(st.integers(-50, 50) | st.sampled_from(["poll", "reset peak", "reset totals"]))
 

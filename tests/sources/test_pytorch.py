@@ -350,7 +350,7 @@ def test_a_job_run_for_its_metrics_alone_runs_no_recorder(cuda, tmp_path):
 def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
     job = """
         import os, time, torch
-        from memviz.sources.polling import Budget
+        from memviz.core.budget import Budget
         old = torch.empty(2**20, device="cuda")
         young = torch.empty(2**22, device="cuda")
         time.sleep(1)

@@ -4,6 +4,7 @@ import functools
 import json
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -256,3 +257,62 @@ def test_the_command_takes_a_users_class_and_writes_json_a_plot_and_a_replay(tmp
     ]:
         done = call([*command, *bad], tmp_path)
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_the_advised_line_keeps_the_pools_limit():
+    with memviz.watch("numpy") as watch:
+        growing(memviz.CuPyPool(max_bytes=40 * MiB))
+    advice = (result := watch.what_if()).advice
+    assert not any(candidate.allocator.startswith("bucket") for candidate in result.candidates)
+    growing(better := eval(advice.line))
+    assert "max_bytes=40 * 2**20" in advice.line
+    assert watch.summary().pools[0].peak_reserved_bytes - advice.saving_bytes == (
+        better.stats().reserved_bytes
+    )
+
+
+def test_a_device_whose_size_is_known_is_the_capacity():
+    with memviz.watch("numpy") as watch:
+        growing(memviz.CuPyPool(memviz.HostDevice(capacity_bytes=30 * MiB)))
+    assert watch.what_if("cupy").baselines[0].capacity_bytes == 30 * MiB
+
+
+def test_a_probe_for_far_too_much_sets_no_capacity():
+    with memviz.watch("numpy") as watch:
+        with pytest.raises(MemoryError):
+            np.empty(2**50, "uint8")
+        for _ in range(50):
+            np.empty(MiB, "uint8")
+    result = watch.what_if("pytorch")
+    assert result.baselines[0].capacity_bytes is None
+    assert (result.candidates[0].fits, result.candidates[0].peak_reserved_bytes) == (True, 2 * MiB)
+
+
+def test_the_pool_on_top_is_replayed_and_not_the_one_below(host):
+    with memviz.watch("numpy") as watch:
+        growing(memviz.BucketPool(memviz.DirectAllocator(host), name="staging"))
+    assert watch.what_if("direct").pool == "staging"
+
+
+def test_a_finding_claims_no_more_than_was_replayed(host, monkeypatch):
+    with memviz.watch("numpy", history_events=16) as watch:
+        growing(pool := memviz.BucketPool(host))
+        for _ in range(50):
+            pool.free(pool.allocate(MiB))
+    (finding,) = watch.summary().findings
+    assert 'rounding="round", which by an estimate' in finding.message
+    monkeypatch.setattr("memviz.whatif.remedies.STEPS_TO_SPEND", 0)
+    with memviz.watch("numpy") as watch:
+        pool = memviz.BucketPool(memviz.SimulatedDevice(), name="many")
+        for size in range(MiB + 1, MiB + 17):
+            pool.free(pool.allocate(size))
+        for block in [pool.allocate(MiB + 100 + n) for n in range(30)]:
+            pool.free(block)
+    (finding,) = (f for f in watch.summary().findings if f.pool == "many")
+    assert "The likeliest setting did not help in a replay, but a what-if" in finding.message
+
+
+def test_a_replay_of_a_replay_is_not_checked_against_itself():
+    result = recorded(0).what_if("cupy").candidates[0].open().what_if("cupy")
+    assert result.candidates[0].replay_error_bytes is None
+    assert "a simulation, not a measurement" in result.notes[0]

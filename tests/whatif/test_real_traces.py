@@ -131,7 +131,9 @@ def test_a_trace_that_starts_in_mid_run_starts_from_its_state_and_says_so():
     assert result.advice.saving_bytes < baseline.cold_peak_reserved_bytes / 10
 
 
-@pytest.mark.parametrize("name", ["varlen_expandable", "graphs", "streams", "churn_maxsplit"])
+@pytest.mark.parametrize(
+    "name", ["varlen_expandable", "oomfrag_expandable", "graphs", "streams", "churn_maxsplit"]
+)
 @pytest.mark.parametrize("share", [0.3, 0.8])
 def test_the_end_of_any_trace_replays_from_the_state_before_it(name, share):
     whole = snapshot(name)

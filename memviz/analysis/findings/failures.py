@@ -9,7 +9,6 @@ from memviz.analysis.findings.finding import (
     Finding,
     Fix,
     Goal,
-    MiB,
     as_site,
     at,
     listed,
@@ -98,9 +97,9 @@ def _segment_for(case: Case, scene: Scene) -> int:
     size = scene.requested_bytes or 0
     if not case.is_pytorch or scene.is_rounded:
         return size
-    if case.is_expandable and size > MiB:
-        return size + -size % (20 * MiB)
-    return 2 * MiB if size <= MiB else 20 * MiB if size < 10 * MiB else size + -size % (2 * MiB)
+    if (settings := case.pytorch_settings).expandable_segments:
+        return max(size + -size % settings.page_bytes(size), settings.page_bytes(1))
+    return settings.segment_bytes(min(size, 2**60))
 
 
 def judge(case: Case, scene: Scene) -> Verdict:

@@ -1,11 +1,15 @@
 """What a finding is, and what the rules that make one have to go on."""
 
 import functools
+import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
+from memviz.allocators.pytorch_settings import PyTorchSettings
 from memviz.analysis.phases import phase_of
 from memviz.core.events import SHARED_STREAM
 from memviz.core.evidence import Evidence
@@ -91,9 +95,17 @@ class Case:
     def is_pytorch(self) -> bool:
         return self.pool.name == "pytorch"
 
-    @property
-    def is_expandable(self) -> bool:
-        return '"expandable_segments": true' in (self.pool.settings or "")
+    @functools.cached_property
+    def pytorch_settings(self) -> PyTorchSettings:
+        """The defaults, if the file gives none that make sense."""
+        with suppress(AttributeError, RecursionError, TypeError, ValueError):
+            return PyTorchSettings.from_snapshot(json.loads(self.pool.settings or "{}"))
+        return PyTorchSettings()
+
+    @functools.cached_property
+    def is_on_windows(self) -> bool:
+        stacks = (self.stack_of(row.stack) for row in self.pool.stacks[:50])
+        return any(re.match(r"[A-Za-z]:[\\/]", frame[0]) for s in stacks for frame in s.frames)
 
     @property
     def is_arena(self) -> bool:
@@ -138,11 +150,12 @@ class Case:
         """What a replay shows to help comes before the change to the program. With no replay to
         go by, the `untested` setting does, which for PyTorch is expandable segments."""
         if (remedy := self.predict(self.pool, goal)) is None:
-            if self.is_pytorch and not self.is_expandable:
+            is_expandable = self.pytorch_settings.expandable_segments
+            if self.is_pytorch and not (is_expandable or self.is_on_windows):
                 untested = "start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
             return Fix(f"{untested}, or {by_hand}" if untested else by_hand)
         if remedy.action is None:
-            return Fix(f"{by_hand}. No other setting helped in a replay")
+            return Fix(f"{by_hand}. {remedy.effect}")
         return Fix(f"{remedy.action}. {remedy.effect}. Or {by_hand}", remedy.saving_bytes)
 
     def finding(

@@ -1,0 +1,407 @@
+"""What each site and each size class of a pool held over a run, in bounded space."""
+
+cimport cython
+from cpython.array cimport array, clone
+from libc.stdint cimport INT64_MIN, int64_t, uint32_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcpy, memset
+
+from memviz.core._history cimport (
+    ALLOCATE, FAILURE, FOUND, FREE, LOST, PENDING, RELEASE, RESERVE, SAMPLE, TALLY, History, Record
+)
+from memviz.core._ledger cimport PoolLedger
+from memviz.core._rows cimport StackRow
+from memviz.core._spans cimport SIZE_CLASSES, size_class
+from memviz.core._table cimport Table
+
+from memviz.core.events import Tally
+
+cdef enum:
+    SLOTS = 4096
+    MAX_FAILURES = 20
+
+MAX_SLOTS = SLOTS
+
+cdef int PEAK_IN_USE = Tally.PEAK_IN_USE
+cdef array FLOATS = array("f"), DOUBLES = array("d")
+
+cdef struct Slot:
+    # As in the ledger, `at_peak` is saved at the first change after the peak numbered `peak`.
+    int64_t nbytes, at_peak, peak
+
+cdef struct Named:
+    int64_t key, slot
+
+cdef struct Column:
+    int64_t first_ns, last_ns, peak_ns, peak_cursor, peak, last, reserved_high, reserved
+    int64_t class_high[SIZE_CLASSES]
+    int64_t class_last[SIZE_CLASSES]
+    # For each of so many slots: its bytes at the peak, and at the end.
+    int64_t* held
+    Py_ssize_t slots
+
+
+@cython.final
+cdef class Chronicle:
+    """Columns of time, which double in length as a timeline's intervals do. Each keeps what every
+    site held at its highest moment, so no spike is lost, and at its end.
+
+    `slot_of(stack)` numbers the sites from 1. Slot 0 is what no block explains. Sums run from the
+    first event read, until `settle` makes them agree with the ledger.
+    """
+
+    cdef readonly uint32_t number
+    cdef readonly list failures
+    cdef object slot_of
+    cdef Table named
+    cdef Slot* slots
+    cdef Column* columns
+    cdef Py_ssize_t count, bound, used, settled
+    cdef int64_t in_use, reserved, peak, offset
+    cdef int64_t classes[SIZE_CLASSES]
+    cdef bint has_segments, knows_offset
+    cdef int shift
+
+    def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound):
+        self.number, self.has_segments = ledger.number, ledger.has_segments
+        self.slot_of, self.bound, self.named = slot_of, bound, Table(sizeof(Named))
+        self.failures, self.used = [], 1
+        self.slots = <Slot*>calloc(SLOTS, sizeof(Slot))
+        self.columns = <Column*>calloc(bound, sizeof(Column))
+        if self.slots == NULL or self.columns == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            free(self.columns[index].held)
+        free(self.columns)
+        free(self.slots)
+
+    def __len__(self):
+        return self.count
+
+    cdef inline Py_ssize_t slot(self, uint32_t stack) except -1:
+        cdef Named* named = <Named*>self.named.find(<int64_t>stack + 1)
+        return named.slot if named != NULL else self.name(stack)
+
+    cdef Py_ssize_t name(self, uint32_t stack) except -1:
+        cdef Py_ssize_t slot = min(max(self.slot_of(stack), 0), SLOTS - 1)
+        cdef Named* named = <Named*>self.named.insert(<int64_t>stack + 1)
+        if named == NULL:
+            raise MemoryError
+        named.slot, self.used = slot, max(self.used, slot + 1)
+        return slot
+
+    cdef inline void charge(self, Py_ssize_t index, int64_t nbytes) noexcept:
+        cdef Slot* slot = self.slots + index
+        if slot.peak != self.peak:
+            slot.at_peak, slot.peak = slot.nbytes, self.peak
+        slot.nbytes += nbytes
+        self.in_use += nbytes
+
+    cdef int take(self, const Record* record, int64_t cursor) except -1:
+        """`cursor` counts this event. Only `slot` runs Python code, and before any change."""
+        cdef int kind = record.kind, sign = 0
+        cdef bint is_live = record.code == 0
+        if kind == ALLOCATE or (kind == FOUND and is_live and not record.before):
+            sign = 1
+        elif kind == PENDING or (is_live and (kind == FREE or kind == LOST)):
+            sign = -1
+        elif not (kind in (RESERVE, RELEASE, SAMPLE, FAILURE) or self.is_spike(record)):
+            return 0
+        cdef Py_ssize_t slot = self.slot(record.stack) if sign else 0
+        cdef Column* column = self.column_at(record.time_ns)
+        cdef int exponent
+        if sign:
+            self.charge(slot, sign * record.size)
+            exponent = size_class(record.size)
+            self.classes[exponent] += sign * record.size
+            column.class_high[exponent] = max(column.class_high[exponent], self.classes[exponent])
+            if kind == FOUND or kind == LOST:
+                self.charge(0, -sign * record.size)
+            elif not self.has_segments:
+                self.reserved += sign * record.size
+        elif kind == RESERVE or kind == RELEASE:
+            self.reserved += record.size if kind == RESERVE else -record.size
+        elif kind == SAMPLE:
+            self.charge(0, record.address)
+            self.reserved += record.stream
+            self.offset, self.knows_offset = record.size - self.in_use, True
+        elif kind == TALLY:
+            spike = max(record.size - self.offset - self.in_use, 0)
+            self.charge(0, spike)
+            self.note(column, record.time_ns, cursor)
+            self.charge(0, -spike)
+        self.note(column, record.time_ns, cursor)
+        if kind == FAILURE:
+            self.failures = self.failures[1 - MAX_FAILURES:]
+            self.failures.append((record.time_ns, cursor, record.amount))
+        return 0
+
+    cdef inline bint is_spike(self, const Record* record) noexcept:
+        return record.kind == TALLY and record.code == PEAK_IN_USE and self.knows_offset
+
+    cdef inline void note(self, Column* column, int64_t time_ns, int64_t cursor) noexcept:
+        column.last_ns = max(column.last_ns, time_ns)
+        column.reserved_high = max(column.reserved_high, self.reserved)
+        if self.in_use > column.peak:
+            column.peak, column.peak_ns, column.peak_cursor = self.in_use, time_ns, cursor
+            self.peak += 1
+
+    cdef inline Column* column_at(self, int64_t time_ns) except NULL:
+        cdef Column* column = self.columns + self.count - 1
+        if self.count > self.settled and column.first_ns >> self.shift >= time_ns >> self.shift:
+            return column
+        return self.new_column(time_ns)
+
+    cdef Column* new_column(self, int64_t time_ns) except NULL:
+        if self.count > self.settled:
+            self.write_last()
+        if self.count:
+            time_ns = max(time_ns, self.columns[self.count - 1].last_ns)
+        if self.count == self.bound:
+            self.coarsen()
+        cdef Column* column = self.columns + self.count
+        memset(column, 0, sizeof(Column))
+        column.first_ns = column.last_ns = time_ns
+        column.peak = column.reserved_high = INT64_MIN
+        memcpy(column.class_high, self.classes, sizeof(self.classes))
+        self.count += 1
+        return column
+
+    cdef int write_last(self) except -1:
+        cdef Column* column = self.columns + self.count - 1
+        cdef Py_ssize_t index
+        cdef Slot* slot
+        widen(column, self.used)
+        for index in range(self.used):
+            slot = self.slots + index
+            column.held[2 * index] = slot.at_peak if slot.peak == self.peak else slot.nbytes
+            column.held[2 * index + 1] = slot.nbytes
+        column.last, column.reserved = self.in_use, self.reserved
+        memcpy(column.class_last, self.classes, sizeof(self.classes))
+        return 0
+
+    cdef int coarsen(self) except -1:
+        cdef Py_ssize_t index, kept, settled
+        for index in range(self.count):
+            widen(self.columns + index, self.used)
+        while self.count * 4 > self.bound * 3:
+            self.shift += 1
+            kept, settled = 0, min(self.settled, 1)
+            for index in range(1, self.count):
+                if index != self.settled and (
+                    self.columns[kept].first_ns >> self.shift
+                    == self.columns[index].first_ns >> self.shift
+                ):
+                    absorb(self.columns + kept, self.columns + index)
+                else:
+                    kept += 1
+                    self.columns[kept] = self.columns[index]
+                    settled += index < self.settled
+            self.count, self.settled = kept + 1, settled
+        return 0
+
+    def begin(self, int64_t time_ns, int64_t cursor):
+        """Events follow that may not go on from the last, so need settling on their own."""
+        if self.count > self.settled:
+            self.write_last()
+        self.settled, self.knows_offset = self.count, False
+        self.note(self.new_column(time_ns), time_ns, cursor)
+
+    cdef bint knows_stacks_of(self, PoolLedger ledger) except -1:
+        """If it did not, Python code has run."""
+        cdef Py_ssize_t _, cursor = 0
+        cdef StackRow* row
+        cdef list unknown = []
+        for _ in range(ledger.stacks.count):
+            row = <StackRow*>ledger.stacks.next(&cursor)
+            if row.in_use_bytes and self.named.find(row.key) == NULL:
+                unknown.append(row.key - 1)
+        for stack in unknown:
+            self.name(stack)
+        return not unknown
+
+    cpdef settle(self, PoolLedger ledger):
+        """The ledger must hold the state after the last event read."""
+        cdef Py_ssize_t _, index, slot, cursor = 0
+        cdef StackRow* row
+        cdef Column* column
+        self.knows_stacks_of(ledger)
+        if self.count == self.settled:
+            return
+        self.write_last()
+        for index in range(self.settled, self.count):
+            widen(self.columns + index, self.used)
+        cdef int64_t* lacking = <int64_t*>calloc(self.used, sizeof(int64_t))
+        if lacking == NULL:
+            raise MemoryError
+        lacking[0] = ledger.counters.unattributed_bytes
+        for _ in range(ledger.stacks.count):
+            row = <StackRow*>ledger.stacks.next(&cursor)
+            if row.in_use_bytes:
+                lacking[(<Named*>self.named.find(row.key)).slot] += row.in_use_bytes
+        for slot in range(self.used):
+            lacking[slot] -= self.slots[slot].nbytes
+            self.slots[slot].nbytes += lacking[slot]
+            self.slots[slot].at_peak += lacking[slot]
+        cdef int64_t in_use = ledger.counters.in_use_bytes - self.in_use
+        cdef int64_t reserved = ledger.counters.reserved_bytes - self.reserved
+        for index in range(self.settled, self.count):
+            column = self.columns + index
+            column.peak += in_use
+            column.last += in_use
+            column.reserved_high += reserved
+            column.reserved += reserved
+            for slot in range(2 * self.used):
+                column.held[slot] += lacking[slot // 2]
+            for slot in range(<int>SIZE_CLASSES):
+                column.class_high[slot] += ledger.buckets.classes[slot].in_use_bytes
+                column.class_high[slot] -= self.classes[slot]
+                column.class_last[slot] += ledger.buckets.classes[slot].in_use_bytes
+                column.class_last[slot] -= self.classes[slot]
+        free(lacking)
+        for slot in range(<int>SIZE_CLASSES):
+            self.classes[slot] = ledger.buckets.classes[slot].in_use_bytes
+        self.in_use, self.reserved = ledger.counters.in_use_bytes, ledger.counters.reserved_bytes
+        self.offset, self.knows_offset = 0, True
+
+    def highest(self):
+        """(bytes, time, cursor) of the first moment with most in use."""
+        cdef Py_ssize_t index, best = 0
+        for index in range(self.count):
+            best = index if self.columns[index].peak > self.columns[best].peak else best
+        return self.columns[best].peak, self.columns[best].peak_ns, self.columns[best].peak_cursor
+
+    def most_held(self):
+        """By slot: the most that it held at any column's peak or end."""
+        cdef Py_ssize_t index, slot
+        cdef array most = clone(DOUBLES, self.used, True)
+        self.write_last()
+        for index in range(self.count):
+            for slot in range(2 * self.columns[index].slots):
+                most.data.as_doubles[slot >> 1] = max(
+                    most.data.as_doubles[slot >> 1], self.columns[index].held[slot]
+                )
+        return most
+
+    def held_at_peak(self):
+        """By slot."""
+        self.write_last()
+        cdef Py_ssize_t index, slot, best = 0
+        for index in range(self.count):
+            best = index if self.columns[index].peak > self.columns[best].peak else best
+        return [self.columns[best].held[2 * slot] for slot in range(self.columns[best].slots)]
+
+    def read(self, list chosen, int64_t start_ns):
+        """For each column: doubles of its times and its peak's cursor; floats of reserved, in use
+        and each chosen slot, at the peak and at the end; and the same of each size class used."""
+        cdef Py_ssize_t index, n, slot, width = 2 * len(chosen) + 4
+        cdef Column* column
+        cdef int exponent, low = SIZE_CLASSES, high = 0
+        self.write_last()
+        for index in range(self.count):
+            for exponent in range(<int>SIZE_CLASSES):
+                if self.columns[index].class_high[exponent] > 0:
+                    low, high = min(low, exponent), max(high, exponent + 1)
+        low = min(low, high)
+        cdef array times = clone(DOUBLES, 4 * self.count, False)
+        cdef array levels = clone(FLOATS, width * self.count, True)
+        cdef array classes = clone(FLOATS, 2 * (high - low) * self.count, False)
+        cdef double* time = times.data.as_doubles
+        cdef float* level = levels.data.as_floats
+        cdef float* heat = classes.data.as_floats
+        for index in range(self.count):
+            column = self.columns + index
+            time[0], time[1] = (column.first_ns - start_ns) / 1e9, (column.last_ns - start_ns) / 1e9
+            time[2], time[3] = (column.peak_ns - start_ns) / 1e9, column.peak_cursor
+            level[0], level[1] = column.reserved_high, column.reserved
+            level[2], level[3] = column.peak, column.last
+            for n in range(len(chosen)):
+                if 0 <= (slot := chosen[n]) < column.slots:
+                    level[4 + 2 * n] = column.held[2 * slot]
+                    level[5 + 2 * n] = column.held[2 * slot + 1]
+            for exponent in range(low, high):
+                heat[0], heat[1] = column.class_high[exponent], column.class_last[exponent]
+                heat += 2
+            time += 4
+            level += width
+        return times.tobytes(), levels.tobytes(), classes.tobytes(), range(low, high)
+
+
+cdef int widen(Column* column, Py_ssize_t slots) except -1:
+    if column.slots >= slots:
+        return 0
+    cdef int64_t* held = <int64_t*>realloc(column.held, 2 * slots * sizeof(int64_t))
+    if held == NULL:
+        raise MemoryError
+    memset(held + 2 * column.slots, 0, 2 * (slots - column.slots) * sizeof(int64_t))
+    column.held, column.slots = held, slots
+    return 0
+
+
+cdef void absorb(Column* into, Column* later) noexcept:
+    """The two have equally many slots."""
+    cdef Py_ssize_t index
+    cdef bint is_higher = later.peak > into.peak
+    if is_higher:
+        into.peak, into.peak_ns, into.peak_cursor = later.peak, later.peak_ns, later.peak_cursor
+    for index in range(2 * into.slots):
+        if is_higher or index & 1:
+            into.held[index] = later.held[index]
+    for index in range(<int>SIZE_CLASSES):
+        into.class_high[index] = max(into.class_high[index], later.class_high[index])
+        into.class_last[index] = later.class_last[index]
+    into.last_ns, into.last, into.reserved = later.last_ns, later.last, later.reserved
+    into.reserved_high = max(into.reserved_high, later.reserved_high)
+    free(later.held)
+
+
+def read_events(const unsigned char[::1] records, int64_t first, dict chronicles):
+    """`first` counts the events before these. The chronicles are by their pools' numbers."""
+    cdef const Record* record
+    cdef Py_ssize_t index
+    cdef uint32_t number = 0
+    cdef Chronicle chronicle = None
+    for index in range(len(records) // <Py_ssize_t>sizeof(Record)):
+        record = <const Record*>&records[0] + index
+        if record.subject != number:
+            number, chronicle = record.subject, chronicles.get(record.subject)
+        if chronicle is not None:
+            chronicle.take(record, first + index + 1)
+
+
+def follow(History history not None, int64_t cursor, dict chronicles, list to_settle):
+    """Reads a live history in place, from a cursor to its end, and at that very instant settles
+    the chronicles of the ledgers given. Gives the new cursor, or None if events were lost."""
+    cdef Record record
+    cdef uint32_t number = 0
+    cdef Chronicle chronicle = None
+    cdef PoolLedger ledger
+    cdef bint is_quiet = False
+    while not is_quiet:
+        while cursor < history.cursor:
+            if cursor < max(history.first, history.cursor - history.capacity):
+                return None
+            record = history.ring[(cursor - history.first) % history.capacity]
+            cursor += 1
+            if record.subject != number:
+                number, chronicle = record.subject, chronicles.get(record.subject)
+            if chronicle is not None:
+                chronicle.take(&record, cursor)
+        is_quiet = True
+        for ledger in to_settle:
+            is_quiet &= (<Chronicle>chronicles[ledger.number]).knows_stacks_of(ledger)
+        is_quiet &= cursor == history.cursor
+    for ledger in to_settle:
+        (<Chronicle>chronicles[ledger.number]).settle(ledger)
+    return cursor
+
+
+def oldest(History history not None, int64_t cursor):
+    """(cursor, time) of the first event from this cursor on that the history still holds."""
+    cursor = min(max(cursor, history.first, history.cursor - history.capacity), history.cursor)
+    if cursor == history.cursor:
+        return cursor, None
+    return cursor, history.ring[(cursor - history.first) % history.capacity].time_ns

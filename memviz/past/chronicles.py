@@ -1,0 +1,90 @@
+"""Keeps a chronicle of each pool up to date, from a file's events or from the recorder's."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from memviz.core._history import History
+from memviz.core._ledger import PoolLedger
+from memviz.core.events import RECORD
+from memviz.core.playback import Records
+from memviz.core.sites import OTHER_SITES, Site
+from memviz.past._chronicle import MAX_SLOTS, Chronicle, follow, oldest, read_events
+
+UNATTRIBUTED = Site("(unattributed)")
+MAX_HOLES = 32
+
+
+class Sites:
+    """Numbers sites for chronicles. Those past a bound are one."""
+
+    def __init__(self, site_of: Callable[[int], Site]) -> None:
+        self._site_of, self.by_slot = site_of, [UNATTRIBUTED, OTHER_SITES]
+        self._slots = {OTHER_SITES.label: 1}
+
+    def slot_of(self, stack: int) -> int:
+        site = self._site_of(stack)
+        if site.label not in self._slots and len(self.by_slot) < MAX_SLOTS:
+            self._slots[site.label] = len(self.by_slot)
+            self.by_slot.append(site)
+        return self._slots.get(site.label, 1)
+
+
+class Chronicles:
+    """`holes` are the stretches of time whose events were not there to read."""
+
+    def __init__(self, sites: Sites, columns: int, cursor: int, start_ns: int) -> None:
+        self.sites, self._columns = sites, columns
+        self.by_pool: dict[int, Chronicle] = {}
+        self.holes: list[tuple[int, int]] = []
+        self.cursor, self._time_ns = cursor, start_ns
+        self._unsettled: set[int] = set()
+
+    def keep(self, ledgers: Sequence[PoolLedger]) -> None:
+        """Starts one for each new pool, and drops the others'."""
+        self.by_pool = {
+            ledger.number: self.by_pool.get(ledger.number) or self._new(ledger)
+            for ledger in ledgers
+        }
+
+    def _new(self, ledger: PoolLedger) -> Chronicle:
+        chronicle = Chronicle(ledger, self.sites.slot_of, self._columns)
+        chronicle.begin(self._time_ns, self.cursor)
+        self._unsettled.add(ledger.number)
+        return chronicle
+
+    def skip_to(self, cursor: int, time_ns: int, ledgers: Sequence[PoolLedger]) -> None:
+        """Past events that are lost."""
+        if len(self.holes) >= MAX_HOLES:
+            self.holes[:2] = [(self.holes[0][0], self.holes[1][1])]
+        self.holes.append((self._time_ns, time_ns))
+        self.cursor, self._time_ns = cursor, time_ns
+        for ledger in ledgers:
+            if ledger.number in self._unsettled:
+                self.by_pool[ledger.number] = self._new(ledger)
+            else:
+                self.by_pool[ledger.number].begin(time_ns, cursor)
+                self._unsettled.add(ledger.number)
+
+    def follow(self, history: History, ledgers: Sequence[PoolLedger], now_ns: int) -> None:
+        self.keep(ledgers)
+        while True:
+            unsettled = [ledger for ledger in ledgers if ledger.number in self._unsettled]
+            if (cursor := follow(history, self.cursor, self.by_pool, unsettled)) is not None:
+                break
+            # Some way in, or a busy thread could overwrite the oldest again before they are read.
+            cursor, time_ns = oldest(history, history.cursor - history.capacity * 7 // 8)
+            self.skip_to(cursor, time_ns or now_ns, ledgers)
+        self.cursor, self._time_ns = cursor, now_ns
+        self._unsettled.clear()
+
+    def read(self, records: Records, first: int) -> None:
+        """Events that follow on from the cursor, or that start before it."""
+        records = memoryview(records)[(self.cursor - first) * RECORD.size :]
+        read_events(records, self.cursor, self.by_pool)
+        self.cursor += len(records) // RECORD.size
+
+    def settle(self, ledgers: Iterable[PoolLedger]) -> None:
+        """They must hold the state at the cursor."""
+        for ledger in ledgers:
+            if ledger.number in self._unsettled:
+                self.by_pool[ledger.number].settle(ledger)
+        self._unsettled.clear()
