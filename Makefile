@@ -13,7 +13,7 @@ COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
 .PHONY: demo lab test lint benchmark libraries
 
 demo: $(VENV)/.memviz
-	$(BIN)/memviz demo
+	$(BIN)/memviz demo --report demo.html
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS) \

@@ -5,7 +5,7 @@ not part of it.
 """
 
 import importlib.util
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if importlib.util.find_spec("memviz.core._ledger") is None:
     raise ImportError(
@@ -58,6 +58,17 @@ __all__ = [
     "Watch",
     "watch",
 ]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from memviz.magics import MemvizMagics
+
+    shell.register_magics(MemvizMagics)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    shell.magics_manager.registry["MemvizMagics"].set_footer(False)
+
 
 # These import NumPy, which under `memviz run` is for the script to do.
 _ON_FIRST_USE = {"HostAllocator": "host", "SyncedMemory": "synced"}

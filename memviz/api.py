@@ -3,25 +3,30 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
 
+from memviz.analysis.findings import diagnose
+from memviz.analysis.findings.finding import Finding
 from memviz.analysis.summary import Summary
+from memviz.core._history import History
 from memviz.core._stacks import capture_stacks
+from memviz.core.accounts import Place
 from memviz.core.faults import report_fault
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.origin import this_process
 from memviz.core.playback import Playback, pieces_of
-from memviz.core.readings import Part, PoolReading, Reading
+from memviz.core.readings import Cell, Part, PoolReading, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
 from memviz.core.sites import Stack, ipython_shell, stack_of
 from memviz.core.units import whole_number
-from memviz.recording import Run
+from memviz.recording import Run, remedies_for
 from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
 from memviz.sources.outside import account_for_gpus
 from memviz.sources.source import Need, Source, Wishes
+from memviz.views.cells import CellTimes
 from memviz.views.tracebacks import explain_after_this_cell, explain_errors
 
 if TYPE_CHECKING:
@@ -103,6 +108,7 @@ class Watch(Run):
         }
         self._detail = detail
         self._end_explaining: Callable[[], None] = lambda: None
+        self._cell_times = CellTimes()
         self._server: MetricsServer | None = None
         self._playback: Playback | None = None
         self._last_reading: Reading | None = None
@@ -124,6 +130,7 @@ class Watch(Run):
             report_fault("looking at an earlier out-of-memory error", error)
         if (shell := ipython_shell()) is not None:
             self._end_explaining = explain_errors(shell, self.summary)
+            self._cell_times.start(shell)
         if self._server is not None:
             self._server._read_from(self._read)
         for follower in followers:
@@ -151,6 +158,7 @@ class Watch(Run):
         RECORDER.history.witness = None
         witness.all_is_told()
         self._end_explaining()
+        self._cell_times.stop()
         for name, source in self._sources.items():
             try:
                 source.stop()
@@ -258,13 +266,39 @@ class Watch(Run):
         if self._last_reading is not None:
             return self._last_reading
         self._refresh("history" if "stacks" in parts or "layout" in parts else "buckets")
-        reading = RECORDER.read(*parts, libraries=self._sources)
+        return self._glance(*parts)
+
+    def _beginning(self) -> tuple[int, int]:
+        return (
+            super()._beginning() if self._playback else (RECORDER.start_ns, RECORDER.start_cursor)
+        )
+
+    def _places(self) -> list[Place]:
+        return super()._places() if self._playback else RECORDER.places(self._sources)
+
+    def _history(self) -> History:
+        return RECORDER.history
+
+    def _cells(self) -> Sequence[Cell]:
+        return self._cell_times.all()
+
+    def _glance(self, *parts: Part) -> Reading:
+        reading = self._last_reading or RECORDER.read(*parts, libraries=self._sources)
         # If the watch stopped meanwhile, that reading may be of the next one's window.
         return self._last_reading or reading
 
+    def _findings(self, *, in_full: bool) -> Sequence[Finding]:
+        if in_full:
+            return self.summary().findings
+        reading = self._glance("stacks", "buffers", "timeline", "buckets", "evidence")
+        return diagnose(reading, functools.cache(stack_of), remedies_for(self._freeze))
+
+    def _catch_up(self) -> None:
+        self._refresh("history")
+
     def _revision(self) -> object:
-        self._refresh("buckets")
-        return RECORDER.revision
+        self._refresh("view")
+        return RECORDER.revision, self._cell_times.revision
 
     def _stack_of(self, stack: int) -> Stack:
         return stack_of(stack)

@@ -8,18 +8,23 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from memviz.analysis.breakdown import Breakdown, break_down
 from memviz.analysis.comparison import Comparison, compare
-from memviz.analysis.findings.finding import Predict
+from memviz.analysis.findings.finding import Finding, Predict
 from memviz.analysis.summary import Summary, summarize
+from memviz.core._history import History
+from memviz.core.accounts import Place
 from memviz.core.playback import Playback
-from memviz.core.readings import Part, Reading
+from memviz.core.readings import Cell, Part, Reading
 from memviz.core.sites import Site, Stack, ipython_shell
 from memviz.core.units import parse_size, whole_number
 
 if TYPE_CHECKING:
+    import ipywidgets
     import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
     from memviz.allocators.allocator import Allocator
-    from memviz.views.frame import Frame
+    from memviz.views.board import Board
     from memviz.views.live import LiveView
     from memviz.whatif.remedies import Remedies
     from memviz.whatif.result import WhatIf
@@ -37,7 +42,7 @@ class Run:
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
         reading = self._read("stacks", "buffers", "timeline", "buckets", "evidence")
-        return summarize(reading, self._stack_of, _remedies(self._freeze))
+        return summarize(reading, self._stack_of, remedies_for(self._freeze))
 
     def what_if(
         self,
@@ -114,19 +119,86 @@ class Run:
     def _name(self) -> str:
         return "watch"
 
-    def show(self) -> None:
-        """Displays the view. Outside a notebook, prints the summary."""
+    def show(self, *, live: bool = True) -> None:
+        """Displays the dashboard, and a picture of it that is saved with the notebook.
+
+        Unless `live`, it displays only the picture and the findings, and needs no widget. Outside a
+        notebook it prints the summary.
+        """
         shell = ipython_shell()
         if not hasattr(shell, "kernel"):
             print(self.summary())
             return
-        from IPython.display import display
+        from memviz.views import notebook
 
+        if live:
+            notebook.show_live(self._live_view(), shell)
+        else:
+            notebook.show_still(self)
+
+    def widget(self, panel: str = "dashboard") -> "ipywidgets.DOMWidget":
+        """The dashboard or one panel of it, to put in an ipywidgets layout.
+
+        The panels are "devices", "findings", "timeline", "sites", "segments", "buckets", "heads"
+        and "whatif". Those of one run share their pool, moment and zoom.
+        """
+        from memviz.views import notebook
+        from memviz.views.widget import PANELS
+
+        if panel not in PANELS:
+            raise ValueError(f"panel must be one of {', '.join(PANELS)}, not {panel!r}.")
+        shell, view = ipython_shell(), self._live_view()
+        widget = view.new_widget(panel, shell)
+        if shell is not None and not view.board.is_final:
+            notebook.after_each_cell(view, widget, shell)
+        return widget
+
+    def _live_view(self) -> "LiveView":
         from memviz.views.live import LiveView
 
         if self._view is None:
-            self._view = LiveView(self._frame, self._revision)
-        display(self._view.new_widget(shell))  # type: ignore[no-untyped-call]
+            self._view = LiveView(self)
+        return self._view
+
+    def plot(
+        self,
+        panel: str | None = None,
+        ax: "Axes | None" = None,
+        *,
+        pool: str | None = None,
+        device: str | None = None,
+        at: Literal["peak", "failure", "end"] | float = "peak",
+    ) -> "Figure":
+        """A matplotlib figure of "timeline", "buckets", "segments" or "heads", or else of them all.
+
+        Buckets and segments are as they were `at` the peak, the last failure, the end, or so many
+        seconds from the start. Left out, the pool is the one with the highest peak.
+        """
+        from memviz.views.figures.own_arrays import own_arrays
+
+        with own_arrays():
+            from memviz.views.figures.overview import plot
+
+            return plot(self._frozen_board(), panel, ax, (pool, device), at)
+
+    def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the dashboard as one HTML file, which opens with no network and no Python.
+
+        Raises `FileExistsError` if the path is taken, unless told to `overwrite`.
+        """
+        from memviz.formats.files import written_whole
+        from memviz.formats.progress import Progress
+        from memviz.views.report import report_of
+
+        with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
+            file.write(report_of(self._frozen_board(), progress))
+
+    def _frozen_board(self) -> "Board":
+        from memviz.views.board import Board
+
+        board = Board(Recording(self._freeze(), self._name))
+        board.update()
+        return board
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a recording, for `memviz.open()`. It appears whole or not at all.
@@ -160,21 +232,41 @@ class Run:
     def _freeze(self) -> Playback:
         raise NotImplementedError
 
+    # What the views need beyond that. A live watch overrides these.
+
+    def _beginning(self) -> tuple[int, int]:
+        """Its time and cursor."""
+        return self._freeze().start_ns, self._freeze().start_cursor
+
+    def _places(self) -> list[Place]:
+        return self._freeze().places
+
+    def _history(self) -> History:
+        return self._freeze().history
+
+    def _cells(self) -> Sequence[Cell]:
+        return ()
+
+    def _glance(self, *parts: Part) -> Reading:
+        """With no catching up."""
+        return self._read(*parts)
+
+    def _findings(self, *, in_full: bool) -> Sequence[Finding]:
+        """Unless `in_full`, they may lag behind a library's history."""
+        return self.summary().findings
+
+    def _catch_up(self) -> None:
+        """Pulls what the libraries have not told yet."""
+
     def _revision(self) -> object:
         """Changes whenever a reading would."""
         return None
-
-    def _frame(self) -> "Frame":
-        from memviz.views.frame import frame_of
-
-        label = self._label  # first, so that a final label is never on figures that are not
-        return frame_of(self._read("buckets", "timeline", "buffers"), self._site_of, label)
 
     def _ipython_display_(self) -> None:
         self.show()
 
 
-def _remedies(freeze: Callable[[], Playback]) -> Predict:
+def remedies_for(freeze: Callable[[], Playback]) -> Predict:
     """Most summaries need no replay, so nothing is loaded for one until a finding asks."""
 
     @functools.cache

@@ -6,6 +6,7 @@ import pytest
 
 import memviz
 from memviz.core.recorder import RECORDER
+from tests.support.live import frame_of
 from tests.support.tools import MiB, figures, here, run_python
 
 
@@ -52,7 +53,7 @@ def test_stopping_freezes_the_figures_and_a_new_watch_stops_the_old(host):
     pool.allocate(100)
     assert first.summary().to_dict() == frozen
     assert [figures(watch, pool.name).allocations for watch in (first, second)] == [1, 2]
-    assert second._frame()["marks"] == []
+    assert frame_of(second)["run"]["marks"] == []
 
 
 def test_the_summary_is_json_with_the_promised_keys(host):

@@ -149,7 +149,7 @@ def break_down(
             phases[phase] += nbytes
             frames[describe(frame) if frame else f"({phase}, in no library)"] += nbytes
             if with_tree:
-                paths.append((_path(stack) or (label,), nbytes))
+                paths.append((path_of(stack) or (label,), nbytes))
     if unattributed := held.in_use_bytes - sum(sites.values()):
         for totals in (sites, phases, frames):
             totals[UNATTRIBUTED] += unattributed
@@ -169,7 +169,7 @@ def break_down(
     )
 
 
-def _path(stack: Stack) -> tuple[str, ...]:
+def path_of(stack: Stack) -> tuple[str, ...]:
     """Outermost first. In a notebook it starts at the cell, and not in the kernel."""
     frames = list(filter(_is_worth_a_row, reversed(stack.frames)))
     start = next((index for index, frame in enumerate(frames) if is_cell(frame)), 0)

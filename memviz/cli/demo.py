@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 import memviz
+from memviz.cli.files import check_that_nothing_is_lost
 
 
-def demo() -> None:
+def demo(report: str | None = None) -> None:
+    if report is not None:
+        check_that_nothing_is_lost(report)
     watch = memviz.watch()
     frames = memviz.BucketPool(name="frames", rounding="round")
     solver = memviz.ArenaPool(name="solver", init_bytes=64 * 2**20)
@@ -28,6 +31,9 @@ def demo() -> None:
         f"Kept {len(spectra)} spectra, and fitted 256 weights to a relative error of {error:.0e}."
     )
     print("", watch.summary(), "", frames.buckets(), "", segments, sep="\n")
+    if report is not None:
+        watch.report(report, overwrite=True)
+        print(f"\nThe dashboard of this run is in {report}. Open it in a browser.")
 
 
 def analyse(xp: ModuleType, signal: Any) -> list[Any]:

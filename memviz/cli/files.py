@@ -1,4 +1,4 @@
-"""The commands that read a file: `memviz summary`, `diff`, `whatif` and `export`."""
+"""The commands that read a file: `memviz summary`, `diff`, `whatif`, `report` and `export`."""
 
 import errno
 import functools
@@ -73,7 +73,7 @@ def what_if(
     if image is not None:
         if kind not in ("png", "svg", "pdf"):
             raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {image!r}.")
-        _check_that_nothing_is_lost(image, Progress())
+        check_that_nothing_is_lost(image)
     if output is not None and os.path.lexists(resolved(output)):
         raise FileExistsError(errno.EEXIST, "That exists, and a replay does not replace it", output)
     recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
@@ -101,6 +101,11 @@ def _print(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
+def report(file: str, output: str, max_unpacked_bytes: int) -> None:
+    check_that_nothing_is_lost(output)
+    memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).report(output, overwrite=True)
+
+
 def export(file: str, to: str, table: str | None, output: str, max_unpacked_bytes: int) -> None:
     from memviz.formats.perfetto import write_perfetto
     from memviz.formats.spreadsheet import write_csv
@@ -109,7 +114,7 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
         raise ValueError("--table goes with --to csv.")
     to_stdout = output in ("-", "/dev/stdout")
     if not to_stdout:
-        _check_that_nothing_is_lost(output, Progress())
+        check_that_nothing_is_lost(output)
     playback = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)._freeze()
     write: Callable[[BinaryIO, Progress], None] = functools.partial(write_perfetto, playback)
     if to == "csv":
@@ -126,9 +131,9 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
         say(shortfall)
 
 
-def _check_that_nothing_is_lost(output: str, progress: Progress) -> None:
+def check_that_nothing_is_lost(output: str) -> None:
     target = resolved(output)
-    with suppress(FileNotFoundError, FormatError), opened(str(target), 1, progress) as existing:
+    with suppress(FileNotFoundError, FormatError), opened(str(target), 1, Progress()) as existing:
         if kind := kind_of(existing.start):
             message = f"That is {kind}, which an export does not replace"
             raise FileExistsError(errno.EEXIST, message, output)

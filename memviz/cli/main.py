@@ -203,6 +203,15 @@ def _whatif(options: argparse.Namespace) -> None:
     )
 
 
+def _report_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the HTML file")
+
+
+def _report(options: argparse.Namespace) -> None:
+    files.report(options.file, options.output, options.max_unpacked)
+
+
 def _export_options(parser: argparse.ArgumentParser) -> None:
     _file_options(parser)
     add = parser.add_argument
@@ -215,10 +224,14 @@ def _export(options: argparse.Namespace) -> None:
     files.export(options.file, options.to, options.table, options.output, options.max_unpacked)
 
 
+def _demo_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="OUT", help="also write its dashboard to an HTML file")
+
+
 def _demo(options: argparse.Namespace) -> None:
     from memviz.cli.demo import demo
 
-    demo()
+    demo(options.report)
 
 
 _COMMANDS = (
@@ -231,6 +244,7 @@ _COMMANDS = (
         _whatif_options,
         _whatif,
     ),
+    ("report", "write the dashboard as one HTML file that opens offline", _report_options, _report),
     ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),
-    ("demo", "run array work through the pools and synced memory", lambda parser: None, _demo),
+    ("demo", "run array work through the pools and synced memory", _demo_options, _demo),
 )

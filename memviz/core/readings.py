@@ -274,6 +274,14 @@ class Mark(NamedTuple):
     name: str
 
 
+class Cell(NamedTuple):
+    """One run of a notebook's cell."""
+
+    number: int
+    start_ns: int
+    end_ns: int | None
+
+
 class Gpu(NamedTuple):
     """What the driver says of a device that the process uses. None means unknown."""
 

@@ -61,8 +61,13 @@ def _time_of(moment: object, reading: Reading, first: bool) -> tuple[int, str]:
     "step#3" the third. Also gives words for it."""
     if isinstance(moment, str):
         return _time_of_mark(moment, reading, first), f"at the mark {moment!r}"
+    return time_of_seconds(moment, reading, '"peak", "end", a mark'), f"at {moment:g} s"
+
+
+def time_of_seconds(moment: object, reading: Reading, others: str) -> int:
+    """`others` says what else a moment may be."""
     if isinstance(moment, bool) or not isinstance(moment, int | float) or math.isnan(moment):
-        raise TypeError(f'A moment is "peak", "end", a mark or seconds, not {moment!r}.')
+        raise TypeError(f"A moment is {others} or seconds, not {moment!r}.")
     length_ns = reading.time_ns - reading.start_ns
     if not reading.remarks.timed:
         raise ValueError("This file has no times.")
@@ -70,7 +75,7 @@ def _time_of(moment: object, reading: Reading, first: bool) -> tuple[int, str]:
         raise ValueError(
             f"{moment} s is outside this run, which took {format_duration(length_ns)}."
         )
-    return reading.start_ns + round(moment * 1e9), f"at {moment:g} s"
+    return reading.start_ns + round(moment * 1e9)
 
 
 def _time_of_mark(name: str, reading: Reading, first: bool) -> int:

@@ -33,7 +33,7 @@ cdef struct Named:
     int64_t key, slot
 
 cdef struct Column:
-    int64_t first_ns, last_ns, peak_ns, peak_cursor, peak, last, reserved_high, reserved
+    int64_t first_ns, last_ns, peak_ns, peak_cursor, last_cursor, peak, last, reserved_high, reserved
     int64_t class_high[SIZE_CLASSES]
     int64_t class_last[SIZE_CLASSES]
     # For each of so many slots: its bytes at the peak, and at the end.
@@ -143,7 +143,7 @@ cdef class Chronicle:
         return record.kind == TALLY and record.code == PEAK_IN_USE and self.knows_offset
 
     cdef inline void note(self, Column* column, int64_t time_ns, int64_t cursor) noexcept:
-        column.last_ns = max(column.last_ns, time_ns)
+        column.last_ns, column.last_cursor = max(column.last_ns, time_ns), cursor
         column.reserved_high = max(column.reserved_high, self.reserved)
         if self.in_use > column.peak:
             column.peak, column.peak_ns, column.peak_cursor = self.in_use, time_ns, cursor
@@ -286,6 +286,17 @@ cdef class Chronicle:
                 )
         return most
 
+    def swings(self, Py_ssize_t slot):
+        """How many times over a slot has given back the most that it held."""
+        cdef Py_ssize_t index
+        cdef int64_t level, last = 0, most = 1
+        cdef double fallen = 0
+        for index in range(2 * self.count):
+            if 0 <= slot < self.columns[index >> 1].slots:
+                level = self.columns[index >> 1].held[2 * slot + (index & 1)]
+                fallen, last, most = fallen + max(last - level, 0), level, max(most, level)
+        return fallen / most
+
     def held_at_peak(self):
         """By slot."""
         self.write_last()
@@ -295,8 +306,9 @@ cdef class Chronicle:
         return [self.columns[best].held[2 * slot] for slot in range(self.columns[best].slots)]
 
     def read(self, list chosen, int64_t start_ns):
-        """For each column: doubles of its times and its peak's cursor; floats of reserved, in use
-        and each chosen slot, at the peak and at the end; and the same of each size class used."""
+        """For each column: doubles of its first, last and peak times and its peak and last cursors;
+        floats of reserved, in use and each chosen slot, at the peak and at the end; and the same of
+        each size class used."""
         cdef Py_ssize_t index, n, slot, width = 2 * len(chosen) + 4
         cdef Column* column
         cdef int exponent, low = SIZE_CLASSES, high = 0
@@ -306,7 +318,7 @@ cdef class Chronicle:
                 if self.columns[index].class_high[exponent] > 0:
                     low, high = min(low, exponent), max(high, exponent + 1)
         low = min(low, high)
-        cdef array times = clone(DOUBLES, 4 * self.count, False)
+        cdef array times = clone(DOUBLES, 5 * self.count, False)
         cdef array levels = clone(FLOATS, width * self.count, True)
         cdef array classes = clone(FLOATS, 2 * (high - low) * self.count, False)
         cdef double* time = times.data.as_doubles
@@ -316,6 +328,7 @@ cdef class Chronicle:
             column = self.columns + index
             time[0], time[1] = (column.first_ns - start_ns) / 1e9, (column.last_ns - start_ns) / 1e9
             time[2], time[3] = (column.peak_ns - start_ns) / 1e9, column.peak_cursor
+            time[4] = column.last_cursor
             level[0], level[1] = column.reserved_high, column.reserved
             level[2], level[3] = column.peak, column.last
             for n in range(len(chosen)):
@@ -325,7 +338,7 @@ cdef class Chronicle:
             for exponent in range(low, high):
                 heat[0], heat[1] = column.class_high[exponent], column.class_last[exponent]
                 heat += 2
-            time += 4
+            time += 5
             level += width
         return times.tobytes(), levels.tobytes(), classes.tobytes(), range(low, high)
 
@@ -354,6 +367,7 @@ cdef void absorb(Column* into, Column* later) noexcept:
         into.class_high[index] = max(into.class_high[index], later.class_high[index])
         into.class_last[index] = later.class_last[index]
     into.last_ns, into.last, into.reserved = later.last_ns, later.last, later.reserved
+    into.last_cursor = later.last_cursor
     into.reserved_high = max(into.reserved_high, later.reserved_high)
     free(later.held)
 

@@ -5,8 +5,8 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._history cimport (
-    ALLOCATE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, PENDING, RELEASE, RESERVE, SAMPLE, History,
-    Record
+    ALLOCATE, CLOSE, COPY, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN, PENDING, RELEASE,
+    RESERVE, SAMPLE, TRANSITION, History, Record
 )
 from memviz.core._ledger cimport UNKNOWN, PoolLedger
 from memviz.core._rows cimport BlockRow
@@ -207,3 +207,15 @@ cdef void add_segments(PoolLedger ledger, bytearray rows) noexcept:
     cdef Py_ssize_t index
     for index in range(len(rows) // sizeof(Segment)):
         ledger.reserve(0, row[index].address, row[index].size, row[index].stream, 0, row[index].tag)
+
+
+def first_after(const unsigned char[::1] records, uint32_t number, int64_t time_ns):
+    """The index of a pool's first event that is later than this, or None."""
+    cdef const Record* record
+    cdef Py_ssize_t index
+    for index in range(len(records) // <Py_ssize_t>sizeof(Record)):
+        record = <const Record*>&records[0] + index
+        if record.subject == number and record.time_ns > time_ns:
+            if record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE):
+                return index
+    return None

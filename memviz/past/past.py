@@ -9,7 +9,7 @@ from memviz.core._history import History
 from memviz.core.accounts import Place
 from memviz.core.events import RECORD, decode
 from memviz.core.playback import Piece, Playback, Records
-from memviz.past._waypoints import Waypoints
+from memviz.past._waypoints import Waypoints, first_after
 from memviz.past.chronicles import Chronicles
 
 EVENTS_BETWEEN_WAYPOINTS = 200_000
@@ -52,6 +52,9 @@ class Past:
         for waypoints in self._waypoints.values():
             waypoints.drop(cursor)
 
+    def has(self, number: int) -> bool:
+        return number in self._places
+
     def between(self, first: int, last: int) -> Iterator[tuple[int, Records]]:
         """The events from one cursor to another, in runs, each with the cursor before it."""
         for piece in self._pieces:
@@ -59,6 +62,16 @@ class Past:
             if start < end:
                 offsets = ((cursor - piece.first) * RECORD.size for cursor in (start, end))
                 yield start, memoryview(piece.unpack())[slice(*offsets)]
+
+    def cursor_at(self, number: int, time_ns: int) -> int | None:
+        """Just before a pool's first event that is later than this. None if that is not kept."""
+        for piece in self._pieces:
+            if (index := first_after(piece.unpack(), number, time_ns)) is not None:
+                cursor = piece.first + index
+                is_whole = self.first <= self.playback.start_cursor
+                return cursor if is_whole or time_ns >= self._first_time_ns() else None
+        ledger = self._places[number].ledger
+        return self.playback.cursor if ledger.counters["changed_ns"] <= time_ns else None
 
     def place_at(self, number: int, cursor: int) -> Place | None:
         """A pool after so many events, with no counts or peaks. None if those are not kept."""

@@ -1,14 +1,17 @@
-"""Updates a watch's widgets from a background thread, which a busy cell can't stall."""
+"""Keeps a run's widgets up to date from a background thread, which a busy cell can't stall."""
 
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import uuid
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memviz.core._turns import Turns
 from memviz.core.faults import report_fault
-from memviz.views.frame import Frame
+from memviz.views.board import Board
 from memviz.views.widget import Dashboard
+
+if TYPE_CHECKING:
+    from memviz.recording import Run
 
 FRAME_SECONDS = 0.25
 MAX_WIDGETS = 32
@@ -24,66 +27,95 @@ _widgets: dict[Dashboard, _Origin] = {}
 
 
 class LiveView:
-    """`revision` is cheap, and changes when `frame` would."""
+    """Its thread runs only while the run is live and one of its widgets is on a page."""
 
-    def __init__(self, frame: Callable[[], Frame], revision: Callable[[], object]) -> None:
-        self._frame, self._revision = frame, revision
+    def __init__(self, run: "Run") -> None:
+        self._run, self.board, self._id = run, Board(run), uuid.uuid4().hex
         self._mine: list[Dashboard] = []
         self._stopped = threading.Event()
-        self._sending = threading.Lock()
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
+        self._revision: object = None
         self._process = os.getpid()
 
-    def new_widget(self, shell: Any) -> Dashboard:
+    def new_widget(self, panel: str, shell: Any) -> Dashboard:
         origin = _origin(shell)
         for old, (cell, run) in _widgets.copy().items():
             replaced = cell == origin.cell and run != origin.run
             if replaced or old.comm is None or len(_widgets) >= MAX_WIDGETS:
                 del _widgets[old]
-                with self._sending:
-                    old.close()
-                    old.layout.close()
-        shown = self._revision()
-        widget = Dashboard(frame=self._frame())
+                old.close()
+                old.layout.close()
+        self.bring_up_to_date()
+        widget = Dashboard(panel, self._id, self.board.parts, self.board.answer, self._wake)
         _widgets[widget] = origin
-        self._mine = [*self._open_widgets(), widget]
-        if self._thread is None and widget.frame["running"]:
-            self._thread = threading.Thread(
-                target=self._run, args=(shown,), name="memviz-view", daemon=True
-            )
-            self._thread.start()
+        self._mine = [*(mine for mine in self._mine if mine.comm is not None), widget]
+        self._wake()
         return widget
+
+    @property
+    def has_widgets(self) -> bool:
+        return any(widget.comm is not None for widget in self._mine)
+
+    def bring_up_to_date(self) -> None:
+        """At whatever cost."""
+        if not self.board.is_final:
+            self._run._catch_up()
+            revision = self._run._revision()
+            if revision != self._revision or self.board.is_behind or self._run._label is not None:
+                self._revision = revision
+                self.board.update(thoroughly=True)
+        self._send()
 
     def stop(self) -> None:
         """Sends the last frame. In a forked child, the widgets are the parent's."""
         if os.getpid() == self._process:
             self._stopped.set()
-            if self._thread is not None and self._thread is not threading.current_thread():
-                self._thread.join()
-                self._send()
+            if self.has_widgets:
+                self._guarded(self.bring_up_to_date)
 
-    def _open_widgets(self) -> list[Dashboard]:
-        return [widget for widget in self._mine if widget.comm is not None]
+    def _wake(self) -> None:
+        with self._lock:
+            self._send()
+            if self._thread is None and not (self._stopped.is_set() or self.board.is_final):
+                self._thread = threading.Thread(target=self._loop, name="memviz-view", daemon=True)
+                self._thread.start()
 
-    def _run(self, shown: object) -> None:
+    def _is_wanted(self) -> bool:
+        with self._lock:
+            if self._stopped.is_set() or not any(widget.is_on_a_page for widget in self._mine):
+                self._thread = None
+            return self._thread is not None
+
+    def _loop(self) -> None:
         turns = Turns()
         turns.start()
         try:
-            while not self._stopped.is_set():
-                if self._open_widgets() and (revision := self._revision()) != shown:
-                    shown = revision
-                    self._send()
+            while True:
                 turns.next_in(FRAME_SECONDS)
                 self._stopped.wait(FRAME_SECONDS)
+                if not self._is_wanted():
+                    return
+                self._guarded(self._frame)
         finally:
             turns.stop()
 
+    def _frame(self) -> None:
+        if (revision := self._run._revision()) != self._revision or self.board.is_behind:
+            self._revision = revision
+            self.board.update()
+            self._send()
+
     def _send(self) -> None:
+        with self._lock:
+            for widget in self._mine:
+                if widget.is_on_a_page:
+                    widget.show_parts(self.board.parts.copy())
+
+    @staticmethod
+    def _guarded(work: Any) -> None:
         try:
-            frame = self._frame()
-            with self._sending:
-                for widget in self._open_widgets():
-                    widget.frame = frame
+            work()
         except Exception as error:
             report_fault("updating the live view", error)
 
@@ -92,4 +124,4 @@ def _origin(shell: Any) -> _Origin:
     """The running cell: by its id where the front end sends one, else by its code."""
     request = getattr(shell, "parent_header", None) or {}
     cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code")
-    return _Origin(cell, shell.execution_count)
+    return _Origin(cell, getattr(shell, "execution_count", 0))

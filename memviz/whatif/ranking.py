@@ -69,6 +69,7 @@ def _of_capacities(candidates: Sequence[Candidate], scale: Scale) -> str:
         f"{label_of(c)} fails in some up to {scale.format(c.safe_capacity_bytes)}"
         for c in candidates
         if c.safe_capacity_bytes and c.safe_capacity_bytes != c.smallest_capacity_bytes
+        if c.is_recorded or c is candidates[0]
     ]
     return f"{text} {'; '.join(unsafe)}." if unsafe else text
 

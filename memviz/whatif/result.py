@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from memviz.analysis.breakdown import with_lists
 from memviz.core.tables import Prose, Table, Tabular, untypeset
+from memviz.views.figures.own_arrays import own_arrays
 from memviz.whatif.figures import Advice, Baseline, Candidate
 from memviz.whatif.ranking import ranking
 
@@ -36,13 +37,14 @@ class WhatIf(Tabular):
 
     def plot(self, ax: "Axes | None" = None, *, device: str | None = None) -> "Figure":
         """Each candidate's peak beside the floor. Without `ax`, driver calls and flushes too."""
-        from memviz.views.whatif_plot import plot
-
         found = [baseline for baseline in self.baselines if device in (None, baseline.device)]
         if not found:
             known = ", ".join(baseline.device for baseline in self.baselines)
             raise ValueError(f"There is no replay on {device!r}. There is on {known}.")
-        return plot(self.pool, [(baseline, self._on(baseline)) for baseline in found], ax)
+        with own_arrays():
+            from memviz.views.figures.whatif import plot
+
+            return plot(self.pool, [(baseline, self._on(baseline)) for baseline in found], ax)
 
     def _on(self, baseline: Baseline) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.device == baseline.device]
@@ -61,9 +63,10 @@ class WhatIf(Tabular):
         return tables
 
     def _repr_html_(self) -> str:
-        from memviz.views.whatif_plot import as_html
+        figure = self.plot()
+        from memviz.views.figures.whatif import as_html
 
         rankings, closing = (
             "".join(table.html() for table in part) for part in (self._rankings(), self._closing())
         )
-        return untypeset(rankings + as_html(self.plot()) + closing)
+        return untypeset(rankings + as_html(figure) + closing)

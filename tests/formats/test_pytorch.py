@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memviz
+from tests.support.live import frame_of
 from tests.support.runs import DATA, call, snapshot
 from tests.support.tools import ROOT, MiB
 
@@ -287,7 +288,7 @@ def test_a_malformed_snapshot_is_refused_or_gives_figures_that_add_up(name, seed
             continue
         summary = recording.summary()
         json.dumps(summary.to_dict(), ensure_ascii=False).encode()
-        recording._frame()
+        frame_of(recording)
         assert sum(s.in_use_bytes for s in summary.sites) == sum(
             p.in_use_bytes for p in summary.pools
         )

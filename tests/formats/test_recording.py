@@ -22,6 +22,7 @@ from memviz.formats.capped import CappedFile
 from memviz.formats.claims import create
 from memviz.formats.live import LiveRecording
 from memviz.formats.writer import opening
+from tests.support.live import frame_of
 from tests.support.runs import DATA, PARTS, Workload, state
 from tests.support.tools import KiB, MiB, figures, in_threads
 
@@ -239,7 +240,7 @@ def test_chunks_with_good_checksums_and_bad_contents_are_refused_or_harmless(tmp
         try:
             opened = memviz.open(path)
             str(opened.summary())
-            opened._frame()
+            frame_of(opened)
         except memviz.FormatError:
             refused += 1
     assert 50 < refused < 400

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import memviz
+from tests.support.live import frame_of
 from tests.support.tools import MiB, figures, here, in_threads, run_python
 
 
@@ -103,7 +104,7 @@ def test_a_failure_is_recorded_and_unknowns_are_none(watch):
 def test_reading_adds_no_arrays_of_its_own(watch):
     buffer = memviz.SyncedMemory(64, device=memviz.HostDevice())
     buffer.mutable_cpu_data(), buffer.gpu_data()
-    repr(watch.summary()), watch._frame()
+    repr(watch.summary()), frame_of(watch)
     assert figures(watch, "numpy").allocations == 0
 
 

@@ -241,7 +241,7 @@ def test_a_missing_private_call_costs_its_detail_and_one_warning(cuda, name):
                 watch = memviz.watch()
                 kept = empty(1000)
                 assert fails(torch.cuda.OutOfMemoryError, empty, 2**40)
-                watch._frame()
+                frame_of(watch)
                 assert (pool_of(watch).in_use_bytes, pool_of(watch).failures) == (1024, 1)
         told = [str(w.message) for w in caught if "memviz" in str(w.message)]
         (told,) = [text for text in told if "host_memory_stats" not in text]
@@ -411,7 +411,7 @@ def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
                     lambda: churn(10, [], chance.random(), most=27),
                     lambda: fails(torch.cuda.OutOfMemoryError, empty, 2**40),
                     torch.cuda.empty_cache,
-                    watch._frame,
+                    lambda: frame_of(watch),
                     lambda: agree(watch),
                 ])()
             gaps += agree(watch).gaps

@@ -63,6 +63,6 @@ def test_steps_do_not_push_out_the_users_own_marks():
         for _ in range(1500):
             optimizer.step()
         watch.stop()
-        assert [mark["name"] for mark in watch._frame()["marks"]] == ["loaded"]
+        assert [mark["name"] for mark in frame_of(watch)["run"]["marks"]] == ["loaded"]
         assert (watch.to_pandas().name == "optimizer step").sum() == 1500
     """)

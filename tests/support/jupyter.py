@@ -16,12 +16,17 @@ IDLE = """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?
 
 class Lab:
     def __init__(self, browser, folder, url, token):
-        self._browser, self._folder, self._url, self._token = browser, folder, url, token
+        self.browser, self.folder, self._url, self._token = browser, folder, url, token
         self.errors = []
+
+    def _note(self, message):
+        # JupyterLab asks for a workspace and for settings that a new profile does not have.
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            self.errors.append(message.text)
 
     def another(self, folder, **environment):
         """In the same browser."""
-        return _serving(self._browser, folder, **environment)
+        return _serving(self.browser, folder, **environment)
 
     def open(self, *cells, width=1280, height=1400):
         """A new page on a new notebook, whose kernel is ready."""
@@ -30,10 +35,11 @@ class Lab:
         name = secrets.token_hex(4)
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-        nbformat.write(notebook, self._folder / f"{name}.ipynb")
-        page = self._browser.new_page(viewport={"width": width, "height": height})
+        nbformat.write(notebook, self.folder / f"{name}.ipynb")
+        page = self.browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", self._note)
         page.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
         page.goto(f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
         wait_until_idle(page)

@@ -26,6 +26,14 @@ def device_of(run, device="cuda:0"):
     return found
 
 
+def frame_of(run):
+    """The dashboard's parts, as its thread would make them next."""
+    board = run._live_view().board
+    run._revision()
+    board.update()
+    return board.parts
+
+
 def sites_of(run, name="pytorch"):
     return {site.site: site for site in run.summary().sites if site.pool == name}
 

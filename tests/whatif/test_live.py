@@ -13,6 +13,7 @@ import memviz
 from memviz.core.recorder import RECORDER
 from memviz.whatif.models import model_of
 from tests.allocators.test_contract import PowerOfTwoPool
+from tests.support.live import frame_of
 from tests.support.runs import DATA, MEMVIZ, call, script
 from tests.support.tools import KiB, MiB, here
 
@@ -134,7 +135,7 @@ def test_a_replay_opens_with_the_recorded_lines_and_marks_and_says_what_it_is(ho
     assert [(s.name, s.bytes) for s in replay.breakdown("loaded").sites] == [(line, 1024)]
     assert "a simulation, not a measurement" in str(replay.summary())
     assert "~22.0 MiB" in str(replay.summary())
-    assert replay._frame()["pools"]
+    assert frame_of(replay)["pool_0"]["name"] == "pytorch"
 
 
 def growing(pool):

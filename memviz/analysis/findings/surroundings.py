@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from memviz.analysis.devices import summarize_devices
 from memviz.analysis.findings.finding import Case, Finding, MiB, as_site, at
-from memviz.core.readings import Reading
+from memviz.core.readings import BufferReading, Reading
 from memviz.core.sites import Stack
 from memviz.core.units import format_bytes, format_duration
 
@@ -55,13 +55,22 @@ def plan_cache(case: Case) -> Iterator[Finding]:
         )
 
 
+def _was_only_read(buffer: BufferReading) -> bool:
+    return buffer.bounces.unchanged > 0 and not buffer.bounces.changed
+
+
+def wasted_uploads(buffer: BufferReading) -> int:
+    """0 unless it goes back and forth."""
+    bounces = buffer.bounces
+    count = bounces.after_lending if _was_only_read(buffer) else bounces.round_trips
+    return count if count >= LEAST_BOUNCES and bounces.changed <= bounces.unchanged else 0
+
+
 def ping_pong(reading: Reading, stack_of: Callable[[int], Stack]) -> Iterator[Finding]:
     for buffer in reading.buffers:
-        bounces = buffer.bounces
-        only_read = bounces.unchanged > 0 and not bounces.changed
-        count = bounces.after_lending if only_read else bounces.round_trips
-        if count < LEAST_BOUNCES or bounces.changed > bounces.unchanged:
+        if not (count := wasted_uploads(buffer)):
             continue
+        bounces, only_read = buffer.bounces, _was_only_read(buffer)
         lent, uploaded = (
             stack_of(s).site.label for s in (bounces.host_stack, bounces.upload_stack)
         )

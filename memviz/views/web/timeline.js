@@ -1,118 +1,182 @@
-// In use and reserved over time, for one pool.
+// What each site of a pool held over time, under what the pool reserved.
 
-const PLOT = { left: 62, right: 14, top: 16, height: 178, bottom: 22 };
+import { highestByPixel, layerNames } from "./columns.js";
+import { box, clipText, emptyState, heading, html, legend, sets, svg, swatch, toggle } from "./dom.js";
+import { formatBytes, formatCount, formatMoment } from "./format.js";
+import { drawHolders } from "./holders.js";
+import { drawJumps } from "./moments.js";
+import { numbers, timeAxis, timeScale } from "./scales.js";
+import { goTo } from "./scene.js";
 
-function drawTimeline(pool, frame, span, width, pointerX) {
-  const data = decode(pool.timeline);
-  const floor = PLOT.top + PLOT.height;
-  const x = timeScale(span, PLOT.left, width - PLOT.right);
+const PLOT = { top: 18, height: 200, axis: 22, cells: 16 };
+const HOLDERS_WIDTH = 300;
+const RANGES = [["1 min", 60], ["10 s", 10]];
 
-  // Levels that last are "held". Within an interval, in use swung between low and high.
-  const steps = { reserved: [], high: [], low: [] };
-  const failures = [];
-  let top = 1024;
-  eachInterval(data, span, x, span.to, (i, x0, x1, x2, inside) => {
-    if (inside) {
-      steps.reserved.push([x0, x1, data.reserved_high[i]]);
-      steps.high.push([x0, x1, data.in_use_high[i]]);
-      steps.low.push([x0, x1, data.in_use_low[i]]);
-      if (data.failed[i]) failures.push(x0);
-    }
-    steps.reserved.push([x1, x2, data.reserved[i]]);
-    steps.high.push([x1, x2, data.in_use[i]]);
-    steps.low.push([x1, x2, data.in_use[i]]);
-    top = Math.max(top, data.reserved[i], inside ? data.reserved_high[i] : 0);
-  });
-
-  const step = 2 ** Math.ceil(Math.log2(top / 7));
-  top = Math.ceil(top / step) * step;
-  const y = (bytes) => floor - (bytes / top) * PLOT.height;
-  const grid = [];
-  for (let bytes = 0; bytes <= top; bytes += step) {
-    grid.push(
-      svg("path", { class: "mv-grid", d: `M${PLOT.left},${y(bytes)}H${width - PLOT.right}` }),
-      svg("text", { x: PLOT.left - 6, y: y(bytes) + 4, "text-anchor": "end" }, formatBytes(bytes, null)),
-    );
-  }
-  const area = (kind, levels, pick) => {
-    const columns = byPixel(levels, pick);
-    if (!columns.length) return null;
-    const edge = columns.map(([pixel, bytes]) => `V${y(bytes).toFixed(1)}H${pixel + 1}`).join("");
-    return svg("path", { class: `mv-${kind}`, d: `M${columns[0][0]},${floor}${edge}V${floor}Z` });
-  };
-
-  return svg("svg", { width, height: floor + PLOT.bottom, role: "img", "aria-label": "Memory over time" },
-    grid,
-    pool.reserved === null ? null : area("cached", steps.reserved, Math.max),
-    area("swing", steps.high, Math.max),
-    area("in-use", steps.low, Math.min),
-    drawSteps(decode({ times: frame.steps }).times, span, x, floor),
-    drawMarks(frame.marks, span, x, floor),
-    [...new Set(failures.map(Math.round))].map((at) =>
-      svg("path", { class: "mv-failure", d: `M${at - 1},${floor}V${PLOT.top + 6}l-4,-6h10l-4,6V${floor}Z` })),
-    timeAxis(span, x, floor),
-    drawReadout(data, span, x, pointerX, floor, pool),
+export function drawTimeline(scene) {
+  const { pool, run } = scene;
+  const isWide = scene.width >= 760;
+  const width = isWide ? scene.width - HOLDERS_WIDTH - 16 : scene.width;
+  const keys = legend(
+    pool.reserved !== null && ["cached", "cached"],
+    pool.reserved !== null && ["reserved", "reserved"],
+    run.steps.byteLength > 0 && ["step", "optimiser step"],
+    pool.failures > 0 && ["failure", "out of memory"],
   );
+  return html("section", { class: "mv-timeline" },
+    heading("Memory over time", keys, html("span", { class: "mv-controls" }, drawRanges(scene), drawJumps(scene))),
+    html("div", { class: isWide ? "mv-beside" : null },
+      html("div", { style: `width:${width}px` }, pool.has_history ? drawChart(scene, width) : emptyState("This file has no history.")),
+      drawHolders(scene)),
+    html("div", { class: "mv-notes" }, describePool(pool, run.more_pools)));
 }
 
-// One value for each pixel column, so that a spike narrower than a pixel is still drawn.
-function byPixel(levels, pick) {
-  const columns = new Map();
-  for (const [from, to, bytes] of levels) {
-    for (let pixel = Math.floor(from); pixel <= Math.floor(to); pixel++) {
-      columns.set(pixel, pick(columns.get(pixel) ?? bytes, bytes));
-    }
-  }
-  return [...columns];
+function drawRanges({ run, state, idle }) {
+  const ranges = run.running && run.timed ? RANGES.filter(([, seconds]) => seconds < run.time) : [];
+  return html("span", { class: "mv-group" },
+    !ranges.length && !state.zoom && html("small", {}, "Drag to zoom, click for a moment"),
+    idle.length > 0 && toggle("Skip idle", state.skipsIdle, { skipsIdle: !state.skipsIdle }, { "data-tip": "Shorten the long waits on the time axis" }),
+    (ranges.length > 0 || state.zoom) && toggle("Whole run", !state.zoom && !state.range, { zoom: null, range: null }, { class: "mv-unzoom" }),
+    ranges.map(([label, range]) => toggle(label, !state.zoom && state.range === range, { zoom: null, range })));
 }
+
+function describePool(pool, morePools) {
+  const peaks = [
+    pool.in_use !== null && `${pool.printed.peak_in_use} in use`,
+    pool.reserved !== null && `${pool.printed.peak_reserved} reserved`,
+  ];
+  const hits = pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`;
+  return [
+    `${pool.name} peaked at ${peaks.filter(Boolean).join(" and ")}`,
+    pool.allocations !== null && `${formatCount(pool.allocations)} allocations${hits}`,
+    ...pool.notes,
+    morePools > 0 && `${formatCount(morePools)} smaller pools are not shown`,
+  ].filter(Boolean).join(" · ");
+}
+
+function drawChart(scene, width) {
+  const { pool, run, span, columns, when } = scene;
+  const [x, floor] = [timeScale(span, width), PLOT.top + PLOT.height];
+  const pixels = highestByPixel(columns, pool, span, x);
+  const most = Math.max(1024, ...pixels.map(({ inUse, reserved }) => Math.max(inUse, reserved)));
+  const step = 2 ** Math.ceil(Math.log2(most / 6));
+  const y = (bytes) => floor - (bytes / (most * 1.04)) * PLOT.height;
+  const edge = (levels) => levels
+    .map((bytes, at) => (bytes === levels[at - 1] ? "" : `H${x.left + at}V${y(bytes).toFixed(1)}`))
+    .join("");
+  const area = (kind, levels) => levels.some(Boolean) &&
+    svg("path", { class: `mv-${kind}`, d: `M${x.left},${floor}${edge(levels)}H${x.right}V${floor}Z` });
+
+  // Each layer is filled from the floor up, the highest first, so that no seam shows between them.
+  const order = [...pool.order, pool.order.length, pool.order.length + 1];
+  const inOrder = (layers) => order.map((n) => layers[n]);
+  const names = inOrder(layerNames(pool));
+  const tops = pixels.map(({ column, side }) => {
+    let sum = 0;
+    return column === null ? names.map(() => 0) : inOrder(columns.layers(column, side)).map((bytes) => (sum += bytes));
+  });
+  const isUsed = (n) => tops.some((top) => top[n] > (top[n - 1] ?? 0));
+  const reserved = pixels.map((pixel) => pixel.reserved);
+  const grid = Array.from({ length: Math.floor((most * 1.04) / step) + 1 }, (_, n) => n * step);
+
+  scene.probes.timeline = timeProbe(scene, x, pixels);
+  const height = floor + PLOT.axis + (run.cells.length ? PLOT.cells : 0);
+  return svg("svg", { width, height, role: "img", "aria-label": "Memory over time, by line", "data-probe": "timeline" },
+    svg("g", {}, grid.map((bytes) => [
+      svg("path", { class: "mv-grid", d: `M${x.left},${y(bytes)}H${x.right}` }),
+      svg("text", { x: x.left - 6, y: y(bytes) + 4, "text-anchor": "end" }, formatBytes(bytes, null)),
+    ])),
+    svg("g", { class: "mv-layers" },
+      pool.reserved !== null && area("cached", reserved),
+      pixels.some(({ inUse }, at) => inUse > tops[at].at(-2)) && area("unknown", pixels.map(({ inUse }) => inUse)),
+      names.slice(0, -1).map(({ kind }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]))).reverse(),
+      pool.reserved !== null && svg("path", { class: "mv-reserved", d: `M${x.left},${y(reserved[0])}${edge(reserved)}H${x.right}` })),
+    svg("path", { class: "mv-skipped", d: span.idle.map(([from, to]) => box(x(from), PLOT.top, x(to) - x(from), PLOT.height)).join("") }),
+    drawSteps(numbers(run.steps), span, x, floor),
+    svg("g", {}, drawMarks(run.marks, span, x, floor)),
+    svg("g", {}, [...new Set(pool.failed_at.filter((time) => isInSpan(time, span)).map((time) => Math.round(x(time))))].map((at) =>
+      svg("path", { class: "mv-failure", d: `M${at - 1},${floor}V${PLOT.top + 6}l-4,-6h10l-4,6V${floor}Z` }))),
+    timeAxis(span, x, floor),
+    svg("g", {}, drawCells(run, span, x, floor + PLOT.axis)),
+    svg("g", {}, when && isInSpan(when.time, span) && drawCursor(x(when.time), PLOT.top - 4, floor)));
+}
+
+export const isInSpan = (time, span) => span.from <= time && time <= span.to;
+
+export const drawCursor = (at, top, bottom) => svg("path", { class: "mv-cursor", d: `M${at},${top}V${bottom}` });
 
 function drawSteps(times, span, x, floor) {
-  const pixels = new Set(Array.from(times).filter((time) => time >= span.from).map((time) => Math.round(x(time))));
-  return svg("path", { class: "mv-step", d: [...pixels].map((at) => `M${at},${floor}v-5h1v5Z`).join("") });
+  const pixels = new Set(times.filter((time) => isInSpan(time, span)).map((time) => Math.round(x(time))));
+  return svg("path", { class: "mv-step", d: [...pixels].map((at) => box(at, floor - 5, 1, 5)).join("") });
 }
 
 function drawMarks(marks, span, x, floor) {
   const drawn = [];
   let [lineFrom, labelFrom] = [0, 0];
-  for (const mark of marks.filter(({ time }) => time >= span.from)) {
+  for (const mark of marks.filter(({ time }) => isInSpan(time, span))) {
     const at = x(mark.time);
     if (at < lineFrom) continue;
-    lineFrom = at + 12;
+    lineFrom = at + 24;
     drawn.push(svg("path", { class: "mv-mark", d: `M${at},${PLOT.top - 2}V${floor}` }));
-    const label = mark.name.length > 20 ? `${mark.name.slice(0, 19)}…` : mark.name;
-    const labelWidth = label.length * 6.5;
-    const left = Math.min(at, x(span.to) + PLOT.right - labelWidth);
+    const label = clipText(mark.name, 130);
+    const left = Math.min(at, x.right + 14 - label.length * 6.2);
     if (left < labelFrom) continue;
-    labelFrom = left + labelWidth + 8;
-    drawn.push(svg("text", { x: left, y: PLOT.top - 5 }, label));
+    labelFrom = left + label.length * 6.2 + 10;
+    drawn.push(svg("text", { x: left, y: PLOT.top - 6 }, label));
   }
   return drawn;
 }
 
-function drawReadout(data, span, x, pointerX, floor, pool) {
-  if (pointerX === null || pointerX < x(span.from) || pointerX > x(span.to)) return null;
-  const [from, to] = [x.invert(Math.floor(pointerX)), x.invert(Math.floor(pointerX) + 1)];
-  let [low, high, reserved] = [Infinity, -1, 0];
-  const see = (least, most, held) => {
-    [low, high, reserved] = [Math.min(low, least), Math.max(high, most), Math.max(reserved, held)];
-  };
-  for (let i = 0; i < data.start.length && data.start[i] <= to; i++) {
-    if (data.end[i] >= from) see(data.in_use_low[i], data.in_use_high[i], data.reserved_high[i]);
-    else if (!(data.start[i + 1] <= from)) see(data.in_use[i], data.in_use[i], data.reserved[i]);
-  }
-  if (high < 0) return null;
-  const inUse = low === high ? formatBytes(high) : `${formatBytes(low)} to ${formatBytes(high)}`;
-  const onLeft = pointerX > (x(span.from) + x(span.to)) / 2;
-  const lines = [
-    formatMoment(Number(from.toPrecision(5)), span),
-    `in use ${pool.in_use === null ? "unknown" : inUse}`,
-    `reserved ${pool.reserved === null ? "unknown" : formatBytes(reserved)}`,
+function drawCells(run, span, x, y) {
+  const shown = run.cells.filter(([, start, end]) => start <= span.to && (end ?? Infinity) >= span.from);
+  return [
+    run.cells.length > 0 && svg("text", { class: "mv-axis-name", x: 0, y: y + 11 }, "cells"),
+    shown.map(([number, start, end]) => {
+      const [until, width] = [end ?? run.time, Math.max(x(end ?? span.to) - x(start) - 1, 3)];
+      const zoom = until > start ? sets({ zoom: [start, until] }) : {};
+      return svg("g", { class: "mv-cell", "data-tip": `Cell [${number}]. Click to zoom to it`, ...zoom },
+        svg("rect", { x: x(start), y, width, height: 14, rx: 3 }),
+        width > 26 && svg("text", { x: x(start) + 4, y: y + 11 }, `[${number}]`));
+    }),
   ];
-  const width = 12 + 6.4 * Math.max(...lines.map((line) => line.length));
-  const left = onLeft ? pointerX - 8 - width : pointerX + 8;
-  return svg("g", { class: "mv-readout" },
-    svg("path", { d: `M${pointerX},${PLOT.top}V${floor}` }),
-    svg("rect", { x: left, y: PLOT.top + 2, width, height: 50, rx: 4 }),
-    lines.map((line, n) => svg("text", { x: left + 6, y: PLOT.top + 3 + 14 * (n + 1) }, line)),
-  );
+}
+
+// What the pointer does over anything with a time axis.
+export function timeProbe(scene, x, pixels) {
+  const { pool, span, columns, stored, source, store } = scene;
+  const pixelAt = (pointer) => pixels[Math.floor(pointer.x) - x.left];
+  const timeOf = (pointer, { column, side }) =>
+    column === null || side || !isInSpan(columns.peakTime(column), span) ? x.invert(pointer.x) : columns.peakTime(column);
+  return {
+    range: [x.left, x.right],
+    tip(pointer) {
+      const pixel = pixelAt(pointer);
+      if (!pixel) return null;
+      const layers = pixel.column === null ? [] : columns.layers(pixel.column, pixel.side);
+      const row = (kind, name, bytes) => html("div", { class: "mv-tip-row" }, swatch(kind), html("span", {}, name), formatBytes(bytes));
+      return [
+        html("b", {}, formatMoment(timeOf(pointer, pixel), span)),
+        pool.reserved !== null && row("reserved", "reserved", pixel.reserved),
+        row("none", "in use", pool.in_use === null ? null : pixel.inUse),
+        layerNames(pool).map(({ kind, name }, n) => layers[n] > 0 && name !== "in use" && row(kind, name, layers[n])).reverse(),
+      ];
+    },
+    click(pointer) {
+      const pixel = pixelAt(pointer);
+      if (!pixel || !pool.has_blocks) return;
+      const time = timeOf(pointer, pixel);
+      const near = pool.jumps.findLast((jump) => isInSpan(jump.time, span) && Math.abs(x(jump.time) - pointer.x) <= 3);
+      if (near) return store.set(goTo(pool, near));
+      if (!source.ask) {
+        const [nearest] = [...stored].sort((a, b) => Math.abs(a.time - time) - Math.abs(b.time - time));
+        const at = pool.jumps.find(({ cursor }) => cursor === nearest.cursor);
+        return store.set(goTo(pool, at ?? { time: nearest.time, cursor: nearest.cursor }));
+      }
+      if (pixel.column === null) return store.set(goTo(pool, { time, cursor: null }));
+      store.set(goTo(pool, { time, cursor: columns.cursor(pixel.column, pixel.side), layers: columns.layers(pixel.column, pixel.side) }));
+    },
+    drag(from, to) {
+      const zoom = [x.invert(Math.min(from, to)), x.invert(Math.max(from, to))];
+      if (zoom[1] - zoom[0] > 1e-6) store.set({ zoom });
+    },
+  };
 }

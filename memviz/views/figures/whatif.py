@@ -1,7 +1,6 @@
 """The figure of a what-if."""
 
 import base64
-import io
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -14,10 +13,14 @@ from matplotlib.ticker import StrMethodFormatter
 
 from memviz.core.tables import printable
 from memviz.core.units import Scale
+from memviz.views.figures.style import NotebookFigure
+from memviz.views.palette import LIGHT
 from memviz.whatif.figures import Baseline, Candidate
 from memviz.whatif.ranking import error_of, label_of
 
-REQUESTED, WASTE, FAILURE, COUNT, INK = "#0072b2", "#e69f00", "#d55e00", "#8a8f98", "#333333"
+REQUESTED, WASTE, FAILURE, COUNT, INK = (
+    LIGHT[name] for name in ("in-use", "cached", "failure", "unknown", "text")
+)
 
 Ranking = tuple[Baseline, Sequence[Candidate]]
 
@@ -27,7 +30,7 @@ def plot(pool: str, rankings: Sequence[Ranking], ax: Axes | None) -> Figure:
         _peaks(ax, pool, *max(rankings, key=lambda ranking: ranking[0].floor_bytes))
         return cast(Figure, ax.figure)
     heights = [1.35 + 0.27 * len(candidates) for _, candidates in rankings]
-    figure = Figure(figsize=(10, sum(heights)), layout="constrained")
+    figure = NotebookFigure(figsize=(10, sum(heights)), layout="constrained")
     grid = figure.subplots(
         len(rankings),
         3,
@@ -109,9 +112,8 @@ def _tidy(ax: Axes) -> None:
 
 
 def as_html(figure: Figure) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=180)
+    picture = cast(NotebookFigure, figure)._repr_png_()
     return (
         '<img alt="The table above, as bars" style="width:900px;max-width:100%;margin:.5em 0" '
-        f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+        f'src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
     )

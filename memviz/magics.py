@@ -1,0 +1,107 @@
+"""`%load_ext memviz`, which gives `%memviz` and `%%memviz`."""
+
+import ast
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, magics_class
+from IPython.display import display
+
+from memviz import api
+from memviz.core.faults import report_fault
+from memviz.core.recorder import LIBRARIES
+from memviz.core.tables import printable
+from memviz.views.cell_report import CellMeter
+
+_USAGE = (
+    "Use %memviz [LIBRARY]..., %memviz footer [on|off], %memviz stop, or %%memviz [LIBRARY]... as "
+    f"a cell's first line. The libraries are {', '.join(LIBRARIES)}."
+)
+
+
+@magics_class
+class MemvizMagics(Magics):
+    _meter: CellMeter | None = None
+    _has_footer = False
+
+    @line_cell_magic
+    def memviz(self, line: str, cell: str | None = None) -> None:
+        """Shows what holds your GPU memory.
+
+        %memviz [LIBRARY]...     the dashboard of the running watch, or of a new one
+        %memviz footer [on|off]  a line after each cell, with its peak and net change
+        %memviz stop             stops the watch
+        %%memviz [LIBRARY]...    runs the cell, and shows its peak, net change and top lines
+        """
+        words = line.partition("#")[0].split()
+        if cell is None and words in (["footer"], ["footer", "on"], ["footer", "off"]):
+            self.set_footer(words[-1] != "off")
+        elif cell is None and words == ["stop"]:
+            if api._active is not None:
+                api._active.stop()
+        elif not set(words) <= set(LIBRARIES):
+            raise UsageError(_USAGE)
+        elif cell is None:
+            _watch_of(words).show()
+        else:
+            self._measure(words, cell)
+
+    def _measure(self, libraries: list[str], cell: str) -> None:
+        assert self.shell is not None
+        running = api._active
+        if running is not None and (others := set(libraries) - set(running._sources)):
+            raise UsageError(
+                f"The running watch leaves out {', '.join(sorted(others))}. Start one that has "
+                f"them with %memviz {' '.join(libraries)}."
+            )
+        meter = CellMeter(running or api.watch(*libraries))
+        try:
+            _run_in_place(self.shell, cell)
+        finally:
+            if meter.watch._is_running:  # the cell may have started a watch of its own
+                display(meter.report())  # type: ignore[no-untyped-call]
+            if running is None:
+                meter.watch.stop()
+
+    def set_footer(self, is_on: bool) -> None:
+        assert self.shell is not None
+        if is_on:
+            _watch_of([])
+        if is_on != self._has_footer:
+            change = self.shell.events.register if is_on else self.shell.events.unregister
+            change("pre_run_cell", self._before_cell)
+            change("post_run_cell", self._after_cell)
+        self._has_footer, self._meter = is_on, None
+
+    def _before_cell(self, info: Any = None) -> None:
+        is_measured = getattr(info, "raw_cell", "").lstrip().startswith("%%memviz")
+        self._meter = None if api._active is None or is_measured else CellMeter(api._active)
+
+    def _after_cell(self, result: object = None) -> None:
+        meter, self._meter = self._meter, None
+        try:
+            if meter is not None and meter.watch._is_running and (report := meter.report()).pools:
+                print(printable(report.in_one_line()))
+        except Exception as error:
+            report_fault("writing a cell's footer", error)
+
+
+def _watch_of(libraries: list[str]) -> api.Watch:
+    """The running one, unless it leaves out one of these."""
+    running = api._active
+    is_enough = running is not None and set(libraries) <= set(running._sources)
+    return running if running is not None and is_enough else api.watch(*libraries)
+
+
+def _run_in_place(shell: Any, cell: str) -> None:
+    """As the cell's own code, so that its lines keep their numbers and an error ends the cell."""
+    number = getattr(shell.displayhook.exec_result, "execution_count", shell.execution_count)
+    source = "\n" + shell.transform_cell(cell)
+    name = shell.compile.cache(source, number, raw_code=f"%%memviz\n{cell}")
+    tree = shell.transform_ast(shell.compile.ast_parse(source, name))
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
+    if last is not None:
+        mode = "exec" if cell.rstrip().endswith(";") else "single"
+        wrapped = ast.Module([last], []) if mode == "exec" else ast.Interactive([last])
+        exec(shell.compile(wrapped, name, mode), shell.user_global_ns, shell.user_ns)

@@ -1,0 +1,1 @@
+"""matplotlib figures, drawn from the same parts as the dashboard."""

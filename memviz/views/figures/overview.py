@@ -1,0 +1,86 @@
+"""Picks a pool and a moment, and draws one panel or all of them."""
+
+from collections.abc import Callable
+from typing import cast
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from memviz.views.board import Board
+from memviz.views.figures.buckets import draw_buckets
+from memviz.views.figures.heads import draw_heads
+from memviz.views.figures.segments import draw_segments
+from memviz.views.figures.style import NotebookFigure, say_instead
+from memviz.views.figures.timeline import draw_timeline
+from memviz.views.parts import Part
+
+WIDTH_INCHES = 9.0
+_HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}
+
+
+def overview(board: Board) -> NotebookFigure:
+    """As the dashboard first shows it. It needs no more of the board than is there already."""
+    pool = _pool(board, None, None)
+    moment, name = ({}, "") if pool is None else board.first_moment(pool)
+    return _figure(board, ["timeline", "segments", "heads"], pool, moment, name)
+
+
+def plot(
+    board: Board,
+    panel: str | None,
+    ax: Axes | None,
+    where: tuple[str | None, str | None],
+    at: object,
+) -> Figure:
+    if panel not in (None, *_HEIGHTS):
+        raise ValueError(f"panel must be one of {', '.join(_HEIGHTS)}, not {panel!r}.")
+    if ax is not None and panel is None:
+        raise ValueError(f"With ax, name the one panel to draw: {', '.join(_HEIGHTS)}.")
+    pool = _pool(board, *where)
+    moment, name = ({}, "") if pool is None else board.moment_at(pool, at)
+    if ax is None or panel is None:
+        return _figure(board, [panel] if panel else list(_HEIGHTS), pool, moment, name)
+    _drawers(board, pool, moment, name)[panel](ax)
+    return cast(Figure, ax.figure)
+
+
+def _pool(board: Board, name: str | None, device: str | None) -> Part | None:
+    pools = board.pools()
+    found = [p for p in pools if name in (None, p["name"]) and device in (None, p["device"])]
+    if not found and (name or device):
+        known = ", ".join(f"{pool['name']} on {pool['device']}" for pool in pools) or "none"
+        asked = f"{name or 'pool'}{f' on {device}' if device else ''}"
+        raise ValueError(f"This run has no {asked}. Its pools are: {known}.")
+    return found[0] if found else None
+
+
+def _drawers(
+    board: Board, pool: Part | None, moment: Part, name: str
+) -> dict[str, Callable[[Axes], None]]:
+    run = board.parts["run"]
+    drawers: dict[str, Callable[[Axes], None]] = dict.fromkeys(
+        _HEIGHTS, lambda ax: say_instead(ax, "memviz", "No pool has been used.")
+    )
+    if pool is not None:
+        drawers["timeline"] = lambda ax: draw_timeline(ax, run, pool, moment, name)
+        drawers["segments"] = lambda ax: draw_segments(ax, pool, moment, name)
+        drawers["buckets"] = lambda ax: draw_buckets(ax, pool, moment, name)
+    return drawers | {"heads": lambda ax: draw_heads(ax, run, board.parts["heads"])}
+
+
+def _figure(
+    board: Board, panels: list[str], pool: Part | None, moment: Part, name: str
+) -> NotebookFigure:
+    lanes = len(board.parts["heads"]["lanes"])
+    heights = _HEIGHTS | {"heads": 1.1 + 0.5 * max(lanes, 1)}
+    if len(panels) > 1:
+        has = {"heads": lanes, "segments": moment.get("layout", {}).get("stretches")}
+        panels = [panel for panel in panels if has.get(panel, pool)] or ["timeline"]
+        heights["timeline"] = heights["timeline"] if pool else 0.7
+    ratios = [heights[panel] for panel in panels]
+    figure = NotebookFigure(figsize=(WIDTH_INCHES, sum(ratios)), layout="constrained")
+    drawers = _drawers(board, pool, moment, name)
+    axes = figure.subplots(len(panels), squeeze=False, height_ratios=ratios)[:, 0]
+    for panel, ax in zip(panels, axes, strict=True):
+        drawers[panel](ax)
+    return figure

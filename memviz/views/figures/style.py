@@ -1,0 +1,87 @@
+"""What the figures have in common."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MultipleLocator, StrMethodFormatter
+
+from memviz.core.tables import printable
+from memviz.views.figures.own_arrays import own_arrays
+from memviz.views.palette import LIGHT, SITES
+from memviz.views.parts import Part
+
+TEXT_SIZE = 8.5
+
+
+class NotebookFigure(Figure):
+    """It shows in a notebook without pyplot, whose state is the user's."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        with own_arrays(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.savefig(picture, format="png", dpi=130)
+        return picture.getvalue()
+
+
+def plain(text: str, most: int = 60) -> str:
+    """A user's text, which matplotlib must not take for mathematics."""
+    text = printable(text)
+    text = text if len(text) <= most else f"…{text[1 - most :]}"
+    return text.replace("$", r"\$")
+
+
+def site_colour(pool: Part, key: str | None) -> str:
+    keys = [site and site["key"] for site in pool["sites"]]
+    if key is not None and key in keys:
+        return SITES[keys.index(key)]
+    return LIGHT["unknown" if key == "(unattributed)" else "in-use"]
+
+
+def byte_axis(axis: Any, most: float, name: str) -> int:
+    """Gives the unit's size. Ticks are at powers of two."""
+    power = min(max(int(math.log(max(most, 2) / 2, 1024)), 0), 4)
+    unit = 1024**power
+    axis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(max(most, 6) / unit / 6))))
+    axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axis.set_label_text(f"{name}, {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}", size=TEXT_SIZE)
+    return int(unit)
+
+
+def time_axis(ax: Axes, run: Part) -> float:
+    """Gives what to multiply seconds by."""
+    scale, label = (1e3, "time, ms") if run["time"] < 0.1 else (1.0, "time, s")
+    if not run["timed"]:
+        scale, label = 1e3, "events"
+    ax.set_xlim(0, max(run["time"], 1e-6) * scale)
+    ax.set_xlabel(label, size=TEXT_SIZE)
+    return scale
+
+
+def key(colour: str, label: str, **more: Any) -> Patch:
+    return Patch(facecolor=colour, label=label, linewidth=0, **more)
+
+
+def finish(ax: Axes, title: str, keys: Sequence[Artist] = ()) -> None:
+    """The legend goes to the right."""
+    ax.set_title(title, loc="left", size=10)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=TEXT_SIZE)
+    if keys:
+        # Given outright, since a label that starts with an underscore would be left out.
+        labels = [f" {artist.get_label()}" for artist in keys]
+        options: dict[str, Any] = {"frameon": False, "fontsize": TEXT_SIZE, "handlelength": 1}
+        ax.legend(keys, labels, loc="upper left", bbox_to_anchor=(1, 1.03), **options)
+
+
+def say_instead(ax: Axes, title: str, text: str) -> None:
+    ax.set_title(title, loc="left", size=10)
+    ax.text(0, 0.8, text, size=TEXT_SIZE, va="top", wrap=True, transform=ax.transAxes)
+    ax.set_axis_off()

@@ -1,0 +1,81 @@
+"""A dashboard as one HTML file, which needs no network and no Python."""
+
+import base64
+import gzip
+import hashlib
+import html
+import json
+
+from memviz.formats.progress import Progress
+from memviz.views.board import Board
+from memviz.views.parts import Part
+from memviz.views.parts.columns import columns_in
+from memviz.views.scripts import script, styles
+
+# A report can't ask for a moment, so it holds as many as so much work gives.
+MOST_MOMENTS, FEWEST_MOMENTS, EVENTS_TO_SPEND = 240, 24, 6_000_000
+MAX_WHAT_IFS = 8
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{styles}</style>
+</head>
+<body class="mv-page">
+<noscript>This memviz report needs JavaScript.</noscript>
+<script id="data" type="application/octet-stream">{data}</script>
+<script type="module">{script}</script>
+</body>
+</html>
+"""
+
+
+def report_of(board: Board, progress: Progress) -> bytes:
+    """The board must be final."""
+    parts = board.parts.copy()
+    pools = board.pools()
+    with_blocks = [pool for pool in pools if pool["has_blocks"] and pool["has_history"]]
+    count = min(max(EVENTS_TO_SPEND // board.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS)
+    # The largest pool gets most.
+    wanted = [
+        (pool["id"], when)
+        for rank, pool in enumerate(with_blocks, 1)
+        for when in _spread(pool, max(count // rank, FEWEST_MOMENTS // 2))
+    ]
+    parts["moments"] = {k: v | {"stored": [*v["stored"]]} for k, v in parts["moments"].items()}
+    for number, when in progress.over(wanted, "collecting moments"):
+        stored = parts["moments"][str(number)]["stored"]
+        if all(moment["cursor"] != when["cursor"] for moment in stored):
+            stored.append(board.moment(number, when))
+    what_ifs = {
+        str(pool["id"]): board.what_if(pool["id"])
+        for pool in progress.over(pools[:MAX_WHAT_IFS], "replaying")
+    }
+    data = json.dumps({"parts": parts, "whatifs": what_ifs}, default=_as_text).encode()
+    code = script("report.js")
+    return _PAGE.format(
+        title=html.escape(f"memviz: {parts['run']['status']}"),
+        styles=styles(),
+        data=base64.b64encode(gzip.compress(data, 6, mtime=0)).decode(),
+        script=code,
+        digest=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+    ).encode(errors="replace")
+
+
+def _spread(pool: Part, count: int) -> list[Part]:
+    """The jumps, and the highest moment in each of so many runs of columns."""
+    columns = columns_in(pool)
+    step = -(-len(columns) // count)
+    runs = (columns[first : first + step] for first in range(0, len(columns), step))
+    highest = (max(run, key=lambda column: column.in_use[0]) for run in runs)
+    return [*pool["jumps"], *({"time": c.peak_time, "cursor": c.cursors[0]} for c in highest)]
+
+
+def _as_text(data: bytes) -> dict[str, str]:
+    return {"$bytes": base64.b64encode(data).decode()}

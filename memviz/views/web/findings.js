@@ -1,0 +1,27 @@
+// Each finding's first line and fix. A click shows the evidence between them.
+
+import { emptyState, html, sets } from "./dom.js";
+import { counted } from "./format.js";
+
+const FEW_FINDINGS = 3;
+
+export function drawFindings({ parts, state }, isAlone) {
+  const { findings = [], more = 0 } = parts.findings ?? {};
+  if (!findings.length) return html("section", { class: "mv-findings" }, isAlone && emptyState("No findings."));
+  const shown = state.open === null && !isAlone ? findings.slice(0, FEW_FINDINGS) : findings;
+  const hidden = findings.length - shown.length + more;
+  const row = (finding, n) => {
+    const [first, ...rest] = finding.lines;
+    const isOpen = state.open === n || isAlone;
+    const lines = isOpen ? rest : n === 0 ? rest.filter((line) => line.startsWith("Fix:")) : [];
+    return html("div", { class: "mv-finding", "data-kind": finding.kind },
+      html("b", {}, finding.kind),
+      html("div", {},
+        html("div", {}, first),
+        lines.map((line) => html("div", { class: line.startsWith("Fix:") ? "mv-fix" : "mv-quiet" }, line))),
+      !isAlone && html("button", { type: "button", "aria-expanded": isOpen, ...sets({ open: isOpen ? null : n }) }, isOpen ? "Less" : "Details"));
+  };
+  return html("section", { class: "mv-findings" },
+    shown.map(row),
+    hidden > 0 && html("button", { type: "button", class: "mv-link", ...sets({ open: FEW_FINDINGS }) }, `and ${counted(hidden, "more finding")}`));
+}

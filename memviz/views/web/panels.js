@@ -1,0 +1,70 @@
+// Puts the panels together.
+
+import { drawBuckets } from "./buckets.js";
+import { drawDevices } from "./devices.js";
+import { emptyState, html, sets, toggle } from "./dom.js";
+import { drawFindings } from "./findings.js";
+import { formatBytes } from "./format.js";
+import { drawHeads } from "./heads.js";
+import { drawSegments } from "./segments.js";
+import { drawSites } from "./sites.js";
+import { drawTimeline } from "./timeline.js";
+import { drawWhatIf } from "./whatif.js";
+
+const POOL_PANELS = { timeline: drawTimeline, sites: drawSites, segments: drawSegments, buckets: drawBuckets, whatif: drawWhatIf };
+const TABS = [["sites", "Lines"], ["segments", "Segments"], ["buckets", "Buckets"], ["heads", "Head states"], ["whatif", "What if"]];
+
+function drawNoPool({ run }) {
+  if (!run.running) return emptyState("No pool was used in this run.");
+  return emptyState(
+    html("b", {}, "No pool has been used yet. "),
+    "Run code that makes GPU arrays, and it shows here as it runs. With no GPU, start with ",
+    html("code", {}, 'memviz.watch("numpy")'), ".");
+}
+
+function drawOne(name, scene) {
+  if (name === "heads") return drawHeads(scene);
+  return scene.pool ? POOL_PANELS[name](scene) : drawNoPool(scene);
+}
+
+function drawPools({ pools, pool: chosen }) {
+  const chip = (pool) => html("button", { type: "button", class: "mv-pool", "aria-pressed": pool === chosen, "data-failed": pool.failures > 0, ...sets({ pool: pool.id, flame: null }) },
+    html("span", {}, html("b", {}, pool.name), html("small", {}, ` on ${pool.device}`)),
+    pool.in_use === null
+      ? html("span", {}, formatBytes(pool.reserved), html("small", {}, " reserved"))
+      : html("span", {}, pool.printed.in_use, html("small", {}, pool.reserved === null ? " in use" : ` of ${formatBytes(pool.reserved)} reserved`)));
+  return html("div", { class: "mv-pools" }, pools.length > 1 && pools.map(chip));
+}
+
+function drawTop({ run, state, source }) {
+  const status = state.paused && run.running ? "paused" : run.status;
+  return html("div", { class: "mv-top" },
+    html("b", {}, "memviz"),
+    html("span", { class: "mv-status", "data-running": status === "live" }, status),
+    html("span", { class: "mv-controls" },
+      run.running && toggle(state.paused ? "Resume" : "Pause", state.paused, { paused: !state.paused }, { class: "mv-pause" }),
+      !source.ask && html("button", { type: "button", class: "mv-theme", ...sets({ theme: source.isDark() ? "light" : "dark" }) }, source.isDark() ? "Light" : "Dark")));
+}
+
+function drawDashboard(scene) {
+  const { run, state, parts, pool } = scene;
+  const hasLanes = parts.heads.lanes.length > 0;
+  const tab = ([name, label]) => html("button", { type: "button", role: "tab", "aria-selected": state.tab === name, ...sets({ tab: name }) },
+    label, name === "heads" && parts.heads.lanes.some((lane) => lane.ping_pong) && html("i", { class: "mv-key mv-failure" }));
+  return [
+    drawTop(scene),
+    html("div", { class: "mv-remarks" }, run.notes.join(" ")),
+    drawDevices(scene),
+    drawFindings(scene, false),
+    drawPools(scene),
+    html("div", {}, drawOne("timeline", scene)),
+    (pool || hasLanes) && [html("div", { class: "mv-tabs", role: "tablist" }, TABS.map(tab)), html("div", { role: "tabpanel" }, drawOne(state.tab, scene))],
+  ];
+}
+
+export function drawPanel(name, scene) {
+  if (name === "dashboard") return drawDashboard(scene);
+  if (name === "devices") return scene.run.devices.length ? drawDevices(scene) : drawNoPool(scene);
+  if (name === "findings") return drawFindings(scene, true);
+  return [name !== "heads" && drawPools(scene), drawOne(name, scene)];
+}

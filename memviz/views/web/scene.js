@@ -1,0 +1,65 @@
+// Works out what the panels are to show, from the parts and from what the reader has chosen.
+
+import { columnAt, readColumns } from "./columns.js";
+import { allNumbers, idleStretches } from "./scales.js";
+
+function largestAtWork(pools) {
+  const size = (pool) => pool.peak_in_use ?? pool.peak_reserved;
+  const working = pools.filter((pool) => pool.allocations || pool.failures);
+  return [...(working.length ? working : pools)].sort((a, b) => size(b) - size(a))[0];
+}
+
+function spanOf(run, state) {
+  const end = Math.max(run.time, run.running ? 0.1 : 1e-6);
+  const [from, to] = state.zoom ?? [Math.max(end - (state.range ?? Infinity), 0), end];
+  return { from, to, timed: run.timed, idle: [] };
+}
+
+// Where a zoom has few columns, the kernel can give finer ones.
+function columnsFor({ pool, span, store, source, width }) {
+  const whole = readColumns(pool.columns, pool);
+  if (!store.state.zoom || !source.ask || !pool.has_blocks) return whole;
+  const [first, last] = [columnAt(whole, span.from) - 1, columnAt(whole, span.to) + 1];
+  if (last - first > width / 2) return whole;
+  const cursors = { first: first < 0 ? null : whole.cursor(first, 1), last: last < whole.count ? whole.cursor(last) : null };
+  const finer = store.ask(source, `zoom ${pool.id} ${span.from} ${span.to}`, { about: "zoom", pool: pool.id, ...cursors });
+  const isUsable = finer?.columns && JSON.stringify(finer.sites) === JSON.stringify(pool.sites);
+  return isUsable ? readColumns(finer.columns, pool) : whole;
+}
+
+function busyTimes({ columns, pool, parts }) {
+  const others = [pool.totals, ...(parts.heads?.lanes ?? []).map((lane) => lane.timeline)].map(allNumbers);
+  return [
+    ...Array.from({ length: columns.count }, (_, i) => [columns.start(i), columns.end(i)]),
+    ...others.flatMap(({ start, end }) => Array.from(start, (time, i) => [time, end[i]])),
+  ];
+}
+
+function momentFor({ pool, when, stored, now, store, source }) {
+  if (!when) return now;
+  const found = stored.find(({ cursor }) => cursor === when.cursor);
+  if (found || !source.ask) return found;
+  return store.ask(source, `moment ${pool.id} ${when.cursor} ${when.time}`, { about: "moment", pool: pool.id, when });
+}
+
+// `when` is null for the latest moment. `moment` is null until the kernel has given it.
+export function sceneOf(parts, store, source, width) {
+  const { run } = parts;
+  const { state } = store;
+  const pools = run.slots.map((slot) => parts[`pool_${slot}`]).filter(Boolean);
+  const pool = pools.find(({ id }) => id === state.pool) ?? largestAtWork(pools);
+  const scene = { parts, run, pools, pool, state, store, source, width, span: spanOf(run, state), probes: {} };
+  if (!pool) return scene;
+  const opening = parts.moments?.[pool.id];
+  scene.stored = opening?.stored ?? [];
+  scene.when = state.when?.pool === pool.id ? state.when.at : (opening?.opens_at ?? null);
+  scene.now = run.slots.map((slot) => parts[`now_${slot}`]).find((now) => now?.pool === pool.id);
+  scene.columns = columnsFor(scene);
+  scene.idle = run.timed && !state.zoom && !state.range ? idleStretches(scene.span, busyTimes(scene)) : [];
+  if (state.skipsIdle) scene.span.idle = scene.idle;
+  scene.moment = momentFor(scene);
+  return scene;
+}
+
+// The change of state that shows a moment, or with null the latest.
+export const goTo = (pool, at) => ({ pool: pool.id, when: { pool: pool.id, at }, flame: null });

@@ -1,0 +1,117 @@
+// The address map: a pool's segments one after another, wrapped like lines of text.
+
+import { layerNames, siteKind } from "./columns.js";
+import { box, emptyState, heading, html, legend, svg, swatch } from "./dom.js";
+import { counted, formatAge, formatBytes } from "./format.js";
+import { blocksName, whyNoMoment } from "./moments.js";
+import { numbers } from "./scales.js";
+
+// In the order of layout.State.
+const PIECE_STATES = [
+  { kind: null, words: "in use" },
+  { kind: "unknown", words: "freed, but waiting for another stream" },
+  { kind: "stranded", words: "free, but stranded beside a live block" },
+  { kind: "cached", words: "free and releasable" },
+  { kind: "stranded", words: "free, but kept for a private pool" },
+  { kind: null, words: "small blocks and the gaps between them" },
+];
+const PIECE_FIELDS = ["size", "state", "stream", "blocks", "inUse", "requested", "site", "made"];
+const MAP = { row: 22, height: 17, gap: 4, least: 4, rows: 14 };
+
+// Gives each stretch and piece its place along one line, which is then cut into rows.
+function placePieces(layout, width) {
+  const data = numbers(layout.pieces);
+  const total = layout.stretches.reduce((sum, [, size]) => sum + size, 0);
+  const rows = Math.min(Math.max(Math.ceil(layout.stretches.length / 6), Math.ceil(data.length / 800), 3), MAP.rows);
+  const room = Math.max(rows * width - layout.stretches.length * (MAP.gap + 1), width);
+  let [at, offset] = [0, 0];
+  return layout.stretches.map(([address, size, segments, count]) => {
+    const length = Math.max((size * room) / total, MAP.least);
+    if (length < width / 3 && (at % width) + length > width) at = Math.ceil(at / width) * width;
+    const stretch = { address, size, segments, from: at, to: at + length, pieces: [] };
+    for (let n = 0, inside = 0; n < count; n++) {
+      const piece = Object.fromEntries(PIECE_FIELDS.map((field) => [field, data[offset++]]));
+      piece.from = at + (inside * length) / size;
+      inside += piece.size;
+      stretch.pieces.push(Object.assign(piece, { to: at + (inside * length) / size }));
+    }
+    at += length + MAP.gap;
+    return stretch;
+  });
+}
+
+function wrappedBox(from, to, width, top = 0, height = MAP.height) {
+  let d = "";
+  for (let row = Math.floor(from / width); row * width < to; row++) {
+    const [left, right] = [Math.max(from - row * width, 0), Math.min(to - row * width, width)];
+    d += box(left, row * MAP.row + 1 + top, right - left, height);
+  }
+  return d;
+}
+
+export function drawSegments(scene) {
+  const { pool, moment } = scene;
+  const why = whyNoMoment(scene, "layout");
+  const title = `${moment?.layout?.stretches[0]?.[2] === 0 ? "Blocks" : "Segments"} ${blocksName(scene)}`;
+  if (why || !moment.layout.stretches.length) {
+    return html("section", { class: "mv-segments" }, heading(title), why ?? emptyState("Nothing is reserved."));
+  }
+  const width = scene.width - 2;
+  const stretches = placePieces(moment.layout, width);
+  const kindOf = (piece) => PIECE_STATES[piece.state].kind ?? siteKind(pool, moment.sites[piece.site]?.key);
+  const [free, live] = [new Map(), new Map()];
+  const add = (paths, kind, d) => paths.set(kind, (paths.get(kind) ?? "") + d);
+  for (const piece of stretches.flatMap(({ pieces }) => pieces)) {
+    const length = piece.to - piece.from;
+    if (!piece.blocks || piece.state === 5) add(free, piece.state === 5 ? "stranded" : kindOf(piece), wrappedBox(piece.from, piece.to, width));
+    // A block is never thinner than a pixel: the smallest are the ones that strand the rest.
+    const filled = piece.state === 5 ? (length * piece.inUse) / piece.size : length - (length > 4);
+    if (piece.blocks) add(live, kindOf(piece), wrappedBox(piece.from, piece.from + Math.max(filled, 1.2), width));
+  }
+  scene.probes.segments = { tip: (pointer) => describePiece(scene, stretches, Math.floor(pointer.y / MAP.row) * width + pointer.x, kindOf) };
+  const hatch = `mv-hatch-${scene.source.id}`;
+  const path = ([kind, d]) => svg("path", { class: `mv-${kind}`, d, style: kind === "stranded" ? `fill:url(#${hatch})` : null });
+  const keys = layerNames(pool).filter(({ kind, name }) => name && live.has(kind)).map(({ kind, name }) => [kind, name]);
+  return html("section", { class: "mv-segments" },
+    heading(title, legend(...keys, free.has("stranded") && ["stranded", "stranded"], free.has("cached") && ["cached", "releasable"])),
+    html("div", { class: "mv-notes" }, describeLayout(scene, stretches)),
+    svg("svg", { width: width + 2, height: Math.ceil(stretches.at(-1).to / width) * MAP.row, role: "img", "aria-label": "The address map", "data-probe": "segments" },
+      svg("pattern", { id: hatch, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
+        svg("rect", { class: "mv-hatch-back", width: 5, height: 5 }), svg("rect", { class: "mv-hatch-line", width: 1.4, height: 5 })),
+      svg("g", {}, [...free].map(path)),
+      svg("path", { class: "mv-outline", d: stretches.map(({ from, to, segments }) => (segments ? wrappedBox(from, to, width) : "")).join("") }),
+      svg("g", { class: "mv-live" }, [...live].map(path))));
+}
+
+function describeLayout({ moment, when }, stretches) {
+  const pieces = stretches.flatMap((stretch) => stretch.pieces);
+  const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
+  const blocks = `${counted(sum(pieces, "blocks"), "block")} with ${formatBytes(sum(pieces, "inUse"))} in use`;
+  const segments = sum(stretches, "segments");
+  if (!segments) return `${blocks}, in the order of their addresses.`;
+  const { releasable } = moment.layout;
+  const stranded = sum(stretches, "size") - sum(pieces, "inUse") - releasable;
+  const largest = Math.max(0, ...pieces.filter(({ blocks }) => !blocks).map(({ size }) => size));
+  const failed = when?.kind === "failure" ? ` The request was for ${formatBytes(when.bytes)}, and the largest free piece is ${formatBytes(largest)}.` : "";
+  return `${counted(segments, "segment")} hold ${blocks}. ${formatBytes(stranded)} is stranded and ${formatBytes(releasable)} is releasable.${failed}`;
+}
+
+function describePiece({ moment, span, when, run }, stretches, at, kindOf) {
+  const stretch = stretches.find(({ from, to }) => from - 1 <= at && at <= to + 1);
+  if (!stretch) return null;
+  const isNear = (piece) => piece.from - 1.5 <= at && at <= Math.max(piece.to, piece.from + 1) + 1.5;
+  const piece = stretch.pieces.find((each) => each.blocks && each.to - each.from < 3 && isNear(each)) ??
+    stretch.pieces.find(({ to }) => at <= to) ?? stretch.pieces.at(-1);
+  const site = moment.sites[piece.site];
+  const what = piece.blocks > 1 ? `${counted(piece.blocks, "small block")}, ${formatBytes(piece.inUse)} in use` : `${formatBytes(piece.size)}, ${PIECE_STATES[piece.state].words}`;
+  const age = piece.made < 0 ? "from before the first event" : `${formatAge(Math.max((when?.time ?? run.time) - piece.made, 0), span)} old`;
+  const home = stretch.segments > 1 ? `${counted(stretch.segments, "small segment")} from` : `a segment of ${formatBytes(stretch.size)} at`;
+  return [
+    html("b", {}, what),
+    site && html("div", {}, swatch(kindOf(piece)), piece.blocks > 1 ? "the largest from " : "", site.name),
+    site?.code && html("code", {}, site.code),
+    piece.blocks === 1 && piece.requested !== piece.size && html("div", {}, `${piece.requested.toLocaleString("en-US")} B requested`),
+    html("div", {}, piece.blocks ? `${age}, ` : "", moment.layout.streams[piece.stream]),
+    stretch.segments > 0 && html("small", {}, `in ${home} ${stretch.address}`),
+  ];
+}

@@ -1,0 +1,34 @@
+// What other allocators and settings would reserve.
+
+import { emptyState, heading, html, sets } from "./dom.js";
+
+export function drawWhatIf(scene) {
+  const { pool, run, state, store, source } = scene;
+  const again = run.running &&
+    html("button", { type: "button", ...sets({ replay: state.replay + 1 }) }, state.replay ? "Replay again" : "Replay the run so far");
+  const section = (title, ...body) => html("section", { class: "mv-whatif" }, heading(title, again), body);
+  if (run.running && !state.replay) {
+    return section("What if", emptyState("A replay predicts what other allocators and settings would reserve. It takes a few seconds of the kernel's time."));
+  }
+  const key = `whatif ${pool.id} ${run.running ? state.replay : "final"}`;
+  const result = source.ask ? store.ask(source, key, { about: "whatif", pool: pool.id }) : source.whatIfs[pool.id] ?? { missing: "This report has no replay of that pool." };
+  if (!result) return section("What if", emptyState("Replaying. A busy kernel may answer only when its cell ends."));
+  if (result.missing) return section("What if", emptyState(result.missing));
+
+  const peaks = result.peaks.filter(Boolean).sort((a, b) => a - b);
+  const most = Math.max(result.floor, Math.min(peaks.at(-1) ?? 0, 4 * (peaks[peaks.length >> 1] ?? 0)));
+  const part = (kind, bytes) => html("i", { class: `mv-${kind}`, style: `width:${(100 * bytes) / most}%` });
+  const bar = (peak) => html("td", { class: "mv-wide" }, peak && html("span", { class: "mv-bar" },
+    part("in-use", Math.min(result.floor, peak)), peak > result.floor && part("cached", Math.min(peak, most) - result.floor)));
+  const cells = (tag, texts) => texts.map((text, n) => html(tag, { class: result.columns[n].startsWith(">") ? null : "mv-text" }, text));
+  const row = (texts, n) => {
+    const [first, ...rest] = cells("td", texts);
+    const isFloor = n === result.rows.length - 1;
+    return html("tr", { class: result.recorded[n] ? "mv-recorded" : n >= result.peaks.length ? "mv-quiet" : null }, first, bar(isFloor ? result.floor : result.peaks[n]), rest);
+  };
+  const [first, ...rest] = cells("th", result.columns.map((name) => name.replace(/^>/, "")));
+  return section(result.title,
+    html("div", { class: "mv-advice" }, result.verdict, result.line && html("pre", {}, result.line)),
+    html("table", { class: "mv-table" }, html("thead", {}, html("tr", {}, first, html("th", {}), rest)), html("tbody", {}, result.rows.map(row))),
+    html("div", { class: "mv-notes" }, result.notes.map((note) => html("div", {}, note))));
+}
