@@ -22,11 +22,17 @@ lab: $(VENV)/.lab
 test: $(VENV)/.test
 	$(BIN)/python -m pytest
 
-lint: $(VENV)/.lint
+lint: $(VENV)/.lint node_modules/.bin/eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
 	$(BIN)/mypy
+	node_modules/.bin/eslint memviz/views/web
+
+# Only linting needs Node.
+node_modules/.bin/eslint: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	@touch $@
 
 benchmark: $(VENV)/.memviz
 	$(BIN)/python benchmarks/overhead.py
@@ -35,6 +41,7 @@ benchmark: $(VENV)/.memviz
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py
 	$(BIN)/python benchmarks/replays.py
+	$(if $(wildcard $(VENV)/.test),$(BIN)/python benchmarks/dashboard.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/predictions.py)
 
 # Several gigabytes. Without them, the tests of PyTorch, RMM and Numba skip.

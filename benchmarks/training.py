@@ -22,7 +22,6 @@ import memviz
 from memviz.cli.job import UPDATE_SECONDS
 from memviz.cli.job_recording import JobRecording
 from memviz.sources import pytorch_allocator
-from memviz.views.live import LiveView
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 25
 WARM_STEPS, STEPS = 5, 65
@@ -71,10 +70,9 @@ def scraped() -> Iterator[None]:
 def viewed() -> Iterator[None]:
     """The view's own thread and widget, with no browser at the other end."""
     with watched("full") as watch:
-        view = watch._view = LiveView(watch._frame, watch._revision)
-        widget = view.new_widget(type("Shell", (), {"execution_count": 0}))
+        widget = watch.widget()
         yield
-        assert widget.frame["pools"][0]["allocations"]
+        assert widget.pool_0["allocations"]
 
 
 @contextmanager

@@ -5,15 +5,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memmove
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define memviz_prefetch(address) __builtin_prefetch(address)
-    #else
-    #define memviz_prefetch(address)
-    #endif
-    """
-    void prefetch "memviz_prefetch"(const void* address)
+from memviz.core.processor cimport prefetch
 
 cdef enum:
     ROWS = 32

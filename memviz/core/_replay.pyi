@@ -3,5 +3,5 @@ from memviz.core.playback import Playback
 
 def check(records: bytes | memoryview) -> None: ...
 def replay(
-    records: bytes | memoryview, ledgers: dict[int, PoolLedger], playback: Playback | None
+    records: bytes | memoryview, ledgers: dict[int, PoolLedger], playback: Playback
 ) -> int: ...

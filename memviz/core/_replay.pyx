@@ -41,8 +41,7 @@ def check(const unsigned char[::1] records):
 
 
 def replay(const unsigned char[::1] records, dict ledgers, playback):
-    """Gives the latest time. Events of a pool that is not in `ledgers` are passed over,
-    and with no `playback` so are marks and buffers."""
+    """Gives the latest time. Events of a pool that is not in `ledgers` are passed over."""
     cdef const Record* record
     cdef Py_ssize_t offset
     cdef PoolLedger ledger = None
@@ -50,8 +49,6 @@ def replay(const unsigned char[::1] records, dict ledgers, playback):
     for offset in range(0, len(records), sizeof(Record)):
         record = <const Record*>&records[offset]
         latest = max(latest, record.time_ns)
-        if playback is None and record.kind in (MARK, OPEN, TRANSITION, COPY, CLOSE):
-            continue
         if record.kind == MARK:
             playback.replay_mark(record.time_ns, record.subject, record.code)
         elif record.kind in (OPEN, TRANSITION, COPY, CLOSE):

@@ -2,20 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from memviz.core._ordered cimport Ordered
-
-cdef extern from *:
-    """
-    static inline int memviz_bit_length(unsigned long long number) {
-    #if defined(__GNUC__)
-        return number ? 64 - __builtin_clzll(number) : 0;
-    #else
-        int length = 0;
-        for (; number; number >>= 1) length++;
-        return length;
-    #endif
-    }
-    """
-    int bit_length "memviz_bit_length"(unsigned long long number) noexcept
+from memviz.core.processor cimport bit_length
 
 cdef enum:
     SIZE_CLASSES = 64

@@ -9,6 +9,7 @@ cdef class Table:
     cdef int shift
 
     cdef void* find(self, uint64_t key) noexcept
+    cdef void expect(self, uint64_t key) noexcept
     cdef void* insert(self, uint64_t key) noexcept
     cdef void remove(self, void* row) noexcept
     cdef void* next(self, Py_ssize_t* cursor) noexcept

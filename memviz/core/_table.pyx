@@ -5,6 +5,8 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
+from memviz.core.processor cimport prefetch
+
 cdef enum:
     MIN_CAPACITY = 16
 
@@ -40,6 +42,11 @@ cdef class Table:
     cdef void* find(self, uint64_t key) noexcept:
         cdef uint64_t* slot = self.probe(key)
         return slot if slot[0] else NULL
+
+    cdef void expect(self, uint64_t key) noexcept:
+        """Starts fetching the key's row, for a caller that knows what is coming."""
+        prefetch(self.slots + home(key, self.shift) * self.stride)
+        prefetch(self.slots + home(key, self.shift) * self.stride + 64)
 
     cdef void* insert(self, uint64_t key) noexcept:
         """The key's row, zeroed if it is new. NULL if there is no memory for it."""

@@ -5,7 +5,7 @@ their second bytes, and so on: most such runs are all alike.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from memviz.core._history cimport CLOSE, COPY, MARK, OPEN, TRANSITION, Record
@@ -41,15 +41,29 @@ def unpack(bytes packed not None):
     cdef Py_ssize_t count = len(packed) // sizeof(Record), start = 0, end, index, byte
     records = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
     cdef Record* out = <Record*>PyBytes_AS_STRING(records)
-    cdef const char* source = packed
-    while start < count:
-        end = min(count, start + BATCH)
-        for byte in range(<Py_ssize_t>sizeof(Record)):
-            for index in range(start, end):
-                (<char*>&out[index])[byte] = source[byte * count + index]
-        start = end
-    for index in range(1, count):
-        out[index].time_ns += out[index - 1].time_ns
+    cdef const unsigned char* source = packed
+    cdef const unsigned char* run
+    cdef uint64_t word
+    with nogil:
+        while start < count:
+            end = min(count, start + BATCH)
+            for byte in range(0, <Py_ssize_t>sizeof(Record), 8):
+                run = source + byte * count
+                for index in range(start, end):
+                    word = (
+                        <uint64_t>run[index]
+                        | <uint64_t>run[index + count] << 8
+                        | <uint64_t>run[index + 2 * count] << 16
+                        | <uint64_t>run[index + 3 * count] << 24
+                        | <uint64_t>run[index + 4 * count] << 32
+                        | <uint64_t>run[index + 5 * count] << 40
+                        | <uint64_t>run[index + 6 * count] << 48
+                        | <uint64_t>run[index + 7 * count] << 56
+                    )
+                    memcpy(<char*>&out[index] + byte, &word, 8)
+            for index in range(max(start, 1), end):
+                out[index].time_ns += out[index - 1].time_ns
+            start = end
     return records
 
 

@@ -9,6 +9,7 @@ import zlib
 from typing import Any, BinaryIO, NamedTuple
 
 from memviz.core.errors import FormatError
+from memviz.formats.source import zlib as fast_zlib
 
 MAGIC = b"\x89memviz\r\n\x1a\n\0"
 VERSION = 2
@@ -39,8 +40,8 @@ class Chunk(NamedTuple):
 
     def unpack(self) -> bytes:
         try:
-            data = zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
-        except zlib.error as error:
+            data = fast_zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
+        except fast_zlib.error as error:
             raise ValueError(f"a chunk does not unpack ({error})") from None
         if len(data) != self.unpacked_bytes:
             raise ValueError("a chunk is not of the size that it gives")

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.array cimport array, clone
-from libc.stdint cimport INT64_MIN, int64_t, uint32_t
+from libc.stdint cimport INT64_MIN, int64_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
 
@@ -13,11 +13,13 @@ from memviz.core._ledger cimport PoolLedger
 from memviz.core._rows cimport StackRow
 from memviz.core._spans cimport SIZE_CLASSES, size_class
 from memviz.core._table cimport Table
+from memviz.core.processor cimport prefetch
 
 from memviz.core.events import Tally
 
 cdef enum:
     SLOTS = 4096
+    LOW_STACKS = 32768
     MAX_FAILURES = 20
 
 MAX_SLOTS = SLOTS
@@ -54,6 +56,8 @@ cdef class Chronicle:
     cdef readonly list failures
     cdef object slot_of
     cdef Table named
+    # A stack's slot plus 1, or 0 if it has none yet. Those past these are only in `named`.
+    cdef uint16_t* low_stacks
     cdef Slot* slots
     cdef Column* columns
     cdef Py_ssize_t count, bound, used, settled
@@ -68,7 +72,8 @@ cdef class Chronicle:
         self.failures, self.used = [], 1
         self.slots = <Slot*>calloc(SLOTS, sizeof(Slot))
         self.columns = <Column*>calloc(bound, sizeof(Column))
-        if self.slots == NULL or self.columns == NULL:
+        self.low_stacks = <uint16_t*>calloc(LOW_STACKS, sizeof(uint16_t))
+        if self.slots == NULL or self.columns == NULL or self.low_stacks == NULL:
             raise MemoryError
 
     def __dealloc__(self):
@@ -77,6 +82,7 @@ cdef class Chronicle:
             free(self.columns[index].held)
         free(self.columns)
         free(self.slots)
+        free(self.low_stacks)
 
     def __len__(self):
         return self.count
@@ -91,6 +97,8 @@ cdef class Chronicle:
         if named == NULL:
             raise MemoryError
         named.slot, self.used = slot, max(self.used, slot + 1)
+        if stack < LOW_STACKS:
+            self.low_stacks[stack] = slot + 1
         return slot
 
     cdef inline void charge(self, Py_ssize_t index, int64_t nbytes) noexcept:
@@ -99,6 +107,52 @@ cdef class Chronicle:
             slot.at_peak, slot.peak = slot.nbytes, self.peak
         slot.nbytes += nbytes
         self.in_use += nbytes
+
+    cdef Py_ssize_t take_run(self, const Record* records, Py_ssize_t count, int64_t cursor) noexcept:
+        """Takes plain allocations and frees for as long as they fall in the open column. Gives how
+        many it took. This is nearly every event, so it is `take` without all that is rare."""
+        if self.count == self.settled:
+            return 0
+        cdef Column* column = self.columns + self.count - 1
+        cdef int64_t change, until = ((column.first_ns >> self.shift) + 1) << self.shift
+        cdef int64_t in_use = self.in_use, peak = self.peak, before = self.in_use
+        cdef int64_t highest = INT64_MIN
+        cdef const Record* record
+        cdef Slot* slot
+        cdef Py_ssize_t index = 0
+        cdef int exponent
+        while index < count:
+            record = records + index
+            prefetch(record + 24)
+            if (
+                record.subject != self.number
+                or not (record.kind == ALLOCATE) | (record.kind == FREE) & (record.code == 0)
+                or record.time_ns >= until
+                or record.stack >= LOW_STACKS
+                or self.low_stacks[record.stack] == 0
+            ):
+                break
+            index += 1
+            change = record.size * (2 * (record.kind == ALLOCATE) - 1)
+            slot = self.slots + self.low_stacks[record.stack] - 1
+            if slot.peak != peak:
+                slot.at_peak, slot.peak = slot.nbytes, peak
+            slot.nbytes += change
+            in_use += change
+            exponent = size_class(record.size)
+            self.classes[exponent] += change
+            column.class_high[exponent] = max(column.class_high[exponent], self.classes[exponent])
+            highest = max(highest, in_use)
+            if in_use > column.peak:
+                column.peak, column.peak_ns = in_use, record.time_ns
+                column.peak_cursor, peak = cursor + index, peak + 1
+        if index:
+            if not self.has_segments:
+                column.reserved_high = max(column.reserved_high, self.reserved + highest - before)
+                self.reserved += in_use - before
+            self.in_use, self.peak = in_use, peak
+            self.note(column, records[index - 1].time_ns, cursor + index)
+        return index
 
     cdef int take(self, const Record* record, int64_t cursor) except -1:
         """`cursor` counts this event. Only `slot` runs Python code, and before any change."""
@@ -372,38 +426,45 @@ cdef void absorb(Column* into, Column* later) noexcept:
     free(later.held)
 
 
+cdef Py_ssize_t take_some(
+    const Record* records, Py_ssize_t count, int64_t cursor, dict chronicles
+) except -1:
+    """Takes one or more events, and runs no Python code before it has copied the last of them."""
+    cdef Chronicle chronicle = chronicles.get(records.subject)
+    cdef Py_ssize_t taken = 1
+    cdef Record record = records[0]
+    if chronicle is None:
+        while taken < count and records[taken].subject == record.subject:
+            taken += 1
+    elif (taken := chronicle.take_run(records, count, cursor)) == 0:
+        chronicle.take(&record, cursor + 1)
+    return max(taken, 1)
+
+
 def read_events(const unsigned char[::1] records, int64_t first, dict chronicles):
     """`first` counts the events before these. The chronicles are by their pools' numbers."""
-    cdef const Record* record
-    cdef Py_ssize_t index
-    cdef uint32_t number = 0
-    cdef Chronicle chronicle = None
-    for index in range(len(records) // <Py_ssize_t>sizeof(Record)):
-        record = <const Record*>&records[0] + index
-        if record.subject != number:
-            number, chronicle = record.subject, chronicles.get(record.subject)
-        if chronicle is not None:
-            chronicle.take(record, first + index + 1)
+    cdef Py_ssize_t index = 0, count = len(records) // sizeof(Record)
+    while index < count:
+        index += take_some(
+            <const Record*>&records[0] + index, count - index, first + index, chronicles
+        )
 
 
 def follow(History history not None, int64_t cursor, dict chronicles, list to_settle):
     """Reads a live history in place, from a cursor to its end, and at that very instant settles
     the chronicles of the ledgers given. Gives the new cursor, or None if events were lost."""
-    cdef Record record
-    cdef uint32_t number = 0
-    cdef Chronicle chronicle = None
+    cdef Py_ssize_t place
     cdef PoolLedger ledger
     cdef bint is_quiet = False
     while not is_quiet:
         while cursor < history.cursor:
             if cursor < max(history.first, history.cursor - history.capacity):
                 return None
-            record = history.ring[(cursor - history.first) % history.capacity]
-            cursor += 1
-            if record.subject != number:
-                number, chronicle = record.subject, chronicles.get(record.subject)
-            if chronicle is not None:
-                chronicle.take(&record, cursor)
+            place = (cursor - history.first) % history.capacity
+            cursor += take_some(
+                history.ring + place, min(history.cursor - cursor, history.capacity - place),
+                cursor, chronicles,
+            )
         is_quiet = True
         for ledger in to_settle:
             is_quiet &= (<Chronicle>chronicles[ledger.number]).knows_stacks_of(ledger)

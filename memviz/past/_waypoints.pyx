@@ -3,6 +3,7 @@
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.stdint cimport int64_t, uint32_t
+from libc.stdlib cimport qsort
 
 from memviz.core._history cimport (
     ALLOCATE, CLOSE, COPY, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN, PENDING, RELEASE,
@@ -15,6 +16,7 @@ from memviz.core._table cimport Table
 
 cdef enum:
     MAX_BYTES = 200 << 20
+    AHEAD = 12
 
 cdef struct Block:
     int64_t address, requested, size, stream, time_ns
@@ -62,9 +64,11 @@ cdef class Waypoints:
 
     def read(self, const unsigned char[::1] records, int64_t first):
         cdef const Record* record
-        cdef Py_ssize_t index
-        for index in range(len(records) // <Py_ssize_t>sizeof(Record)):
+        cdef Py_ssize_t index, count = len(records) // sizeof(Record)
+        for index in range(count):
             record = <const Record*>&records[0] + index
+            if index + AHEAD < count and record[AHEAD].subject == self.end.number:
+                self.live.expect(record[AHEAD].address)
             if record.subject == self.end.number:
                 self.take(record, first + index)
 
@@ -113,10 +117,7 @@ cdef class Waypoints:
             return
         cdef Waypoint point = Waypoint()
         point.cursor, point.in_use, point.reserved = cursor, self.in_use, self.reserved
-        point.blocks = bytearray(self.live.count * sizeof(Block))
-        cdef Py_ssize_t index, place = 0
-        for index in range(self.live.count):
-            (<Block*>PyByteArray_AS_STRING(point.blocks))[index] = (<Block*>self.live.next(&place))[0]
+        point.blocks = rows_of(self.live)
         self.points.append(point)
         self.nbytes += len(point.blocks)
         if self.nbytes > MAX_BYTES:
@@ -158,22 +159,59 @@ cdef class Waypoints:
                 apply(layout, changes + index, changes[index].kind == RELEASE)
             point.segments = segments_of(layout)
 
-    def load(self, Waypoint point not None, PoolLedger ledger not None):
-        """Fills an empty ledger. A block whose age is not known has a time of 0."""
+    def load(self, Waypoint point not None, runs, PoolLedger ledger not None):
+        """Fills an empty ledger with the state after runs of events that go on from a point, each
+        with the cursor before it. A block whose age is not known has a time of 0."""
+        cdef Waypoints onward = Waypoints(self.end)
         cdef Py_ssize_t index, count = len(point.blocks) // sizeof(Block)
+        cdef Block* blocks = <Block*>PyByteArray_AS_STRING(point.blocks)
         cdef Earlier* earlier = <Earlier*>PyByteArray_AS_STRING(self.earlier)
-        add_segments(ledger, point.segments)
-        ledger.blocks.make_room(count + len(self.earlier) // sizeof(Earlier))
+        onward.live.make_room(count + len(self.earlier) // sizeof(Earlier))
         for index in range(count):
-            add_block(ledger, <Block*>PyByteArray_AS_STRING(point.blocks) + index)
+            onward.put(blocks + index)
         for index in range(len(self.earlier) // sizeof(Earlier)):
             if earlier[index].until >= point.cursor:
-                add_block(ledger, &earlier[index].block)
+                onward.put(&earlier[index].block)
+        for cursor, records in runs:
+            onward.read(records, cursor)
+
+        add_segments(ledger, point.segments)
+        cdef Change* changes = <Change*>PyByteArray_AS_STRING(onward.changes)
+        for index in range(len(onward.changes) // sizeof(Change)):
+            apply(ledger, changes + index, changes[index].kind != RELEASE)
+        # In the order of their addresses, each is found a place beside the last.
+        cdef bytearray rows = rows_of(onward.live)
+        blocks = <Block*>PyByteArray_AS_STRING(rows)
+        qsort(blocks, onward.live.count, sizeof(Block), by_address)
+        ledger.blocks.make_room(onward.live.count)
+        for index in range(onward.live.count):
+            if index + AHEAD < onward.live.count:
+                ledger.blocks.expect(blocks[index + AHEAD].address)
+            add_block(ledger, blocks + index)
         ledger.sample(
             1,
-            self.end.counters.in_use_bytes - self.in_use + point.in_use,
-            self.end.counters.reserved_bytes - self.reserved + point.reserved,
+            self.end.counters.in_use_bytes - self.in_use + point.in_use + onward.in_use,
+            self.end.counters.reserved_bytes - self.reserved + point.reserved + onward.reserved,
         )
+
+    cdef int put(self, Block* block) except -1:
+        cdef Block* row = <Block*>self.live.insert(block.address)
+        if row == NULL:
+            raise MemoryError
+        row[0] = block[0]
+        return 0
+
+
+cdef int by_address(const void* a, const void* b) noexcept nogil:
+    return ((<Block*>a).address > (<Block*>b).address) - ((<Block*>a).address < (<Block*>b).address)
+
+
+cdef bytearray rows_of(Table live):
+    rows = bytearray(live.count * sizeof(Block))
+    cdef Py_ssize_t index, place = 0
+    for index in range(live.count):
+        (<Block*>PyByteArray_AS_STRING(rows))[index] = (<Block*>live.next(&place))[0]
+    return rows
 
 
 cdef void add_block(PoolLedger ledger, Block* block) noexcept:

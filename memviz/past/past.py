@@ -1,10 +1,10 @@
 """A run whose events are all in: its chronicles, and its pools as they were after any event."""
 
 import bisect
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from memviz.core import _replay
 from memviz.core._history import History
 from memviz.core.accounts import Place
 from memviz.core.events import RECORD, decode
@@ -13,6 +13,7 @@ from memviz.past._waypoints import Waypoints, first_after
 from memviz.past.chronicles import Chronicles
 
 EVENTS_BETWEEN_WAYPOINTS = 200_000
+PIECES_AHEAD = 4
 
 
 class Past:
@@ -80,21 +81,19 @@ class Past:
         place, waypoints = self._places[number], self._waypoints[number]
         index = bisect.bisect_right([point.cursor for point in waypoints.points], cursor) - 1
         ledger = place.ledger.empty_like(History(0, live=False))
-        waypoints.load(waypoints.points[index], ledger)
-        for _, records in self.between(waypoints.points[index].cursor, cursor):
-            _replay.replay(records, {number: ledger}, None)
+        point = waypoints.points[index]
+        waypoints.load(point, self.between(point.cursor, cursor), ledger)
         return Place(place.facts, ledger)
 
 
 def _unpacked(pieces: Sequence[Piece]) -> Iterable[tuple[Piece, Records]]:
-    """The next is unpacked on another thread, since most of that needs no GIL."""
-    if len(pieces) <= 8:
+    """The next few are unpacked on other threads, since most of that needs no GIL."""
+    if len(pieces) <= 2 * PIECES_AHEAD:
         yield from ((piece, piece.unpack()) for piece in pieces)
         return
-    with ThreadPoolExecutor(1, "memviz-unpack") as thread:
-        ahead = thread.submit(pieces[0].unpack)
-        for piece, following in zip(pieces, [*pieces[1:], None], strict=True):
-            records = ahead.result()
-            if following is not None:
-                ahead = thread.submit(following.unpack)
-            yield piece, records
+    with ThreadPoolExecutor(PIECES_AHEAD - 1, "memviz-unpack") as threads:
+        ahead = deque(threads.submit(piece.unpack) for piece in pieces[:PIECES_AHEAD])
+        for index, piece in enumerate(pieces, PIECES_AHEAD):
+            if index < len(pieces):
+                ahead.append(threads.submit(pieces[index].unpack))
+            yield piece, ahead.popleft().result()

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 MAX_POOLS = 16
 LIVE_COLUMNS, FILE_COLUMNS = 384, 2048
-MAX_ZOOMED_EVENTS = 1_500_000
+MAX_ZOOMED_EVENTS, EVENTS_FOR_A_SKETCH = 1_500_000, 2_000_000
 
 PARTS = (
     *("run", "findings", "heads", "moments"),
@@ -35,7 +35,8 @@ PARTS = (
 )
 
 # While a run is live: the share of the time that each may take, and the seconds that it can save.
-BLOCKS, FINDINGS = (0.003, 0.1), (0.002, 0.1)
+BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
+FRAMES_FOR_COLOURS = 8
 
 
 class Board:
@@ -44,7 +45,7 @@ class Board:
     def __init__(self, run: "Run") -> None:
         self._run, self._lock = run, threading.RLock()
         self.parts: dict[str, Part] = {}
-        self.is_final = self.is_behind = False
+        self.is_final = self.is_behind = self.has_jumps_to_keep = False
         start_ns, start_cursor = run._beginning()
         self._start_ns, self._moments = start_ns, Moments(_stacks_of(run), start_ns)
         columns = LIVE_COLUMNS if run._label is None else FILE_COLUMNS
@@ -53,7 +54,10 @@ class Board:
         self._colours: dict[int, list[int]] = {}
         self._drawn: dict[str, object] = {}
         self._past: Past | None = None
-        self._budgets = {use: Budget(*use) for use in (BLOCKS, FINDINGS)}
+        self._frames = 0
+        self._wanted: set[tuple[int, int]] = set()
+        self._kept: dict[tuple[int, int], Part] = {}
+        self._budgets = {use: Budget(*use) for use in (BLOCKS, FINDINGS, JUMPS)}
 
     def update(self, *, thoroughly: bool = False) -> None:
         """Unless `thoroughly`, the costly parts wait for their turn, and it `is_behind`."""
@@ -72,6 +76,55 @@ class Board:
                 self._put("findings", findings)
             self._update(reading, label, thoroughly)
             self.is_final = label is not None
+        if label is None:
+            self.keep_jumps()
+
+    def keep_jumps(self) -> None:
+        """A busy kernel can't be asked for the peak or a failure, and their events will not last.
+        So each is worked out unasked, once it has stood for a frame."""
+        wanted = {
+            (pool["id"], jump["cursor"]): jump
+            for pool in self.pools()
+            if (pool["has_blocks"] and pool["in_use"] != pool["peak_in_use"]) or pool["failures"]
+            for jump in (pool["jumps"][0], pool["jumps"][-1])
+            if jump["cursor"] is not None
+        }
+        standing, self._wanted = [key for key in wanted if key in self._wanted], set(wanted)
+        kept = {key: moment for key, moment in self._kept.items() if key in wanted}
+        for number, cursor in standing:
+            if (number, cursor) not in kept and self._budgets[JUMPS].allows():
+                with self._budgets[JUMPS].spending():
+                    kept[number, cursor] = self.moment(number, wanted[number, cursor])
+        with self._lock:
+            if not self.is_final and kept.keys() != self._kept.keys():
+                self._kept, moments = kept, dict[str, Part]()
+                for (number, _), moment in kept.items():
+                    moments.setdefault(str(number), {"stored": []})["stored"].append(moment)
+                self.parts["moments"] = moments
+            self.has_jumps_to_keep = len(kept) < len(wanted)
+
+    def sketch(self) -> dict[str, Part] | None:
+        """Parts with only the totals, for a finished run whose events take a while to read."""
+        if self.parts or self._run._label is None:
+            return None
+        playback = self._run._freeze()
+        if sum(piece.events for piece in playback.pieces) < EVENTS_FOR_A_SKETCH:
+            return None
+        reading, site_of = (
+            self._run._glance("buckets", "timeline", "buffers"),
+            self._moments.site_of,
+        )
+        pools, places = self._seat(reading.pools), self._places()
+        chronicles = Chronicles(self._chronicles.sites, 4, playback.cursor, playback.end_ns)
+        chronicles.holes.append((self._start_ns, playback.end_ns))
+        chronicles.keep(ledgers := [places[pool.number].ledger for pool in pools])
+        chronicles.settle(ledgers)
+        parts = {
+            f"pool_{self._slots[p.number]}": pool_part(p, chronicles, [], self._start_ns, site_of)
+            for p in pools
+        }
+        run = run_part(reading, f"{self._run._label}, reading its events…", (), self._slots)
+        return parts | {"run": run, "heads": heads_part(reading, site_of)}
 
     def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
         state, budget = _state(reading), self._budgets[FINDINGS]
@@ -84,24 +137,30 @@ class Board:
             return findings_part(self._run._findings(in_full=is_urgent))
 
     def _update(self, reading: Reading, label: str | None, thoroughly: bool) -> None:
+        self._frames += 1
         pools = self._seat(reading.pools)
         places = self._places()
         pools = [pool for pool in pools if pool.number in places]
         self._slots = {pool.number: self._slots[pool.number] for pool in pools}
         self._catch_up([places[pool.number] for pool in pools], reading, label)
-        self._put("run", run_part(reading, label, self._run._cells(), self._slots))
         self._put("heads", heads_part(reading, self._moments.site_of))
         for pool in pools:
             slot, chronicle = self._slots[pool.number], self._chronicles.by_pool[pool.number]
             state = (pool.number, pool.name, pool.counters, pool.size_classes, len(chronicle))
             if self._is_new(f"pool_{slot}", (state, pool.notes, pool.sampled_since_ns, label)):
-                colours = recolour(self._colours.get(pool.number, []), chronicle)
-                self._colours[pool.number] = colours
+                colours = self._colours.get(pool.number, [-1])
+                if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
+                    colours = recolour(self._colours.get(pool.number, []), chronicle)
+                    self._colours[pool.number] = colours
                 site_of = self._moments.site_of
                 part = pool_part(pool, self._chronicles, colours, self._start_ns, site_of)
                 self.parts[f"pool_{slot}"] = part
         for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
             self._update_blocks(places[pool.number], thoroughly)
+        run = run_part(reading, label, self._run._cells(), self._slots)
+        # The time axis ends at the last change, so the clock alone is no news.
+        if self._is_new("run", (run | {"time": 0}, _state(reading))):
+            self.parts["run"] = run
         if label is not None:
             self._put("moments", {str(p.number): self._opening(p.number) for p in pools})
 
@@ -175,7 +234,8 @@ class Board:
 
     def moment(self, number: int, when: Part) -> Part:
         """`when` has a cursor, and may be of the kind "peak"."""
-        cursor = when["cursor"]
+        if kept := self._kept.get((number, cursor := when["cursor"])):
+            return kept
         part = {"cursor": cursor, "pool": number, "time": when["time"]}
         past = self._past_with(number, cursor or 0)
         end = next((p for p in past.playback.places if p.ledger.number == number), None)
@@ -189,9 +249,15 @@ class Board:
         )
         return part | self._moments.peak(end) if end and when.get("kind") == "peak" else part
 
+    def all_parts(self) -> dict[str, Part]:
+        """Of one frame."""
+        with self._lock:
+            return self.parts.copy()
+
     def pools(self) -> list[Part]:
         """Those at work first, by their peaks."""
-        pools = [self.parts[f"pool_{slot}"] for slot in self.parts["run"]["slots"]]
+        parts = self.all_parts()
+        pools = [parts[f"pool_{slot}"] for slot in parts["run"]["slots"]]
         return sorted(
             pools,
             key=lambda p: (
@@ -221,17 +287,18 @@ class Board:
             return self.parts[f"now_{self._slots[pool['id']]}"], "at the end"
         return self.moment(pool["id"], pool["jumps"][-(at == "failure")]), f"at the {at}"
 
-    def zoomed(self, number: int, first: int | None, last: int | None) -> Part:
-        """Finer columns, from one cursor to another. None is as far as there is."""
+    def zoomed(self, number: int, first: int | None, last: int | None, start: float) -> Part:
+        """Finer columns, from a cursor and its time to another. None is as far as there is."""
         past = self._past_with(number, 2**63 if last is None and not self.is_final else last or 0)
-        first, last = max(first or 0, past.first), min(last or 2**63, past.playback.cursor)
-        start = past.place_at(number, first) if 0 < last - first <= MAX_ZOOMED_EVENTS else None
-        if start is None:
+        first = past.first if first is None else first
+        last = min(last or 2**63, past.playback.cursor)
+        then = past.place_at(number, first) if 0 < last - first <= MAX_ZOOMED_EVENTS else None
+        if then is None:
             return {}
         with self._lock:
-            chronicle = Chronicle(start.ledger, self._chronicles.sites.slot_of, FILE_COLUMNS // 2)
-            chronicle.begin(max(start.ledger.counters["changed_ns"], self._start_ns), first)
-            chronicle.settle(start.ledger)
+            chronicle = Chronicle(then.ledger, self._chronicles.sites.slot_of, FILE_COLUMNS // 2)
+            chronicle.begin(self._start_ns + int(start * 1e9), first)
+            chronicle.settle(then.ledger)
             for cursor, records in past.between(first, last):
                 read_events(records, cursor, {number: chronicle})
             part = self.parts[f"pool_{self._slots[number]}"]
@@ -250,7 +317,7 @@ class Board:
     def answer(self, question: dict[str, Any]) -> Part:
         answers: dict[str, Callable[[int], Part]] = {
             "moment": lambda number: self.moment(number, question["when"]),
-            "zoom": lambda number: self.zoomed(number, question["first"], question["last"]),
+            "zoom": lambda number: self.zoomed(number, *question["between"]),
             "whatif": self.what_if,
         }
         if question["pool"] not in self._slots:

@@ -38,7 +38,8 @@ class LiveView:
         self._revision: object = None
         self._process = os.getpid()
 
-    def new_widget(self, panel: str, shell: Any) -> Dashboard:
+    def new_widget(self, panel: str, shell: Any, *, may_sketch: bool = False) -> Dashboard:
+        """After a sketch, the caller must `bring_up_to_date()`."""
         origin = _origin(shell)
         for old, (cell, run) in _widgets.copy().items():
             replaced = cell == origin.cell and run != origin.run
@@ -46,8 +47,10 @@ class LiveView:
                 del _widgets[old]
                 old.close()
                 old.layout.close()
-        self.bring_up_to_date()
-        widget = Dashboard(panel, self._id, self.board.parts, self.board.answer, self._wake)
+        if (sketch := self.board.sketch() if may_sketch else None) is None:
+            self.bring_up_to_date()
+        parts = sketch or self.board.all_parts()
+        widget = Dashboard(panel, self._id, parts, self.board.answer, self._wake)
         _widgets[widget] = origin
         self._mine = [*(mine for mine in self._mine if mine.comm is not None), widget]
         self._wake()
@@ -77,7 +80,7 @@ class LiveView:
     def _wake(self) -> None:
         with self._lock:
             self._send()
-            if self._thread is None and not (self._stopped.is_set() or self.board.is_final):
+            if self._thread is None and not self._stopped.is_set() and self._run._label is None:
                 self._thread = threading.Thread(target=self._loop, name="memviz-view", daemon=True)
                 self._thread.start()
 
@@ -104,13 +107,16 @@ class LiveView:
         if (revision := self._run._revision()) != self._revision or self.board.is_behind:
             self._revision = revision
             self.board.update()
-            self._send()
+        elif self.board.has_jumps_to_keep:
+            self.board.keep_jumps()
+        self._send()
 
     def _send(self) -> None:
         with self._lock:
+            parts = self.board.all_parts()
             for widget in self._mine:
-                if widget.is_on_a_page:
-                    widget.show_parts(self.board.parts.copy())
+                if widget.is_on_a_page and parts:
+                    widget.show_parts(parts)
 
     @staticmethod
     def _guarded(work: Any) -> None:

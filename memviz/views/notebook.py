@@ -21,8 +21,9 @@ _HIDDEN, _SHOWN = ({"image/png": {"width": width}} for width in (901, 900))
 def show_live(view: "LiveView", shell: Any) -> None:
     """The picture is an output of its own, so that renewing it leaves the widget alone. The
     widget's styles hide it in JupyterLab for as long as the widget is there."""
-    widget = view.new_widget("dashboard", shell)
+    widget = view.new_widget("dashboard", shell, may_sketch=True)
     _display(widget)
+    view.bring_up_to_date()
     handle = _display(_picture(view.board), raw=True, metadata=_HIDDEN, display_id=True)
     if not view.board.is_final:
         after_each_cell(view, widget, shell, handle)
@@ -57,7 +58,11 @@ def show_still(run: "Run") -> None:
 
 def _pictured(board: Board) -> list[object]:
     """What the picture shows. Parts that have not changed are the same objects, so compare fast."""
-    return [part for name, part in sorted(board.parts.items()) if name != "run"]
+    return [
+        part
+        for name, part in sorted(board.all_parts().items())
+        if name not in ("run", "findings", "moments")
+    ]
 
 
 def _picture(board: Board) -> dict[str, object]:

@@ -21,8 +21,12 @@ function columnsFor({ pool, span, store, source, width }) {
   if (!store.state.zoom || !source.ask || !pool.has_blocks) return whole;
   const [first, last] = [columnAt(whole, span.from) - 1, columnAt(whole, span.to) + 1];
   if (last - first > width / 2) return whole;
-  const cursors = { first: first < 0 ? null : whole.cursor(first, 1), last: last < whole.count ? whole.cursor(last) : null };
-  const finer = store.ask(source, `zoom ${pool.id} ${span.from} ${span.to}`, { about: "zoom", pool: pool.id, ...cursors });
+  const between = [
+    first < 0 ? null : whole.cursor(first, 1),
+    last < whole.count ? whole.cursor(last) : null,
+    first < 0 ? whole.start(0) : whole.end(first),
+  ];
+  const finer = store.ask(source, `zoom ${pool.id} ${span.from} ${span.to}`, { about: "zoom", pool: pool.id, between });
   const isUsable = finer?.columns && JSON.stringify(finer.sites) === JSON.stringify(pool.sites);
   return isUsable ? readColumns(finer.columns, pool) : whole;
 }
