@@ -117,16 +117,13 @@ def in_the_browser(folder):
             page.close()
     print(f"\n{EVENTS:,} events and {LIVE_BLOCKS:,} live blocks, in JupyterLab")
     print(f"  from opening to the first paint  {statistics.median(paints):.2f} s")
-    print(f"  and to the lines and blocks     {statistics.median(wholes):.2f} s")
-    print(
-        f"  from a click to its blocks       {statistics.median(clicks):.2f} s, at worst {max(clicks):.2f} s"
-    )
+    print(f"  and to the lines and blocks      {statistics.median(wholes):.2f} s")
+    print(f"  from a click to its blocks       {statistics.median(clicks):.2f} s")
+    print(f"  and at worst                     {max(clicks):.2f} s")
 
 
 def main():
-    print(
-        f"{'an open dashboard, while':26}of a core   frames a second   largest frame   frames if idle"
-    )
+    print("an open dashboard, while  of a core   frames a second   largest frame   frames if idle")
     for name, make_step in (
         ("a + b on 1,024 floats", small_arrays),
         ("500 lines allocate", many_lines),

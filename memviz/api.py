@@ -304,6 +304,9 @@ class Watch(Run):
         return stack_of(stack)
 
     def _freeze(self) -> Playback:
+        # Before the lock: a stop holds it while it waits for the view, which may be our caller.
+        if self._playback is not None:
+            return self._playback
         with _changing:
             if self._playback is not None:
                 return self._playback

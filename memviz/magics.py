@@ -1,6 +1,7 @@
 """`%load_ext memviz`, which gives `%memviz` and `%%memviz`."""
 
 import ast
+from types import CodeType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -33,6 +34,7 @@ class MemvizMagics(Magics):
         %memviz stop             stops the watch
         %%memviz [LIBRARY]...    runs the cell, and shows its peak, net change and top lines
         """
+        __tracebackhide__ = True
         words = line.partition("#")[0].split()
         if cell is None and words in (["footer"], ["footer", "on"], ["footer", "off"]):
             self.set_footer(words[-1] != "off")
@@ -48,7 +50,8 @@ class MemvizMagics(Magics):
 
     def _measure(self, libraries: list[str], cell: str) -> None:
         assert self.shell is not None
-        running = api._active
+        __tracebackhide__ = True
+        running, compiled = api._active, _compiled(self.shell, cell)
         if running is not None and (others := set(libraries) - set(running._sources)):
             raise UsageError(
                 f"The running watch leaves out {', '.join(sorted(others))}. Start one that has "
@@ -56,10 +59,13 @@ class MemvizMagics(Magics):
             )
         meter = CellMeter(running or api.watch(*libraries))
         try:
-            _run_in_place(self.shell, cell)
+            for code in compiled:
+                exec(code, self.shell.user_global_ns, self.shell.user_ns)
         finally:
-            if meter.watch._is_running:  # the cell may have started a watch of its own
+            if meter.watch._is_running:
                 display(meter.report())  # type: ignore[no-untyped-call]
+            else:
+                print("memviz: this cell stopped or replaced the watch, so it was not measured.")
             if running is None:
                 meter.watch.stop()
 
@@ -93,15 +99,18 @@ def _watch_of(libraries: list[str]) -> api.Watch:
     return running if running is not None and is_enough else api.watch(*libraries)
 
 
-def _run_in_place(shell: Any, cell: str) -> None:
+def _compiled(shell: Any, cell: str) -> list[CodeType]:
     """As the cell's own code, so that its lines keep their numbers and an error ends the cell."""
+    __tracebackhide__ = True
     number = getattr(shell.displayhook.exec_result, "execution_count", shell.execution_count)
     source = "\n" + shell.transform_cell(cell)
+    if shell.should_run_async(cell, transformed_cell=source):
+        raise UsageError("%%memviz can't run a cell that awaits. Use %memviz footer for it.")
     name = shell.compile.cache(source, number, raw_code=f"%%memviz\n{cell}")
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
-    if last is not None:
-        mode = "exec" if cell.rstrip().endswith(";") else "single"
-        wrapped = ast.Module([last], []) if mode == "exec" else ast.Interactive([last])
-        exec(shell.compile(wrapped, name, mode), shell.user_global_ns, shell.user_ns)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr) and last.end_lineno:
+        rest = source.encode().splitlines()[last.end_lineno - 1][last.end_col_offset :]
+        if not rest.lstrip().startswith(b";"):
+            shown = shell.compile(ast.Interactive([tree.body.pop()]), name, "single")
+            return [shell.compile(tree, name, "exec"), shown]
+    return [shell.compile(tree, name, "exec")]

@@ -167,19 +167,19 @@ class Run:
         *,
         pool: str | None = None,
         device: str | None = None,
-        at: Literal["peak", "failure", "end"] | float = "peak",
+        at: str | float = "peak",
     ) -> "Figure":
         """A matplotlib figure of "timeline", "buckets", "segments" or "heads", or else of them all.
 
-        Buckets and segments are as they were `at` the peak, the last failure, the end, or so many
-        seconds from the start. Left out, the pool is the one with the highest peak.
+        Buckets and segments are as they were `at` the "peak", the last "failure", the "end", a
+        mark, or seconds from the start. Left out, the pool is the one with the highest peak.
         """
         from memviz.views.figures.own_arrays import own_arrays
 
         with own_arrays():
             from memviz.views.figures.overview import plot
 
-            return plot(self._frozen_board(), panel, ax, (pool, device), at)
+            return plot(self._frozen_board(pool, device), panel, ax, at)
 
     def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the dashboard as one HTML file, which opens with no network and no Python.
@@ -193,10 +193,13 @@ class Run:
         with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
             file.write(report_of(self._frozen_board(), progress))
 
-    def _frozen_board(self) -> "Board":
+    def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "Board":
+        from memviz.formats.moments import matching_pools
         from memviz.views.board import Board
 
-        board = Board(Recording(self._freeze(), self._name))
+        run = Recording(self._freeze(), self._name)
+        asked = matching_pools(run._glance().pools, pool, device) if pool or device else ()
+        board = Board(run, {each.number for each in asked})
         board.update()
         return board
 

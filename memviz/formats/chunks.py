@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
 
     def unpack(self) -> bytes:
         try:
-            data = fast_zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
+            data: bytes = fast_zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
         except fast_zlib.error as error:
             raise ValueError(f"a chunk does not unpack ({error})") from None
         if len(data) != self.unpacked_bytes:

@@ -45,7 +45,7 @@ def holdings(
         return list(map(at_peak, pools)), "at the peak"
     if moment == "end":
         return list(map(at_end, pools)), "at the end"
-    time_ns, words = _time_of(moment, reading, first)
+    time_ns, words = time_of(moment, reading, '"peak", "end"', first=first)
     return _holdings_at(playback, pools, time_ns), words
 
 
@@ -56,18 +56,15 @@ def side_at(playback: Playback, moment: object, *, first: bool = False) -> tuple
     return side_of(zip((pool.name for pool in pools), held, strict=True), playback.site_of), words
 
 
-def _time_of(moment: object, reading: Reading, first: bool) -> tuple[int, str]:
+def time_of(
+    moment: object, reading: Reading, others: str, *, first: bool = False
+) -> tuple[int, str]:
     """Of seconds from the start, or a mark: the `first` or else the last of its name, or with
-    "step#3" the third. Also gives words for it."""
+    "step#3" the third. Also gives words for it. `others` says what else a moment may be."""
     if isinstance(moment, str):
         return _time_of_mark(moment, reading, first), f"at the mark {moment!r}"
-    return time_of_seconds(moment, reading, '"peak", "end", a mark'), f"at {moment:g} s"
-
-
-def time_of_seconds(moment: object, reading: Reading, others: str) -> int:
-    """`others` says what else a moment may be."""
     if isinstance(moment, bool) or not isinstance(moment, int | float) or math.isnan(moment):
-        raise TypeError(f"A moment is {others} or seconds, not {moment!r}.")
+        raise TypeError(f"A moment is {others}, a mark or seconds, not {moment!r}.")
     length_ns = reading.time_ns - reading.start_ns
     if not reading.remarks.timed:
         raise ValueError("This file has no times.")
@@ -75,7 +72,7 @@ def time_of_seconds(moment: object, reading: Reading, others: str) -> int:
         raise ValueError(
             f"{moment} s is outside this run, which took {format_duration(length_ns)}."
         )
-    return reading.start_ns + round(moment * 1e9)
+    return reading.start_ns + round(moment * 1e9), f"at {moment:g} s"
 
 
 def _time_of_mark(name: str, reading: Reading, first: bool) -> int:

@@ -35,7 +35,8 @@ cdef struct Named:
     int64_t key, slot
 
 cdef struct Column:
-    int64_t first_ns, last_ns, peak_ns, peak_cursor, last_cursor, peak, last, reserved_high, reserved
+    int64_t first_ns, last_ns, peak_ns, peak_cursor, last_cursor
+    int64_t peak, last, reserved_high, reserved
     int64_t class_high[SIZE_CLASSES]
     int64_t class_last[SIZE_CLASSES]
     # For each of so many slots: its bytes at the peak, and at the end.
@@ -108,7 +109,9 @@ cdef class Chronicle:
         slot.nbytes += nbytes
         self.in_use += nbytes
 
-    cdef Py_ssize_t take_run(self, const Record* records, Py_ssize_t count, int64_t cursor) noexcept:
+    cdef Py_ssize_t take_run(
+        self, const Record* records, Py_ssize_t count, int64_t cursor
+    ) noexcept:
         """Takes plain allocations and frees for as long as they fall in the open column. Gives how
         many it took. This is nearly every event, so it is `take` without all that is rare."""
         if self.count == self.settled:

@@ -72,8 +72,8 @@ cdef class Writer:
 
     cdef add_block(self, BlockRow* b):
         self.add(Piece(
-            b.address, b.size, PENDING if b.pending else LIVE, b.stream, 1, b.size * (not b.pending),
-            b.requested, b.stack, b.time_ns, b.size,
+            b.address, b.size, PENDING if b.pending else LIVE, b.stream, 1,
+            b.size * (not b.pending), b.requested, b.stack, b.time_ns, b.size,
         ))
 
     cdef add_free(self, Segment* segment, int64_t address, int64_t end):

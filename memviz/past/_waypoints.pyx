@@ -107,7 +107,8 @@ cdef class Waypoints:
         if block == NULL:
             raise MemoryError
         block[0] = Block(
-            record.address, record.amount, record.size, record.stream, time_ns, record.stack, pending
+            record.address, record.amount, record.size, record.stream, time_ns, record.stack,
+            pending,
         )
         return block
 
@@ -216,7 +217,8 @@ cdef bytearray rows_of(Table live):
 
 cdef void add_block(PoolLedger ledger, Block* block) noexcept:
     ledger.allocate(
-        block.time_ns, block.address, block.requested, block.size, block.stream, block.stack, UNKNOWN
+        block.time_ns, block.address, block.requested, block.size, block.stream, block.stack,
+        UNKNOWN,
     )
     if block.pending:
         ledger.defer(block.time_ns, block.address)

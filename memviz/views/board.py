@@ -1,7 +1,7 @@
 """Works out all the parts of one run's dashboard, and answers its questions."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memviz.analysis.findings.finding import stackless_is_backward
@@ -11,11 +11,11 @@ from memviz.core.accounts import Place, read_pools
 from memviz.core.budget import Budget
 from memviz.core.readings import PoolReading, Reading
 from memviz.core.sites import NO_SITE, Site, Stack
-from memviz.formats.moments import time_of_seconds
+from memviz.formats.moments import time_of
 from memviz.past._chronicle import Chronicle, read_events
 from memviz.past.chronicles import Chronicles, Sites
 from memviz.past.past import Past
-from memviz.views.parts import Part
+from memviz.views.parts import Part, seconds
 from memviz.views.parts.columns import columns_of
 from memviz.views.parts.heads import heads_part
 from memviz.views.parts.moment import Moments
@@ -38,12 +38,21 @@ PARTS = (
 BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
 FRAMES_FOR_COLOURS = 8
 
+_NOT_KEPT = (
+    "The blocks of that moment are no longer kept. To keep more, raise history_events or "
+    "--max-size."
+)
+_ONLY_COUNTED = "That peak is known from the library's counters, and not from its blocks."
+
 
 class Board:
-    """`parts` holds the latest of each. A part that has not changed stays the very same object."""
+    """`parts` holds the latest of each. A part that has not changed stays the very same object.
 
-    def __init__(self, run: "Run") -> None:
-        self._run, self._lock = run, threading.RLock()
+    It has the largest pools, or the largest of those numbered in `only`.
+    """
+
+    def __init__(self, run: "Run", only: Collection[int] = ()) -> None:
+        self._run, self._only, self._lock = run, only, threading.RLock()
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
         start_ns, start_cursor = run._beginning()
@@ -189,6 +198,7 @@ class Board:
 
     def _seat(self, pools: Sequence[PoolReading]) -> list[PoolReading]:
         """The largest pools, each in the slot that it had."""
+        pools = [pool for pool in pools if pool.number in self._only or not self._only]
         shown = sorted(pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
         kept = {p.number: self._slots[p.number] for p in shown if p.number in self._slots}
         free = iter(slot for slot in range(MAX_POOLS) if slot not in kept.values())
@@ -240,14 +250,15 @@ class Board:
         past = self._past_with(number, cursor or 0)
         end = next((p for p in past.playback.places if p.ledger.number == number), None)
         then = None if cursor is None else past.place_at(number, cursor)
-        if end is not None and then is not None:
-            whole_run = read_pools([end], ("buckets",))[0]
-            return part | self._moments.earlier(then, whole_run) | {"time": when["time"]}
-        part["missing"] = (
-            "The blocks of that moment are no longer kept. To keep more, raise history_events or "
-            "--max-size."
-        )
-        return part | self._moments.peak(end) if end and when.get("kind") == "peak" else part
+        if end is None:
+            return part | {"missing": _NOT_KEPT}
+        is_peak = when.get("kind") == "peak"
+        if then is None:
+            return part | {"missing": _NOT_KEPT} | (self._moments.peak(end) if is_peak else {})
+        if is_peak and then.ledger.counters["in_use_bytes"] < when["bytes"]:
+            return part | {"missing": _ONLY_COUNTED} | self._moments.peak(end)
+        whole_run = read_pools([end], ["buckets"])[0]
+        return part | self._moments.earlier(then, whole_run) | {"time": when["time"]}
 
     def all_parts(self) -> dict[str, Part]:
         """Of one frame."""
@@ -280,9 +291,10 @@ class Board:
         if at == "failure" and len(pool["jumps"]) < 2:
             raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
         if at not in ("peak", "failure", "end"):
-            time_ns = time_of_seconds(at, self._run._glance(), '"peak", "failure", "end"')
+            time_ns, words = time_of(at, self._run._glance(), '"peak", "failure", "end"')
             cursor = self._past_with(pool["id"], 0).cursor_at(pool["id"], time_ns)
-            return self.moment(pool["id"], {"cursor": cursor, "time": at}), f"at {at:g} s"
+            when = {"cursor": cursor, "time": seconds(time_ns, self._start_ns)}
+            return self.moment(pool["id"], when), words
         if at == "end" or not (pool["has_blocks"] and pool["has_history"]):
             return self.parts[f"now_{self._slots[pool['id']]}"], "at the end"
         return self.moment(pool["id"], pool["jumps"][-(at == "failure")]), f"at the {at}"

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from memviz.core.readings import PoolReading
+from memviz.core.readings import Counters, PoolReading
 from memviz.core.recorder import RECORDER
 from memviz.core.sites import Site, shorten, site_of
 from memviz.core.tables import Table, Tabular
@@ -114,7 +114,7 @@ class CellMeter:
 
     def _change(self, pool: PoolReading) -> PoolChange | None:
         before, now = self._before.get(pool.number), pool.counters
-        was = before.counters if before else now._make([0] * len(now))
+        was = before.counters if before else Counters._make([0] * len(now))
         allocations, net = now.allocations - was.allocations, now.in_use_bytes - was.in_use_bytes
         chronicle = self._chronicles.by_pool.get(pool.number)
         if chronicle is None or not (allocations or net):

@@ -22,7 +22,8 @@ _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'">
+ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:;
+ script-src 'sha256-{digest}'">
 <link rel="icon" href="data:,">
 <title>{title}</title>
 <style>{styles}</style>

@@ -19,11 +19,6 @@ class Lab:
         self.browser, self.folder, self._url, self._token = browser, folder, url, token
         self.errors = []
 
-    def _note(self, message):
-        # JupyterLab asks for a workspace and for settings that a new profile does not have.
-        if message.type == "error" and "Failed to load resource" not in message.text:
-            self.errors.append(message.text)
-
     def another(self, folder, **environment):
         """In the same browser."""
         return _serving(self.browser, folder, **environment)
@@ -38,12 +33,21 @@ class Lab:
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
         page = self.browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("console", self._note)
-        page.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
+        note_errors(page, self.errors)
         page.goto(f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
         wait_until_idle(page)
         return page
+
+
+def note_errors(page, errors):
+    def note(message):
+        # JupyterLab asks for a workspace and for settings that a new profile does not have.
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            errors.append(message.text)
+
+    page.on("console", note)
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
 
 
 def wait_until_idle(page):
@@ -64,14 +68,19 @@ def run_cell(page, index):
 
 
 @contextlib.contextmanager
-def running_lab(folder):
-    chromium = program("chromium", "chromium-browser", "google-chrome")
+def chromium():
+    path = program("chromium", "chromium-browser", "google-chrome")
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
-        with _serving(browser, folder) as lab:
-            yield lab
+        browser = driver.chromium.launch(executable_path=path)
+        yield browser
         browser.close()
+
+
+@contextlib.contextmanager
+def running_lab(folder):
+    with chromium() as browser, _serving(browser, folder) as lab:
+        yield lab
 
 
 @contextlib.contextmanager

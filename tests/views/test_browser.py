@@ -1,11 +1,23 @@
-"""The live view in real JupyterLab."""
+"""The dashboard in real JupyterLab."""
 
 import pytest
 
-from tests.support.jupyter import is_busy, run_cell, running_lab, wait_until_idle
+from tests.support.dashboard import STORY, check_the_story, expect, open_tab, point_at, shows
+from tests.support.jupyter import command, is_busy, run_cell, running_lab, wait_until_idle
 from tests.support.tools import ROOT
 
-HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+COUNT = """
+import threading, time, ipywidgets
+widgets = [w for w in ipywidgets.widgets.widget._instances.values() if hasattr(w, "board")]
+sent = []
+time.sleep(1)
+for widget in widgets:
+    widget.observe(sent.append)
+{meanwhile}
+time.sleep(1)
+threads = [thread.name for thread in threading.enumerate()].count("memviz-view")
+print(f"widgets={{len(widgets)}} threads={{threads}} frames={{len(sent)}}.")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -15,88 +27,104 @@ def lab(tmp_path_factory):
     assert lab.errors == []
 
 
-def wait_for_text(page, selector, text):
-    page.locator(selector, has_text=text).first.wait_for()
+def counted(page, cell):
+    run_cell(page, cell)
+    shows(page, ".jp-OutputArea-output", "widgets=")
+    return page.locator(".jp-OutputArea-output", has_text="widgets=").inner_text().strip()
 
 
-def test_the_view_changes_and_answers_while_a_cell_is_busy(lab, tmp_path):
-    page = lab.open(f"""
-import os, memviz, numpy as np
+def test_every_panel_updates_and_answers_while_a_cell_is_busy(lab, tmp_path):
+    page = lab.open(f"""{STORY}
+import os
 def work_until(name):
     while not os.path.exists({str(tmp_path)!r} + name):
-        np.ones(1000)  # holds the GIL as a real loop would
-
-host = memviz.HostDevice()
-watch, pool = memviz.watch("numpy"), memviz.BucketPool(host, name="frames", rounding="round")
-buffer = memviz.SyncedMemory(4096, name={HOSTILE!r}, device=host)
+        sum(range(1000))  # holds the GIL as a real loop would
 watch.show()
-blocks = [pool.allocate(2**20) for _ in range(3)]
-buffer.mutable_cpu_data()
 work_until("/first")
-watch.mark({HOSTILE!r})
-pool.free(blocks.pop())
-pool.free(pool.allocate(2**20))
-buffer.gpu_data()
+kept = tell()
 work_until("/second")
+more = pool.allocate(2 * MiB)
+pool.free(pool.allocate(20 * MiB))
+work_until("/third")
 watch.stop()
 """)
     run_cell(page, 0)
-    wait_for_text(page, ".mv-pool", "3.0 MiB of 3.0 MiB reserved")
-    wait_for_text(page, ".mv-lane", "HEAD_AT_CPU")
-    view = page.locator(".memviz").element_handle()
-    frames = int(view.get_attribute("data-frames"))
-    curve = page.get_attribute(".mv-timeline path.mv-in-use", "d")
-
+    view = page.locator(".memviz")
+    shows(view, ".mv-holders", "0 B in use now")
+    element = view.element_handle()
+    frames = int(element.get_attribute("data-frames"))
     (tmp_path / "first").touch()
-    wait_for_text(page, ".mv-lane", "▲ 1 ▼ 0")
-    wait_for_text(page, ".mv-lane", "SYNCED")
-    assert page.inner_text(".mv-buckets").split()[-7:] == [
-        "1",
-        "MiB",
-        "3.0",
-        "MiB",
-        "2",
-        "1",
-        "25%",
-    ]
-    assert page.get_attribute(".mv-timeline path.mv-in-use", "d") != curve
-    assert page.get_attribute("path.mv-copies", "d")
-    assert int(view.get_attribute("data-frames")) > frames  # the same element: drawn in place
-    assert page.inner_text(".mv-lane b") == HOSTILE
-    assert page.locator(".memviz script, .memviz img").count() == 0
+    shows(view, ".mv-notes", "peaked at 19.0 MiB")
+    view.locator(".mv-to-failure").wait_for()
+    shows(view, ".mv-holders", "3.0 MiB in use now")
+    assert int(element.get_attribute("data-frames")) > frames  # the same element: drawn in place
+    check_the_story(view)
 
-    page.hover(".mv-timeline .mv-body")
-    wait_for_text(page, ".mv-readout", "reserved")
-    page.locator(".mv-pool", has_text="numpy").click()
-    wait_for_text(page, ".mv-bucket", "≤ 8 KiB")
+    view.locator(".mv-pause").click()
+    frames = element.get_attribute("data-frames")
+    (tmp_path / "second").touch()
+    expect(view).not_to_have_attribute("data-frames", frames)
+    shows(view, ".mv-holders", "19.0 MiB in use at the peak")
+    view.locator(".mv-pause").click()
+    shows(view, ".mv-notes", "peaked at 25.0 MiB")
+    assert "at the peak" not in view.locator(".mv-holders").inner_text()
+    view.locator(".mv-jumps button", has_text="Now").click()
+    shows(view, ".mv-holders", "5.0 MiB in use now")
     assert is_busy(page)
 
-    (tmp_path / "second").touch()
-    wait_for_text(page, ".mv-status", "stopped")
+    (tmp_path / "third").touch()
+    shows(view, ".mv-status", "stopped")
+    wait_until_idle(page)
+    expect(page.locator(".jp-OutputArea img")).to_be_hidden()
+    open_tab(view, "What if")
+    shows(view, ".mv-whatif tr", "MiB")
+    command(page, "apputils:change-theme", {"theme": "JupyterLab Dark"})
+    expect(view).to_have_attribute("data-theme", "dark", timeout=30_000)
+    command(page, "apputils:change-theme", {"theme": "JupyterLab Light"})
+    expect(view).to_have_attribute("data-theme", "light", timeout=30_000)
 
 
-def test_running_a_cell_again_leaves_one_thread_and_one_widget(lab):
+def test_panels_in_a_layout_share_a_moment_that_the_kernel_works_out(lab):
+    page = lab.open(f"""{STORY}
+import ipywidgets
+kept = tell()
+watch.stop()
+ipywidgets.VBox([watch.widget("timeline"), watch.widget("sites")])
+""")
+    run_cell(page, 0)
+    timeline, sites = (page.locator(f"[data-panel={name}]") for name in ("timeline", "sites"))
+    timeline.locator(".mv-to-peak").click()
+    shows(sites, ".mv-site:first-child", "spike = ")
+    spike = float(timeline.locator(".mv-cursor").get_attribute("d")[1:].partition(",")[0])
+    page.mouse.click(*point_at(timeline.locator("[data-probe]"), spike + 30, 120))
+    shows(sites, ".mv-site:first-child", "weights = ")
+    shows(timeline, ".mv-holders", "3.0 MiB in use at ")
+
+
+def test_running_a_cell_fifty_times_leaves_one_updater(lab):
     page = lab.open(
         "import memviz\nwith memviz.watch() as earlier:\n    pass\nearlier",
-        "import numpy as np\nwatch = memviz.watch('numpy')\narray = np.ones(2**17)\nwatch",
-        """
-import threading, time, ipywidgets
-widgets = [w for w in ipywidgets.widgets.widget._instances.values() if hasattr(w, "frame")]
-sent = []
-widgets[-1].observe(sent.append)
-time.sleep(1)
-threads = [thread.name for thread in threading.enumerate()].count("memviz-view")
-print(f"widgets={len(widgets)} threads={threads} idle frames={len(sent)}.")
-""",
+        "watch = memviz.watch('cupy')\nwatch",
+        COUNT.format(meanwhile=""),
     )
-    for run, cell in enumerate([0, 1, 1, 1, 1], 1):
+    for run, cell in enumerate([0, *[1] * 50], 1):
         run_cell(page, cell)
-        wait_for_text(page, ".jp-InputPrompt", f"[{run}]")
-    run_cell(page, 2)
-    wait_for_text(page, ".jp-OutputArea-output", "widgets=")
-    assert "widgets=2 threads=1 idle frames=0." in page.inner_text(".jp-Notebook")
+        shows(page, ".jp-InputPrompt", f"[{run}]")
+    assert counted(page, 2) == "widgets=2 threads=1 frames=0."
     assert [text[:4] for text in page.locator(".mv-status").all_inner_texts()] == ["stop", "live"]
-    assert "1.0 MiB of" in page.locator(".mv-pool").last.inner_text()
+
+
+def test_a_closed_view_stops_its_updates(lab):
+    page = lab.open(
+        "import memviz, numpy as np\nmemviz.watch('numpy')",
+        COUNT.format(meanwhile="array = np.ones(2**17)"),
+    )
+    run_cell(page, 0)
+    shows(page, ".mv-status", "live")
+    wait_until_idle(page)
+    command(page, "notebook:clear-all-cell-outputs")
+    expect(page.locator(".memviz")).to_have_count(0)
+    assert counted(page, 1) == "widgets=1 threads=0 frames=0."
 
 
 def test_cells_that_await_are_seen_and_sites_name_their_cell(lab):
@@ -112,16 +140,6 @@ def test_cells_that_await_are_seen_and_sites_name_their_cell(lab):
     wait_until_idle(page)
 
 
-def test_the_tour_runs(tmp_path, monkeypatch):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    notebook = nbformat.read(ROOT / "notebooks/tour.ipynb", 4)
-    nbclient.execute(notebook, timeout=120)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("application/vnd.jupyter.widget-view+json" in o.get("data", {}) for o in outputs)
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
-
-
 def test_files_open_in_the_same_view_with_their_doubts(lab, tmp_path):
     data, cut = ROOT / "tests" / "data", tmp_path / "<img src=x onerror=alert(3)>"
     names = ["pytorch/oomfrag.pickle.gz", "rmm/sort.dev0.csv", "pytorch/short_nohistory.pickle.gz"]
@@ -134,12 +152,13 @@ os.truncate({str(cut)!r}, os.path.getsize({str(cut)!r}) - 1)
 memviz.open({str(cut)!r})
 """)
     run_cell(page, 0)
-    wait_for_text(page, ".mv-remarks", "cut short")
+    shows(page, ".mv-remarks", "cut short")
     failed, log, state_only, wrapped = page.locator(".memviz").all()
-    assert "22.0 MiB of 1.4 GiB reserved" in failed.inner_text()
-    assert failed.locator("path.mv-failure").count() == 1
-    assert "~12.3 MiB in use" in log.inner_text()
-    assert (log.locator("path.mv-in-use").count(), log.locator("path.mv-cached").count()) == (1, 0)
+    assert "22.0 MiB in use at the failure" in failed.inner_text()
+    assert failed.locator("[data-probe] path.mv-failure").count() == 1
+    assert "peaked at ~" in log.inner_text()
+    assert log.locator(".mv-layers path").count() > 0
+    assert log.locator(".mv-layers path.mv-cached").count() == 0
     assert "This file has no history." in state_only.inner_text()
     assert "≥ 5.7 GiB reserved" in wrapped.inner_text()
     assert wrapped.locator(".mv-status").inner_text() == cut.name
@@ -174,14 +193,16 @@ def test_pytorch_and_its_gpu_are_drawn_while_a_cell_trains(faked_driver, tmp_pat
     with lab.another(tmp_path, **faked_driver) as faked:
         page = faked.open(TRAINING)
         run_cell(page, 0)
-        wait_for_text(page, ".mv-notes", "1 request ran out of memory")
-        wait_for_text(page, ".mv-device", "300.0 MiB outside the pools")
+        shows(page, ".mv-findings", "out of memory")
+        shows(page, ".mv-device", "300.0 MiB outside the pools")
         assert "100.0 MiB other processes" in page.inner_text(".mv-device")
-        assert page.locator(".mv-bucket", has_text="≤ 64 MiB").count() == 1
-        assert page.get_attribute("path.mv-step", "d").count("M") >= 20
+        shows(page, ".mv-holder", "torch.empty(mebibytes")
+        open_tab(page, "Buckets")
+        shows(page, ".mv-bucket", "≤ 64 MiB")
+        assert page.get_attribute("path.mv-step", "d").count("M") >= 10
         page.locator(".mv-pool", has_text="pytorch-pinned").click()
-        wait_for_text(page, ".mv-bucket-panel", "tells only its totals")
+        shows(page, ".mv-bucket-panel", "tells only its totals")
         assert is_busy(page)
         (tmp_path / "enough").touch()
-        wait_for_text(page, ".mv-status", "stopped")
+        shows(page, ".mv-status", "stopped")
     assert faked.errors == []

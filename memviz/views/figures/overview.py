@@ -20,38 +20,22 @@ _HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}
 
 def overview(board: Board) -> NotebookFigure:
     """As the dashboard first shows it. It needs no more of the board than is there already."""
-    pool = _pool(board, None, None)
+    pool = next(iter(board.pools()), None)
     moment, name = ({}, "") if pool is None else board.first_moment(pool)
     return _figure(board, ["timeline", "segments", "heads"], pool, moment, name)
 
 
-def plot(
-    board: Board,
-    panel: str | None,
-    ax: Axes | None,
-    where: tuple[str | None, str | None],
-    at: object,
-) -> Figure:
+def plot(board: Board, panel: str | None, ax: Axes | None, at: object) -> Figure:
     if panel not in (None, *_HEIGHTS):
         raise ValueError(f"panel must be one of {', '.join(_HEIGHTS)}, not {panel!r}.")
     if ax is not None and panel is None:
         raise ValueError(f"With ax, name the one panel to draw: {', '.join(_HEIGHTS)}.")
-    pool = _pool(board, *where)
+    pool = next(iter(board.pools()), None)
     moment, name = ({}, "") if pool is None else board.moment_at(pool, at)
     if ax is None or panel is None:
         return _figure(board, [panel] if panel else list(_HEIGHTS), pool, moment, name)
     _drawers(board, pool, moment, name)[panel](ax)
     return cast(Figure, ax.figure)
-
-
-def _pool(board: Board, name: str | None, device: str | None) -> Part | None:
-    pools = board.pools()
-    found = [p for p in pools if name in (None, p["name"]) and device in (None, p["device"])]
-    if not found and (name or device):
-        known = ", ".join(f"{pool['name']} on {pool['device']}" for pool in pools) or "none"
-        asked = f"{name or 'pool'}{f' on {device}' if device else ''}"
-        raise ValueError(f"This run has no {asked}. Its pools are: {known}.")
-    return found[0] if found else None
 
 
 def _drawers(
@@ -75,6 +59,7 @@ def _figure(
     heights = _HEIGHTS | {"heads": 1.1 + 0.5 * max(lanes, 1)}
     if len(panels) > 1:
         has = {"heads": lanes, "segments": moment.get("layout", {}).get("stretches")}
+        has["buckets"] = pool and "missing" not in moment
         panels = [panel for panel in panels if has.get(panel, pool)] or ["timeline"]
         heights["timeline"] = heights["timeline"] if pool else 0.7
     ratios = [heights[panel] for panel in panels]

@@ -3,6 +3,7 @@
 import itertools
 from array import array
 from collections import defaultdict
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -73,7 +74,7 @@ def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
 
     keys = [key(colour, name) for colour, name in live]
     for name, found in free.items():
-        style = _STRANDED if name == "stranded" else {}
+        style: dict[str, Any] = _STRANDED if name == "stranded" else {}
         ax.add_collection(PolyCollection(found, facecolor=LIGHT["cached"], linewidth=0, **style))
         keys.append(key(LIGHT["cached"], name, **style))
     for (colour, _), found in live.items():
@@ -90,6 +91,6 @@ def _owner(pool: Part, moment: Part, piece: dict[str, float]) -> tuple[str, str]
     """A colour, and its name in the legend."""
     if piece["state"] == State.PENDING:
         return LIGHT["unknown"], "waits for a stream"
-    site = moment["sites"][int(piece["site"])] if piece["site"] >= 0 else {"key": None}
+    site: Part = moment["sites"][int(piece["site"])] if piece["site"] >= 0 else {"key": None}
     colour = site_colour(pool, site["key"])
     return colour, "other lines" if colour == LIGHT["in-use"] else plain(site["name"], 34)

@@ -1,6 +1,7 @@
 """What each site of a pool held over time."""
 
 from array import array
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -48,6 +49,13 @@ def highest_in_bins(run: Part, pool: Part) -> np.ndarray:
     for n, (start, last) in enumerate(zip(totals["start"], totals["end"], strict=True)):
         cover(start, last, totals["reserved_high"][n], totals["high"][n], [])
         cover(last, totals["hold_until"][n], totals["reserved"][n], totals["last"][n], [])
+    # A spike one bin wide is too faint to see.
+    in_use = np.pad(bins[:, 1], 1)
+    for at in np.flatnonzero(
+        in_use[1:-1] - np.maximum(in_use[:-2], in_use[2:]) > in_use.max() / 20
+    ):
+        beside = at + 1 if at + 1 < BINS else at - 1
+        bins[beside] = [max(bins[at, 0], bins[beside, 0]), *bins[at, 1:]]
     return bins
 
 
@@ -69,9 +77,8 @@ def draw_timeline(ax: Axes, run: Part, pool: Part, moment: Part, moment_name: st
     tops = layers.cumsum(axis=1)
     if pool["reserved"] is not None:
         area(bins[:, 0], LIGHT["cached"])
-        keys += ax.step(
-            times, bins[:, 0], where="post", color=LIGHT["in-use"], lw=0.8, label="reserved"
-        )
+        line: dict[str, Any] = {"color": LIGHT["in-use"], "lw": 0.8, "zorder": 1}
+        keys += ax.step(times, bins[:, 0], where="post", label="reserved", **line)
         keys.append(key(LIGHT["cached"], "cached"))
     if (bins[:, 1] > tops[:, -1] * 1.001).any():
         area(bins[:, 1], LIGHT["unknown"])
@@ -81,7 +88,12 @@ def draw_timeline(ax: Axes, run: Part, pool: Part, moment: Part, moment_name: st
         if (site := sites[order[n]]) and layers[:, n].max() > bins[:, 1].max() / 1000:
             area(tops[:, n], colour := site_colour(pool, site["key"]))
             size = f"  {format_bytes(held[site['key']])}" if site["key"] in held else ""
-            keys.append(key(colour, plain(site["name"], 34) + size))
+            keys.append(key(colour, plain(str(site["name"]), 34) + size))
+    if "missing" in moment:
+        drawn = {site and site["key"] for site in pool["sites"]}
+        for site in [site for site in moment.get("sites", ()) if site["key"] not in drawn][:3]:
+            name = f"{plain(site['name'], 34)}  {format_bytes(site['bytes'])}"
+            keys.append(key(LIGHT["unknown"], name))
     for time in pool["failed_at"]:
         failure = ax.axvline(time * scale, color=LIGHT["failure"], lw=1.5, label="out of memory")
         failure.set_clip_on(False)

@@ -41,7 +41,7 @@ class Moments:
 
     def latest(self, place: Place) -> Part:
         """With the figures of each site over the whole run."""
-        (pool,) = read_pools([place], ("stacks",))
+        (pool,) = read_pools([place], ["stacks"])
         whole_run = [
             site_entry(Site(site.site, site.function, site.code))
             | {"at_peak": site.at_peak_bytes, "allocations": site.allocations}
@@ -50,12 +50,12 @@ class Moments:
         return self._of(place, pool) | {"whole_run": whole_run}
 
     def earlier(self, place: Place, whole_run: PoolReading) -> Part:
-        (pool,) = read_pools([place], ("stacks", "buckets"))
+        (pool,) = read_pools([place], ["stacks", "buckets"])
         return self._of(place, pool) | {"buckets": bucket_rows(pool, whole_run)}
 
     def peak(self, place: Place) -> Part:
         """What the ledger knows of it however long ago it was, which is all but its blocks."""
-        (pool,) = read_pools([place], ("stacks",))
+        (pool,) = read_pools([place], ["stacks"])
         held = {row.stack: (row.at_peak_bytes, None) for row in pool.stacks}
         return self._holdings(held, pool.counters.peak_in_use_bytes)[0]
 
@@ -103,7 +103,7 @@ class Moments:
             | {"bytes": nbytes[label], "blocks": blocks[label] or None}
             for label in ranked
         ]
-        names = [row["name"] for row in rows]
+        names = [shorten(label) for label in ranked]
         flames = sorted(_flames(paths, names, LEAST_SHARE_IN_FLAMES * in_use))
         if len(flames) > MAX_FLAMES:
             least = sorted(flame[2] for flame in flames)[-MAX_FLAMES - 1]

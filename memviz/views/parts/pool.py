@@ -115,10 +115,11 @@ def _jumps(pool: PoolReading, chronicle: Chronicle, start_ns: int) -> list[Part]
     """The peak, then the latest failures. A cursor is None where its events were never read."""
     nbytes, time_ns, cursor = chronicle.highest()
     peak: Part = {"kind": "peak", "time": seconds(time_ns, start_ns), "cursor": cursor}
-    if nbytes < pool.counters.peak_in_use_bytes and (highs := pool.timeline.high(0)):
-        if max(highs) > nbytes:
-            time_ns = pool.timeline.last_ns()[highs.index(max(highs))]
-            peak |= {"time": seconds(time_ns, start_ns), "cursor": None}
+    peak["bytes"] = nbytes
+    highs = pool.timeline.high(0) if nbytes < pool.counters.peak_in_use_bytes else []
+    if max(highs, default=0) > nbytes:
+        time_ns = pool.timeline.last_ns()[highs.index(max(highs))]
+        peak |= {"time": seconds(time_ns, start_ns), "cursor": None, "bytes": max(highs)}
     failures = [
         {"kind": "failure", "time": seconds(at, start_ns), "cursor": cursor, "bytes": requested}
         for at, cursor, requested in chronicle.failures
@@ -132,6 +133,4 @@ def _sampling_notes(pool: PoolReading, start_ns: int) -> list[str]:
     if pool.sampled_since_ns is None:
         return []
     since = seconds(pool.sampled_since_ns, start_ns)
-    return [
-        f"from {since:.1f} s the curve is from samples and has no lines, until the history is next read"
-    ]
+    return [f"from {since:.1f} s the curve is sampled and has no lines, until the history is read"]

@@ -56,7 +56,18 @@ export function highestByPixel(columns, pool, span, x) {
     eachPixel(span, x, start, totals.end[i], (at) => raise(pixels[at], totals.high[i], totals.reserved_high[i]));
     eachPixel(span, x, totals.end[i], totals.hold_until[i], (at) => raise(pixels[at], totals.last[i], totals.reserved[i]));
   });
-  return pixels;
+  return withWiderSpikes(pixels);
+}
+
+// A spike one pixel wide is too faint to see, and too thin to point at.
+function withWiderSpikes(pixels) {
+  const least = Math.max(...pixels.map(({ inUse }) => inUse)) / 20;
+  const isSpike = (at) => at in pixels &&
+    pixels[at].inUse - Math.max(pixels[at - 1]?.inUse ?? 0, pixels[at + 1]?.inUse ?? 0) > least;
+  return pixels.map((pixel, at) => {
+    const spike = pixels[isSpike(at - 1) ? at - 1 : at === pixels.length - 2 && isSpike(at + 1) ? at + 1 : at];
+    return { ...spike, reserved: Math.max(spike.reserved, pixel.reserved) };
+  });
 }
 
 // The last column that starts by this time.

@@ -22,7 +22,8 @@ export function drawJumps(scene) {
   if (!pool.has_history || !pool.has_blocks) return null;
   const failures = pool.jumps.length - 1;
   const jump = (at, n) => {
-    const label = n === 0 ? "Peak" : failures === 1 ? "Failure" : n === 1 ? "Failure 1" : `${n}`;
+    const ordinal = Math.max(pool.failures, failures) - failures + n;
+    const label = n === 0 ? "Peak" : failures === 1 && ordinal === 1 ? "Failure" : n === 1 ? `Failure ${ordinal}` : `${ordinal}`;
     const tip = n ? `A request for ${formatBytes(at.bytes)} failed at ${formatMoment(at.time, span)}` : "The most that was in use";
     const isOn = when?.kind === at.kind && when.cursor === at.cursor;
     return toggle(label, isOn, goTo(pool, at), { "data-tip": tip, class: n ? "mv-to-failure" : "mv-to-peak" });

@@ -41,6 +41,7 @@ function busyTimes({ columns, pool, parts }) {
 
 function momentFor({ pool, when, stored, now, store, source }) {
   if (!when) return now;
+  if (when.cursor === null && !when.kind) return { missing: "The blocks of that moment are not kept." };
   const found = stored.find(({ cursor }) => cursor === when.cursor);
   if (found || !source.ask) return found;
   return store.ask(source, `moment ${pool.id} ${when.cursor} ${when.time}`, { about: "moment", pool: pool.id, when });
@@ -57,6 +58,8 @@ export function sceneOf(parts, store, source, width) {
   const opening = parts.moments?.[pool.id];
   scene.stored = opening?.stored ?? [];
   scene.when = state.when?.pool === pool.id ? state.when.at : (opening?.opens_at ?? null);
+  // A higher peak has come since that one was chosen.
+  if (scene.when?.kind === "peak" && scene.when.bytes < pool.jumps[0].bytes) scene.when = { ...scene.when, kind: null };
   scene.now = run.slots.map((slot) => parts[`now_${slot}`]).find((now) => now?.pool === pool.id);
   scene.columns = columnsFor(scene);
   scene.idle = run.timed && !state.zoom && !state.range ? idleStretches(scene.span, busyTimes(scene)) : [];

@@ -19,6 +19,7 @@ export function drawTimeline(scene) {
   const keys = legend(
     pool.reserved !== null && ["cached", "cached"],
     pool.reserved !== null && ["reserved", "reserved"],
+    pool.has_blocks && pool.totals.start.byteLength > 0 && ["unknown", "line not known"],
     run.steps.byteLength > 0 && ["step", "optimiser step"],
     pool.failures > 0 && ["failure", "out of memory"],
   );
@@ -87,9 +88,9 @@ function drawChart(scene, width) {
     ])),
     svg("g", { class: "mv-layers" },
       pool.reserved !== null && area("cached", reserved),
+      pool.reserved !== null && svg("path", { class: "mv-reserved", d: `M${x.left},${y(reserved[0])}${edge(reserved)}H${x.right}` }),
       pixels.some(({ inUse }, at) => inUse > tops[at].at(-2)) && area("unknown", pixels.map(({ inUse }) => inUse)),
-      names.slice(0, -1).map(({ kind }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]))).reverse(),
-      pool.reserved !== null && svg("path", { class: "mv-reserved", d: `M${x.left},${y(reserved[0])}${edge(reserved)}H${x.right}` })),
+      names.slice(0, -1).map(({ kind }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]))).reverse()),
     svg("path", { class: "mv-skipped", d: span.idle.map(([from, to]) => box(x(from), PLOT.top, x(to) - x(from), PLOT.height)).join("") }),
     drawSteps(numbers(run.steps), span, x, floor),
     svg("g", {}, drawMarks(run.marks, span, x, floor)),
@@ -166,12 +167,12 @@ export function timeProbe(scene, x, pixels) {
       const time = timeOf(pointer, pixel);
       const near = pool.jumps.findLast((jump) => isInSpan(jump.time, span) && Math.abs(x(jump.time) - pointer.x) <= 3);
       if (near) return store.set(goTo(pool, near));
+      if (pixel.column === null) return store.set(goTo(pool, { time, cursor: null }));
       if (!source.ask) {
         const [nearest] = [...stored].sort((a, b) => Math.abs(a.time - time) - Math.abs(b.time - time));
         const at = pool.jumps.find(({ cursor }) => cursor === nearest.cursor);
         return store.set(goTo(pool, at ?? { time: nearest.time, cursor: nearest.cursor }));
       }
-      if (pixel.column === null) return store.set(goTo(pool, { time, cursor: null }));
       store.set(goTo(pool, { time, cursor: columns.cursor(pixel.column, pixel.side), layers: columns.layers(pixel.column, pixel.side) }));
     },
     drag(from, to) {

@@ -82,6 +82,8 @@ export function mount(parent, panel, store, source) {
   const theming = new MutationObserver(() => (root.dataset.theme === "dark") !== source.isDark() && draw());
   resizing.observe(body);
   for (const element of [document.body, document.documentElement]) theming.observe(element, { attributes: true });
+  // A new view has only the latest frame, so the others go on to it too.
+  if (store.state.paused) store.set({ paused: false });
   store.listeners.add(draw);
   return {
     onFrame() {

@@ -1,0 +1,115 @@
+"""The magics, and what a saved notebook holds, in a real kernel."""
+
+import base64
+import re
+
+import pytest
+
+from tests.support.tools import ROOT
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+BEGIN = "%load_ext memviz\nimport memviz, numpy as np"
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+    def outputs_of(*cells):
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        nbclient.execute(notebook, timeout=120, allow_errors=True)
+        return [cell.outputs for cell in notebook.cells]
+
+    return outputs_of
+
+
+def text_of(outputs):
+    texts = (o.get("text") or o.get("data", {}).get("text/plain") or o.evalue for o in outputs)
+    return re.sub(" +", " ", "\n".join(texts))
+
+
+def pictures_in(outputs):
+    return [base64.b64decode(o.data["image/png"]) for o in outputs if "image/png" in o.data]
+
+
+def test_a_cell_is_measured_from_where_it_began(execute):
+    *_, first, second, failed, empty, after = execute(
+        f"{BEGIN}\nwatch = memviz.watch('numpy')\nnp.empty(2**26, 'u1');",
+        "%%memviz\nkept = np.empty(2**20, 'u1')\nlen(np.empty(2**23, 'u1'))",
+        "%%memviz\ndel kept",
+        "%%memviz\nheld = np.empty(2**21, 'u1')\n1 / 0",
+        "%%memviz\npass",
+        "print(watch.summary().pools[0].peak_in_use_bytes, len(held))",
+    )
+    assert text_of(first).startswith(f"{2**23}\n")
+    assert "numpy host 9.0 MiB (+9.0 MiB) +1.0 MiB" in text_of(first)
+    assert "Cell [2], line 3 numpy +8.0 MiB 0 B len(np.empty(2**23, 'u1'))" in text_of(first)
+    assert "Cell [2], line 2 numpy +1.0 MiB +1.0 MiB" in text_of(first)
+    assert "numpy host 1.0 MiB (0 B) -1.0 MiB" in text_of(second)
+    assert "+2.0 MiB" in text_of(failed)
+    assert failed[-1].ename == "ZeroDivisionError"
+    assert "allocated and freed nothing" in text_of(empty)
+    assert text_of(after) == f"{2**26} {2**21}\n"
+
+
+def test_a_cell_magic_alone_leaves_no_watch_running(execute):
+    _, measured, after, misused = execute(
+        BEGIN,
+        "%%memviz numpy\nx = np.empty(2**20, 'u1')",
+        "print(memviz.api._active)",
+        "%memviz tensorflow",
+    )
+    assert "+1.0 MiB" in text_of(measured)
+    assert text_of(after) == "None\n"
+    assert "The libraries are" in text_of(misused)
+
+
+def test_a_measured_cell_behaves_as_a_plain_one_or_says_why_not(execute):
+    _, quiet, awaiting, failed, replaced = execute(
+        BEGIN,
+        "%%memviz\n'é' + 'shown'; # not",
+        "%%memviz\nprint('begun')\nawait something",
+        "%%memviz\n1 / 0",
+        "%%memviz\nmemviz.watch();",
+    )
+    assert "shown" not in text_of(quiet)
+    assert "can't run a cell that awaits" in text_of(awaiting)
+    assert "begun" not in text_of(awaiting)
+    assert "magics.py" not in "".join(failed[-1].traceback)
+    assert "not measured" in text_of(replaced)
+
+
+def test_the_footer_is_one_line_after_each_cell_that_allocates(execute):
+    _, used, idle, _, off = execute(
+        f"{BEGIN}\nmemviz.watch('numpy')\n%memviz footer\n%memviz footer",
+        "x = np.empty(2**20, 'u1')",
+        "pass",
+        "%memviz footer off",
+        "y = np.empty(2**20, 'u1')",
+    )
+    assert text_of(used) == (
+        "memviz: numpy on host peak 1.0 MiB (+1.0 MiB), net +1.0 MiB, most from Cell [2], line 1\n"
+    )
+    assert idle == off == []
+
+
+def test_a_saved_notebook_has_a_picture_of_the_latest_cell(execute):
+    _, shown, _, still, counted = execute(
+        BEGIN,
+        "%memviz numpy",
+        "x = np.empty(2**24, 'u1')",
+        "memviz.api._active.show(live=False)",
+        "print(memviz.api._active.summary().pools[0].allocations)",
+    )
+    assert [WIDGET in output.data for output in shown] == [True, False]
+    assert not any(WIDGET in output.data for output in still)
+
+    def height(png):
+        assert png.startswith(b"\x89PNG")
+        return int.from_bytes(png[20:24])
+
+    # The picture of a run with no pool is one line high.
+    assert height(*pictures_in(shown)) == height(*pictures_in(still)) > 400
+    assert text_of(counted) == "1\n"

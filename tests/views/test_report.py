@@ -1,0 +1,67 @@
+"""A report, opened from its file in a real Chromium with the network off."""
+
+import pytest
+
+from tests.support.dashboard import STORY, check_the_story, expect, open_tab, shows
+from tests.support.jupyter import chromium, note_errors
+from tests.support.runs import DATA, MEMVIZ, call, script
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def opened(browser):
+    context, errors, asked = browser.new_context(offline=True), [], []
+
+    def view_of(path):
+        page = context.new_page()
+        note_errors(page, errors)
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(path.as_uri())
+        return page.locator(".memviz")
+
+    yield view_of
+    context.close()
+    assert errors == []
+    assert [url.partition(":")[0] for url in asked] == ["file"]
+
+
+def test_a_report_of_a_recording_has_every_panel(opened, tmp_path):
+    job = script(tmp_path, f"{STORY}kept = tell()\nwatch.save('run.memviz')")
+    assert call([MEMVIZ[0], job], tmp_path).returncode == 0
+    done = call([*MEMVIZ, "report", "run.memviz", "-o", "run.html"], tmp_path)
+    assert done.returncode == 0, done.stderr
+    view = opened(tmp_path / "run.html")
+    check_the_story(view)
+    open_tab(view, "What if")
+    shows(view, ".mv-whatif tr", "MiB")
+    view.locator(".mv-theme").click()
+    expect(view).to_have_attribute("data-theme", "dark")
+
+
+def test_a_real_snapshot_opens_at_its_failure(opened, tmp_path):
+    call([*MEMVIZ, "report", DATA / "pytorch/oomfrag.pickle.gz", "-o", "out.html"], tmp_path)
+    view = opened(tmp_path / "out.html")
+    shows(view, ".mv-holders", "22.0 MiB in use at the failure")
+    open_tab(view, "Segments")
+    shows(view, ".mv-segments .mv-notes", "1.4 GiB is stranded")
+    open_tab(view, "What if")
+    shows(view, ".mv-advice pre", "expandable_segments:True")
+
+
+def test_the_demo_writes_one(opened, tmp_path):
+    call([*MEMVIZ, "demo", "--report", "demo.html"], tmp_path)
+    shows(opened(tmp_path / "demo.html"), ".mv-pool", "frames")
+
+
+def test_a_report_never_takes_the_place_of_its_recording(tmp_path):
+    data = (DATA / "recordings/v2-libraries.memviz").read_bytes()
+    (tmp_path / "run.memviz").write_bytes(data)
+    done = call([*MEMVIZ, "report", "run.memviz", "-o", "run.memviz"], tmp_path)
+    assert done.returncode == 2
+    assert "run.memviz" in done.stderr
+    assert (tmp_path / "run.memviz").read_bytes() == data
