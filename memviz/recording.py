@@ -199,7 +199,9 @@ class Run:
 
         run = Recording(self._freeze(), self._name)
         asked = matching_pools(run._glance().pools, pool, device) if pool or device else ()
-        board = Board(run, {each.number for each in asked})
+        board = Board(
+            run, {each.number for each in asked}, self._view.board if self._view else None
+        )
         board.update()
         return board
 

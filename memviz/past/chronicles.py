@@ -20,6 +20,10 @@ class Sites:
         self._site_of, self.by_slot = site_of, [UNATTRIBUTED, OTHER_SITES]
         self._slots = {OTHER_SITES.label: 1}
 
+    def find(self, label: str) -> int:
+        """Its slot, or -1."""
+        return self._slots.get(label, -1)
+
     def slot_of(self, stack: int) -> int:
         site = self._site_of(stack)
         if site.label not in self._slots and len(self.by_slot) < MAX_SLOTS:

@@ -48,10 +48,11 @@ _ONLY_COUNTED = "That peak is known from the library's counters, and not from it
 class Board:
     """`parts` holds the latest of each. A part that has not changed stays the very same object.
 
-    It has the largest pools, or the largest of those numbered in `only`.
+    It has the largest pools, or the largest of those numbered in `only`. Sites keep the colours
+    that they have on the board it is `like`.
     """
 
-    def __init__(self, run: "Run", only: Collection[int] = ()) -> None:
+    def __init__(self, run: "Run", only: Collection[int] = (), like: "Board | None" = None) -> None:
         self._run, self._only, self._lock = run, only, threading.RLock()
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
@@ -61,6 +62,7 @@ class Board:
         self._chronicles = Chronicles(Sites(self._moments.site_of), columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
+        self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
         self._drawn: dict[str, object] = {}
         self._past: Past | None = None
         self._frames = 0
@@ -159,7 +161,11 @@ class Board:
             if self._is_new(f"pool_{slot}", (state, pool.notes, pool.sampled_since_ns, label)):
                 colours = self._colours.get(pool.number, [-1])
                 if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
-                    colours = recolour(self._colours.get(pool.number, []), chronicle)
+                    before = self._colours.get(pool.number) or [
+                        self._chronicles.sites.find(site and site["key"])
+                        for site in self._liked.get(pool.number, ())
+                    ]
+                    colours = recolour(before, chronicle)
                     self._colours[pool.number] = colours
                 site_of = self._moments.site_of
                 part = pool_part(pool, self._chronicles, colours, self._start_ns, site_of)

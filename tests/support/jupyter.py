@@ -17,7 +17,7 @@ IDLE = """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?
 class Lab:
     def __init__(self, browser, folder, url, token):
         self.browser, self.folder, self._url, self._token = browser, folder, url, token
-        self.errors = []
+        self.errors, self.pages = [], []
 
     def another(self, folder, **environment):
         """In the same browser."""
@@ -32,6 +32,7 @@ class Lab:
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
         page = self.browser.new_page(viewport={"width": width, "height": height})
+        self.pages.append(page)
         page.set_default_timeout(60_000)
         note_errors(page, self.errors)
         page.goto(f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
@@ -114,7 +115,9 @@ def _serving(browser, folder, **more):
             stderr=log,
         )
     try:
-        yield Lab(browser, folder, wait_for(url, 60), token)
+        yield (lab := Lab(browser, folder, wait_for(url, 60), token))
+        for page in lab.pages:
+            page.close()
     finally:
         server.terminate()
         server.wait(30)

@@ -5,6 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import memviz
+from tests.support.live import frame_of
 from tests.support.runs import DATA
 from tests.support.tools import MiB, figures, here
 
@@ -37,13 +38,32 @@ def test_a_panel_draws_on_the_axes_given_and_names_stay_text(run, panel):
     assert ax.has_data()
     assert not other.has_data()
     assert ax.get_xlabel()
-    assert ("frac" in words_in(figure)) == (panel in ("timeline", "heads"))
+    assert "frac" in words_in(figure)
 
 
 def test_the_timeline_keeps_one_brief_spike(run):
     (ax,) = run.plot("timeline").axes
     assert "MiB" in ax.get_ylabel()
     assert max(p.vertices[:, 1].max() for p in ax.collections[-1].get_paths()) == 32
+
+
+def test_timelines_on_shared_axes_have_one_unit_and_both_fit(run):
+    large = memviz.open(DATA / "pytorch/varlen.pickle.gz")
+    upper, lower = Figure().subplots(2, sharex=True, sharey=True)
+    large.plot("timeline", upper), run.plot("timeline", lower)
+    assert upper.get_ylabel() == lower.get_ylabel() == "memory, GiB"
+    assert max(p.vertices[:, 1].max() for p in lower.collections[-1].get_paths()) == 32 / 1024
+    for ax in (upper, lower):
+        assert all(ax.viewLim.max >= ax.dataLim.max - 1e-9)
+
+
+def test_a_figure_has_the_colours_of_the_live_view(host):
+    watch, pool = memviz.watch(), memviz.BucketPool(host)
+    _, first = pool.allocate(MiB), here()
+    frame_of(watch)
+    _, second = pool.allocate(8 * MiB), here()
+    sites = watch._frozen_board(pool.name).pools()[0]["sites"]
+    assert [site["key"] for site in sites[:2]] == [first, second]
 
 
 def test_buckets_are_those_of_the_moment_asked_for(run):
@@ -58,7 +78,7 @@ def test_buckets_are_those_of_the_moment_asked_for(run):
 
 def test_a_failure_is_drawn_with_what_was_stranded():
     words = words_in(memviz.open(DATA / "pytorch/oomfrag.pickle.gz").plot(at="failure"))
-    assert all(each in words for each in ("out of memory", "stranded", "Segments at the failure"))
+    assert all(each in words for each in ("out of memory", "stranded", "cuda:0 at the failure"))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +91,9 @@ def test_every_format_draws(path):
 
 
 def test_runs_with_nothing_to_draw_say_so():
-    assert "No pool has been used." in words_in(memviz.watch("numba").plot())
+    assert "No pool has been used." in words_in(
+        memviz.open({"segments": [], "device_traces": []}).plot()
+    )
     state_only = memviz.open(DATA / "pytorch/short_nohistory.pickle.gz")
     assert "This file has no history." in words_in(state_only.plot())
 

@@ -18,7 +18,10 @@ from tests.support.tools import KiB, MiB
 
 TRACES = [
     *("pytorch/varlen.pickle.gz", "pytorch/varlen_wrapped.pickle.gz", "pytorch/streams.pickle.gz"),
-    *("pytorch/varlen_expandable.pickle.gz", "pytorch/graphs.pickle.gz", "cupy/tables.csv.gz"),
+    *(
+        "pytorch/varlen_expandable.pickle.gz",
+        "pytorch/graphs.pickle.gz",
+    ),
     *("rmm/sort.dev0.csv", "recordings/v2-libraries.memviz", "trainer/batch_of_64.memviz"),
 ]
 

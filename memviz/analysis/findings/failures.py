@@ -149,6 +149,11 @@ def explain(case: Case, scene: Scene) -> Finding:
     return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
 
 
+def _exceeds_the_device(scene: Scene) -> bool:
+    free, asked = scene.device_free_bytes, scene.requested_bytes or 0
+    return free is not None and free > scene.reserved_bytes and asked > free + scene.reserved_bytes
+
+
 def _headline(case: Case, scene: Scene, verdict: Verdict) -> str:
     request = "a request"
     if scene.requested_bytes is not None:
@@ -156,6 +161,8 @@ def _headline(case: Case, scene: Scene, verdict: Verdict) -> str:
     where = " before the watch began" if scene.is_earlier else at(case.label(scene.stack))
     if verdict.cause == "fragmentation":
         why = "enough was cached, but not in one piece"
+    elif _exceeds_the_device(scene) and not verdict.capped:
+        why = "that is more than the device would have had free with this pool empty"
     else:
         is_device = not verdict.capped and scene.device_free_bytes is not None
         why = f"the {'device' if is_device else 'pool'} was full"

@@ -100,7 +100,7 @@ def _never_freed(case: Case, steps: list[int]) -> Iterator[tuple[str, Series]]:
         before, by_the_last = bisect_right(steps, first_ns), bisect_right(steps, last_ns)
         within, blocks = by_the_last - before, max(row.allocations for row in rows)
         if blocks > within >= LEAST_STEPS - 1 and len(steps) - by_the_last <= 1:
-            made = sum(row.allocated_bytes for row in rows)
+            made = sum(min(row.allocated_bytes, row.in_use_bytes) for row in rows)
             start = sum(row.in_use_bytes for row in rows) - made
             # From the first step's block to the last one's, it gained all but one step's worth.
             each = made // (within + 1)

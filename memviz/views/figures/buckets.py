@@ -2,18 +2,18 @@
 
 from matplotlib.axes import Axes
 
-from memviz.views.figures.style import TEXT_SIZE, byte_axis, finish, key, say_instead
+from memviz.views.figures.style import TEXT_SIZE, byte_axis, finish, key, pool_name, say_instead
 from memviz.views.palette import LIGHT
 from memviz.views.parts import Part
 
 
 def draw_buckets(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
-    title = f"Buckets {moment_name}"
+    title = f"Buckets of {pool_name(pool)} {moment_name}"
     rows = moment.get("buckets", None if "missing" in moment else pool["buckets"])
     if not rows:
         return say_instead(ax, title, moment.get("missing", "Nothing is allocated."))
     most = max(row["in_use"] + row["cached"] for row in rows)
-    unit, places = byte_axis(ax.xaxis, most, "held"), range(len(rows))
+    (unit, top), places = byte_axis(ax.xaxis, most, "held"), range(len(rows))
     in_use = [row["in_use"] / unit for row in rows]
     ax.barh(places, in_use, color=LIGHT["in-use"])
     bars = ax.barh(
@@ -22,6 +22,6 @@ def draw_buckets(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
     rates = ["" if row["hit_rate"] == "–" else f"{row['hit_rate']} hits" for row in rows]
     ax.bar_label(bars, rates, padding=3, size=TEXT_SIZE - 1)
     ax.set_yticks(places, [row["label"] for row in rows])
-    ax.set(xlim=(0, 1.18 * most / unit or 1), ylim=(max(len(rows), 4) - 0.4, -0.6))
+    ax.set(xlim=(0, 1.18 * top), ylim=(max(len(rows), 4) - 0.4, -0.6))
     ax.set_ylabel("block size", size=TEXT_SIZE)
     return finish(ax, title, [key(LIGHT["in-use"], "in use"), key(LIGHT["cached"], "cached")])

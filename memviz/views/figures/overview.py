@@ -10,7 +10,7 @@ from memviz.views.board import Board
 from memviz.views.figures.buckets import draw_buckets
 from memviz.views.figures.heads import draw_heads
 from memviz.views.figures.segments import draw_segments
-from memviz.views.figures.style import NotebookFigure, say_instead
+from memviz.views.figures.style import NotebookFigure, plain, say_instead
 from memviz.views.figures.timeline import draw_timeline
 from memviz.views.parts import Part
 
@@ -32,6 +32,7 @@ def plot(board: Board, panel: str | None, ax: Axes | None, at: object) -> Figure
         raise ValueError(f"With ax, name the one panel to draw: {', '.join(_HEIGHTS)}.")
     pool = next(iter(board.pools()), None)
     moment, name = ({}, "") if pool is None else board.moment_at(pool, at)
+    name = plain(name)
     if ax is None or panel is None:
         return _figure(board, [panel] if panel else list(_HEIGHTS), pool, moment, name)
     _drawers(board, pool, moment, name)[panel](ax)

@@ -15,6 +15,7 @@ from memviz.views.figures.style import (
     finish,
     key,
     plain,
+    pool_name,
     say_instead,
     site_colour,
 )
@@ -29,7 +30,7 @@ _Box = list[tuple[float, float]]
 
 
 def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
-    title, layout = f"Segments {moment_name}", moment.get("layout")
+    title, layout = f"Segments of {pool_name(pool)} {moment_name}", moment.get("layout")
     if not pool["has_blocks"] or not layout or not layout["stretches"]:
         nothing = (
             "Nothing is reserved." if pool["has_blocks"] else "This pool tells only its totals."
@@ -42,7 +43,7 @@ def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
     )
     total = sum(size for _, size, _, _ in stretches)
     row_bytes = total / min(max(len(stretches) // 5, len(data) // 800, 3), MOST_ROWS)
-    unit = byte_axis(ax.xaxis, row_bytes, "addresses")
+    unit, _ = byte_axis(ax.xaxis, row_bytes, "addresses")
 
     def boxes(start: float, end: float, height: float = 0.74) -> list[_Box]:
         rows = range(int(start // row_bytes), int(min(end, total * (1 - 1e-9)) // row_bytes) + 1)

@@ -45,24 +45,43 @@ def site_colour(pool: Part, key: str | None) -> str:
     return LIGHT["unknown" if key == "(unattributed)" else "in-use"]
 
 
-def byte_axis(axis: Any, most: float, name: str) -> int:
-    """Gives the unit's size. Ticks are at powers of two."""
+class _Scale(StrMethodFormatter):
+    """Axes that share an axis share its formatter, and so draw in the unit of the first."""
+
+    def __init__(self, unit: float, name: str) -> None:
+        super().__init__("{x:,.10g}")
+        self.unit, self.name, self.most = unit, name, 0.0
+
+
+def _scale(axis: Any, most: float, unit: float, name: str) -> _Scale:
+    if not isinstance(scale := axis.get_major_formatter(), _Scale):
+        axis.set_major_formatter(scale := _Scale(unit, name))
+    scale.most = max(scale.most, most / scale.unit)
+    return scale
+
+
+def byte_axis(axis: Any, most: float, name: str) -> tuple[float, float]:
+    """Gives the unit's size, and the most in that unit. Ticks are at powers of two."""
     power = min(max(int(math.log(max(most, 2) / 2, 1024)), 0), 4)
-    unit = 1024**power
-    axis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(max(most, 6) / unit / 6))))
-    axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    axis.set_label_text(f"{name}, {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}", size=TEXT_SIZE)
-    return int(unit)
+    scale = _scale(axis, max(most, 6), 1024**power, ("B", "KiB", "MiB", "GiB", "TiB")[power])
+    axis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(scale.most / 6))))
+    axis.set_label_text(f"{name}, {scale.name}", size=TEXT_SIZE)
+    return scale.unit, scale.most
 
 
 def time_axis(ax: Axes, run: Part) -> float:
     """Gives what to multiply seconds by."""
-    scale, label = (1e3, "time, ms") if run["time"] < 0.1 else (1.0, "time, s")
+    unit, label = (1e-3, "time, ms") if run["time"] < 0.1 else (1.0, "time, s")
     if not run["timed"]:
-        scale, label = 1e3, "events"
-    ax.set_xlim(0, max(run["time"], 1e-6) * scale)
-    ax.set_xlabel(label, size=TEXT_SIZE)
-    return scale
+        unit, label = 1e-3, "events"
+    scale = _scale(ax.xaxis, max(run["time"], 1e-6), unit, label)
+    ax.set_xlim(0, scale.most)
+    ax.set_xlabel(scale.name, size=TEXT_SIZE)
+    return 1 / scale.unit
+
+
+def pool_name(pool: Part) -> str:
+    return plain(f"{pool['name']} on {pool['device']}")
 
 
 def key(colour: str, label: str, **more: Any) -> Patch:

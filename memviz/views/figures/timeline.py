@@ -14,6 +14,7 @@ from memviz.views.figures.style import (
     finish,
     key,
     plain,
+    pool_name,
     say_instead,
     site_colour,
     time_axis,
@@ -60,13 +61,13 @@ def highest_in_bins(run: Part, pool: Part) -> np.ndarray:
 
 
 def draw_timeline(ax: Axes, run: Part, pool: Part, moment: Part, moment_name: str) -> None:
-    title = plain(f"{pool['name']} on {pool['device']}")
+    title = pool_name(pool)
     if not pool["has_history"]:
         return say_instead(ax, title, "This file has no history.")
     bins, scale = highest_in_bins(run, pool), time_axis(ax, run)
-    most = max(bins[:, :2].max(), 1024)
-    bins = np.vstack([bins, bins[-1]]) / byte_axis(ax.yaxis, most, "memory")
-    times = np.linspace(*ax.get_xlim(), BINS + 1)
+    unit, top = byte_axis(ax.yaxis, max(bins[:, :2].max(), 1024), "memory")
+    bins = np.vstack([bins, bins[-1]]) / unit
+    times = np.linspace(0, max(run["time"], 1e-6) * scale, BINS + 1)
 
     def area(levels: np.ndarray, colour: str) -> None:
         ax.fill_between(times, levels, step="post", color=colour, linewidth=0)
@@ -99,7 +100,7 @@ def draw_timeline(ax: Axes, run: Part, pool: Part, moment: Part, moment_name: st
         failure.set_clip_on(False)
     keys += [failure] if pool["failed_at"] else []
     _draw_marks(ax, run, scale)
-    ax.set_ylim(0, bins[:, :2].max() * 1.1 or 1)
+    ax.set_ylim(0, top * 1.1)
     in_use = (
         "" if "in_use" not in moment else f": {format_bytes(moment['in_use'])} in use {moment_name}"
     )
