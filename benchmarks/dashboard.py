@@ -16,7 +16,7 @@ import numpy as np
 
 import memviz
 
-SECONDS, ROUNDS = 10, 3
+FIRST_SECONDS, SECONDS, ROUNDS = 10, 60, 3
 EVENTS, LIVE_BLOCKS = 10_000_000, 100_000
 
 
@@ -43,7 +43,8 @@ def many_lines():
 
 
 def while_busy(make_step):
-    """The view thread's share of a core, frames a second, the largest frame, and frames if idle."""
+    """The view thread's share of a core at first and in all, frames a second, the largest frame,
+    and frames if idle. The costly parts have a budget that is spent at first and then earned."""
     sizes = []
     with memviz.watch("numpy") as watch:
         step, widget = make_step(), watch.widget()
@@ -56,19 +57,19 @@ def while_busy(make_step):
         widget._send = measured
         (thread,) = (t for t in threading.enumerate() if t.name == "memviz-view")
         clock = time.pthread_getcpuclockid(thread.ident)
-        for seconds in (2, SECONDS):  # the first is to spend what the budgets start with
-            start, spent = time.monotonic(), time.clock_gettime(clock)
-            sizes.clear()
+        start, shares = time.monotonic(), []
+        for seconds in (FIRST_SECONDS, SECONDS):
             while time.monotonic() < start + seconds:
                 step()
-        share, frames = (time.clock_gettime(clock) - spent) / SECONDS, sizes.copy()
+            shares.append(time.clock_gettime(clock) / seconds)
+        frames = sizes.copy()
         watch._view.bring_up_to_date()
         sizes.clear()
         time.sleep(1)
         idle = len(sizes)
     thread.join()
     widget.close()
-    return share, len(frames) / SECONDS, max(frames), idle
+    return *shares, len(frames) / SECONDS, max(frames), idle
 
 
 def write_long_recording(path):
@@ -123,14 +124,13 @@ def in_the_browser(folder):
 
 
 def main():
-    print("an open dashboard, while  of a core   frames a second   largest frame   frames if idle")
+    print(f"{'':24}of a core for 10 s   for 60 s   frames a second   largest   if idle")
     for name, make_step in (
         ("a + b on 1,024 floats", small_arrays),
         ("500 lines allocate", many_lines),
     ):
-        rounds = [while_busy(make_step) for _ in range(ROUNDS)]
-        share, rate, size, idle = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{name:26}{share:9.1%}{rate:18.1f}{size / 1000:13.0f} KB{idle:17}")
+        first, share, rate, size, idle = while_busy(make_step)
+        print(f"{name:24}{first:18.1%}{share:11.1%}{rate:18.1f}{size / 1000:7.0f} KB{idle:10}")
     with tempfile.TemporaryDirectory() as folder:
         in_the_browser(Path(folder))
 

@@ -10,6 +10,9 @@ OTHER_SIZES = (
     "These are predictions from the recorded requests. Libraries such as cuDNN may ask for other "
     "sizes when other amounts are free."
 )
+PAST_THE_CAP = (
+    "PyTorch checks a cap before it rounds up to whole pages, so a fit can reserve a little more."
+)
 
 # Those of PyTorch's settings that change nothing in its pool on the device.
 _WITHOUT_EFFECT = ("pinned_", "backend", "release_lock_on_cudamalloc")

@@ -57,6 +57,9 @@ def predict(
             candidates += sorted(found, key=_rank)
 
     remarks = [*playback.remarks.notes, notes.OTHER_SIZES]
+    rooms = {study.pool.device: room.capacity_bytes for study, room in settings}
+    if any(c.fits and 0 < (rooms[c.device] or 0) < c.peak_reserved_bytes for c in candidates):
+        remarks.append(notes.PAST_THE_CAP)
     if others:
         remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
     if replays < FEWEST_REPLAYS and not was_given:

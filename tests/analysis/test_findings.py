@@ -284,7 +284,19 @@ def test_a_name_in_a_finding_stays_text(watch, host):
     fails(pool, 1024 * MiB)
     assert "<b>\x1b" not in watch.summary()._repr_html_()
     assert "\x1b" not in repr(watch.summary())
+    assert "was full" not in found(watch, pool.name)[0].message
     assert "more than the device has" in repr(watch.summary()).replace("\n   ", " ")
+
+
+def test_a_leaking_line_that_also_frees_a_little_starts_from_nothing(watch):
+    kept = []
+    for _ in range(10):
+        watch.mark("step")
+        for size in (MiB, 12):
+            kept.append(np.empty(size, "uint8"))
+        kept.pop()
+    (leak,) = found(watch, "numpy")
+    assert "It went from 0 B to 10.0 MiB" in leak.message
 
 
 @pytest.mark.parametrize(("before", "after"), [(200, 0), (5000, 0), (0, 500)])

@@ -149,9 +149,12 @@ def explain(case: Case, scene: Scene) -> Finding:
     return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
 
 
-def _exceeds_the_device(scene: Scene) -> bool:
-    free, asked = scene.device_free_bytes, scene.requested_bytes or 0
-    return free is not None and free > scene.reserved_bytes and asked > free + scene.reserved_bytes
+def _exceeds_the_device(case: Case, scene: Scene, verdict: Verdict) -> bool:
+    request = scene.requested_bytes or 0
+    could_have = scene.reserved_bytes + verdict.room_bytes + sum(n for _, n in _others(scene))
+    if scene.device_free_bytes is None:
+        could_have = case.pool.capacity_bytes or request
+    return request >= could_have and not verdict.capped
 
 
 def _headline(case: Case, scene: Scene, verdict: Verdict) -> str:
@@ -161,8 +164,8 @@ def _headline(case: Case, scene: Scene, verdict: Verdict) -> str:
     where = " before the watch began" if scene.is_earlier else at(case.label(scene.stack))
     if verdict.cause == "fragmentation":
         why = "enough was cached, but not in one piece"
-    elif _exceeds_the_device(scene) and not verdict.capped:
-        why = "that is more than the device would have had free with this pool empty"
+    elif _exceeds_the_device(case, scene, verdict):
+        why = "it could never have fitted"
     else:
         is_device = not verdict.capped and scene.device_free_bytes is not None
         why = f"the {'device' if is_device else 'pool'} was full"
@@ -234,10 +237,7 @@ def _full(case: Case, scene: Scene, verdict: Verdict) -> tuple[list[str], Fix]:
         lines.append(f"Also on the device: {listed(others, 5)}.")
 
     short = request - verdict.room_bytes - (scene.reserved_bytes - scene.in_use_bytes)
-    could_have = scene.reserved_bytes + verdict.room_bytes + sum(size for _, size in others)
-    if scene.device_free_bytes is None:
-        could_have = case.pool.capacity_bytes or request
-    if request >= could_have and not verdict.capped:
+    if _exceeds_the_device(case, scene, verdict):
         return lines, Fix("this one request is more than the device has, so check its shape")
     if not verdict.capped and (fix := _making_room(scene, short)):
         return lines, Fix(fix)

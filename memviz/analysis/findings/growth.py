@@ -21,12 +21,14 @@ def steady_growth(points: Sequence[Point]) -> list[Point]:
     Epochs shorter than a step see its passing blocks too, so wider ones are tried as well. So are
     later starts, since a line may load a lot before it begins to leak a little.
     """
-    if _has_levelled_off(points):
+    floors = _floors(points)
+    if len(set(floors)) <= LEAST_RISES or _has_levelled_off(floors):  # merging adds no rise
         return []
-    for width, part in itertools.product((1, 2, 3), (0, 1, 2)):
+    for width in (1, 2, 3):
         merged = _merged(points, width)
-        if rising := _rising(merged, len(merged) * part // 4):
-            return rising
+        for part in (0, 1, 2):
+            if rising := _rising(merged, len(merged) * part // 4):
+                return rising
     return []
 
 
@@ -35,11 +37,10 @@ def _floors(points: Sequence[Point]) -> list[int]:
     return list(itertools.accumulate((low for _, low in reversed(points)), min))[::-1]
 
 
-def _has_levelled_off(points: Sequence[Point]) -> bool:
-    floors = _floors(points)
+def _has_levelled_off(floors: list[int]) -> bool:
     rises = [i for i in range(1, len(floors)) if floors[i] > floors[i - 1]]
     longest_wait = max((b - a for a, b in itertools.pairwise(rises[-LEAST_RISES:])), default=0)
-    return not rises or len(floors) - 1 - rises[-1] > longest_wait
+    return len(floors) - 1 - rises[-1] > longest_wait
 
 
 def _merged(points: Sequence[Point], width: int) -> list[Point]:
