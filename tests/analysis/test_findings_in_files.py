@@ -112,6 +112,7 @@ def test_an_rmm_log_that_ends_in_a_failure_says_what_it_can(tmp_path):
         None,
         None,
     )
+    assert "more than the device has" not in failure.message  # the log does not say what it has
 
 
 def test_a_trainers_first_forward_pass_is_no_leak_and_is_split_by_library_frame():

@@ -51,6 +51,7 @@ def test_a_real_snapshot_opens_at_its_failure(opened, tmp_path):
     shows(view, ".mv-segments .mv-notes", "1.4 GiB is stranded")
     open_tab(view, "What if")
     shows(view, ".mv-advice pre", "expandable_segments:True")
+    shows(view, ".mv-whatif .mv-notes", "a fit can reserve a little more")
 
 
 def test_the_demo_writes_one(opened, tmp_path):

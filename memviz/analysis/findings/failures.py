@@ -153,7 +153,7 @@ def _exceeds_the_device(case: Case, scene: Scene, verdict: Verdict) -> bool:
     request = scene.requested_bytes or 0
     could_have = scene.reserved_bytes + verdict.room_bytes + sum(n for _, n in _others(scene))
     if scene.device_free_bytes is None:
-        could_have = case.pool.capacity_bytes or request
+        could_have = case.pool.capacity_bytes or 2**40  # not known, so only the absurd
     return request >= could_have and not verdict.capped
 
 
