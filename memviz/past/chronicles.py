@@ -1,5 +1,6 @@
 """Keeps a chronicle of each pool up to date, from a file's events or from the recorder's."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 
 from memviz.core._history import History
@@ -18,7 +19,7 @@ class Sites:
 
     def __init__(self, site_of: Callable[[int], Site]) -> None:
         self._site_of, self.by_slot = site_of, [UNATTRIBUTED, OTHER_SITES]
-        self._slots = {OTHER_SITES.label: 1}
+        self._slots, self._lock = {OTHER_SITES.label: 1}, threading.Lock()
 
     def find(self, label: str) -> int:
         """Its slot, or -1."""
@@ -26,10 +27,11 @@ class Sites:
 
     def slot_of(self, stack: int) -> int:
         site = self._site_of(stack)
-        if site.label not in self._slots and len(self.by_slot) < MAX_SLOTS:
-            self._slots[site.label] = len(self.by_slot)
-            self.by_slot.append(site)
-        return self._slots.get(site.label, 1)
+        with self._lock:
+            if site.label not in self._slots and len(self.by_slot) < MAX_SLOTS:
+                self._slots[site.label] = len(self.by_slot)
+                self.by_slot.append(site)
+            return self._slots.get(site.label, 1)
 
 
 class Chronicles:

@@ -1,4 +1,4 @@
-"""Works out all the parts of one run's dashboard, and answers its questions."""
+"""Keeps the parts of one run's dashboard up to date."""
 
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -7,27 +7,26 @@ from typing import TYPE_CHECKING, Any
 from memviz.analysis.findings.finding import stackless_is_backward
 from memviz.core._history import History
 from memviz.core._stacks import BACKWARD_SITE
-from memviz.core.accounts import Place, read_pools
+from memviz.core.accounts import Place
 from memviz.core.budget import Budget
 from memviz.core.readings import PoolReading, Reading
 from memviz.core.sites import NO_SITE, Site, Stack
 from memviz.formats.moments import time_of
-from memviz.past._chronicle import Chronicle, read_events
 from memviz.past.chronicles import Chronicles, Sites
-from memviz.past.past import Past
 from memviz.views.parts import Part, seconds
 from memviz.views.parts.columns import columns_of
 from memviz.views.parts.heads import heads_part
 from memviz.views.parts.moment import Moments
 from memviz.views.parts.pool import pool_part, recolour
 from memviz.views.parts.run import findings_part, run_part
+from memviz.views.recall import Recall
 
 if TYPE_CHECKING:
     from memviz.recording import Run
 
 MAX_POOLS = 16
 LIVE_COLUMNS, FILE_COLUMNS = 384, 2048
-MAX_ZOOMED_EVENTS, EVENTS_FOR_A_SKETCH = 1_500_000, 2_000_000
+EVENTS_FOR_A_SKETCH = 2_000_000
 
 PARTS = (
     *("run", "findings", "heads", "moments"),
@@ -37,12 +36,6 @@ PARTS = (
 # While a run is live: the share of the time that each may take, and the seconds that it can save.
 BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
 FRAMES_FOR_COLOURS = 8
-
-_NOT_KEPT = (
-    "The blocks of that moment are no longer kept. To keep more, raise history_events or "
-    "--max-size."
-)
-_ONLY_COUNTED = "That peak is known from the library's counters, and not from its blocks."
 
 
 class Board:
@@ -64,7 +57,7 @@ class Board:
         self._colours: dict[int, list[int]] = {}
         self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
         self._drawn: dict[str, object] = {}
-        self._past: Past | None = None
+        self.recall = Recall(run, self._moments)
         self._frames = 0
         self._wanted: set[tuple[int, int]] = set()
         self._kept: dict[tuple[int, int], Part] = {}
@@ -220,7 +213,7 @@ class Board:
             history: History = self._run._history()
             self._chronicles.follow(history, [place.ledger for place in places], reading.time_ns)
         else:
-            self._past = Past(self._run._freeze(), places, self._chronicles)
+            self.recall.read_to_the_end(places, self._chronicles)
 
     def _opening(self, number: int) -> Part:
         """A finished run is first shown at the failure that ended it, or else at its peak."""
@@ -232,39 +225,8 @@ class Board:
             return {"opens_at": None, "stored": []}
         return {"opens_at": when, "stored": [self.moment(number, when)]}
 
-    @property
-    def events_for_a_moment(self) -> int:
-        """About how much work `moment` is."""
-        playback = self._run._freeze()
-        blocks = sum(place.ledger.counters["live_blocks"] for place in playback.places)
-        return min(playback.cursor - playback.start_cursor, 250_000) + 3 * blocks + 1
-
-    def _past_with(self, number: int, cursor: int) -> Past:
-        past = self._past
-        if past is None or not (past.has(number) and cursor <= past.playback.cursor):
-            playback = self._run._freeze()
-            places = [place for place in playback.places if place.ledger.number == number]
-            past = Past(playback, places)
-            self._past = self._past if self.is_final else past
-        return past
-
     def moment(self, number: int, when: Part) -> Part:
-        """`when` has a cursor, and may be of the kind "peak"."""
-        if kept := self._kept.get((number, cursor := when["cursor"])):
-            return kept
-        part = {"cursor": cursor, "pool": number, "time": when["time"]}
-        past = self._past_with(number, cursor or 0)
-        end = next((p for p in past.playback.places if p.ledger.number == number), None)
-        then = None if cursor is None else past.place_at(number, cursor)
-        if end is None:
-            return part | {"missing": _NOT_KEPT}
-        is_peak = when.get("kind") == "peak"
-        if then is None:
-            return part | {"missing": _NOT_KEPT} | (self._moments.peak(end) if is_peak else {})
-        if is_peak and then.ledger.counters["in_use_bytes"] < when["bytes"]:
-            return part | {"missing": _ONLY_COUNTED} | self._moments.peak(end)
-        whole_run = read_pools([end], ["buckets"])[0]
-        return part | self._moments.earlier(then, whole_run) | {"time": when["time"]}
+        return self._kept.get((number, when["cursor"])) or self.recall.moment(number, when)
 
     def all_parts(self) -> dict[str, Part]:
         """Of one frame."""
@@ -298,7 +260,7 @@ class Board:
             raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
         if at not in ("peak", "failure", "end"):
             time_ns, words = time_of(at, self._run._glance(), '"peak", "failure", "end"')
-            cursor = self._past_with(pool["id"], 0).cursor_at(pool["id"], time_ns)
+            cursor = self.recall.cursor_at(pool["id"], time_ns)
             when = {"cursor": cursor, "time": seconds(time_ns, self._start_ns)}
             return self.moment(pool["id"], when), words
         if at == "end" or not (pool["has_blocks"] and pool["has_history"]):
@@ -307,21 +269,13 @@ class Board:
 
     def zoomed(self, number: int, first: int | None, last: int | None, start: float) -> Part:
         """Finer columns, from a cursor and its time to another. None is as far as there is."""
-        past = self._past_with(number, 2**63 if last is None and not self.is_final else last or 0)
-        first = past.first if first is None else first
-        last = min(last or 2**63, past.playback.cursor)
-        then = past.place_at(number, first) if 0 < last - first <= MAX_ZOOMED_EVENTS else None
-        if then is None:
+        first_ns = self._start_ns + int(start * 1e9)
+        chronicle = self.recall.in_detail(number, first, last, first_ns, self._chronicles.sites)
+        if chronicle is None:
             return {}
         with self._lock:
-            chronicle = Chronicle(then.ledger, self._chronicles.sites.slot_of, FILE_COLUMNS // 2)
-            chronicle.begin(self._start_ns + int(start * 1e9), first)
-            chronicle.settle(then.ledger)
-            for cursor, records in past.between(first, last):
-                read_events(records, cursor, {number: chronicle})
-            part = self.parts[f"pool_{self._slots[number]}"]
             columns = columns_of(chronicle, self._colours[number], self._start_ns)
-            return {"columns": columns, "sites": part["sites"]}
+            return {"columns": columns, "sites": self.parts[f"pool_{self._slots[number]}"]["sites"]}
 
     def what_if(self, number: int) -> Part:
         from memviz.views.parts.whatif import whatif_part

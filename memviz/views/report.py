@@ -42,7 +42,9 @@ def report_of(board: Board, progress: Progress) -> bytes:
     parts = board.parts.copy()
     pools = board.pools()
     with_blocks = [pool for pool in pools if pool["has_blocks"] and pool["has_history"]]
-    count = min(max(EVENTS_TO_SPEND // board.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS)
+    count = min(
+        max(EVENTS_TO_SPEND // board.recall.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS
+    )
     # The largest pool gets most.
     wanted = [
         (pool["id"], when)
