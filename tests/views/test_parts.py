@@ -31,7 +31,7 @@ def test_a_frame_stays_small_and_keeps_a_spike(host):
     for step in range(200_000):
         pool.free(pool.allocate(50 * MiB if step == 123 else 1 + step % 500))
         if step % 10_000 == 0:
-            assert size_of(frame_of(watch)) < 160 * KiB
+            assert size_of(pool_in(watch, pool.name)) < 160 * KiB
     drawn = pool_in(watch, pool.name)
     assert max(column.in_use[0] for column in columns_in(drawn)) == 50 * MiB + 32
     assert [bucket["label"] for bucket in drawn["buckets"]][-2:] == ["52,428,832 B", "488 more"]

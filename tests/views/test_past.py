@@ -51,6 +51,7 @@ def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypa
     def timeless(layout):
         return [(*s[:3], [piece[:-1] for piece in s.pieces]) for s in layout]
 
+    then = [moment for moment in then if found.has(moment[0])]  # not other tests' dead pools
     for number, cursor, layout in chance.sample(then, 400):
         if (place := found.place_at(number, cursor)) is None:
             assert cursor < RECORDER.history.cursor - history_events

@@ -117,11 +117,11 @@ def test_a_probe_that_the_program_got_over_is_not_held_against_a_candidate(host)
 def test_a_replay_leaves_no_trace_in_a_running_watch(host):
     watch, pool = memviz.watch("numpy"), memviz.BucketPool(host, name="frames")
     work(pool, 0, most=20)
-    cursor = RECORDER.history.cursor
+    cursor, before = RECORDER.history.cursor, {p.name for p in watch.summary().pools}
     for candidate in watch.what_if("bucket", PowerOfTwoPool, pool="frames").candidates:
         candidate.open()
     assert RECORDER.history.cursor == cursor
-    assert {p.name for p in watch.summary().pools} <= {"frames", "numpy"}
+    assert {p.name for p in watch.summary().pools} <= before
 
 
 def test_a_replay_opens_with_the_recorded_lines_and_marks_and_says_what_it_is(host, tmp_path):
