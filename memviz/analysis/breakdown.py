@@ -10,7 +10,7 @@ from memviz.analysis.findings.finding import ranked, stackless_is_backward
 from memviz.analysis.phases import OTHER, describe, library_frame, phase_of
 from memviz.analysis.pools import summarize_pool
 from memviz.core.readings import PoolReading
-from memviz.core.sites import Frame, Stack, is_cell, shorten
+from memviz.core.sites import UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
 from memviz.core.tables import Table, Tabular
 from memviz.core.units import format_bytes
 
@@ -18,7 +18,7 @@ MAX_ROWS_PRINTED = 10
 MAX_TREE_ROWS = 40
 LEAST_SHARE_PRINTED = 0.02
 MAX_DEPTH = 200
-UNATTRIBUTED = "(unattributed)"
+UNATTRIBUTED = UNATTRIBUTED_SITE.label
 
 
 @dataclass(frozen=True)

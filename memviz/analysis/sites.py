@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memviz.core.readings import PoolReading, StackRow
-from memviz.core.sites import BEFORE_THE_WATCH, OTHER_SITES, Site
+from memviz.core.sites import BEFORE_THE_WATCH, OTHER_SITES, UNATTRIBUTED_SITE, Site
 
 MAX_SITES = 100
 
@@ -66,6 +66,6 @@ def summarize_sites(
     counters = pool.counters
     unseen = max(counters.unattributed_bytes, 0), max(counters.unattributed_at_peak_bytes, 0)
     if any(unseen) and "in_use_bytes" not in pool.unknown:
-        site = Site("(unattributed)") if counters.unseen_bytes or pool.polled else BEFORE_THE_WATCH
+        site = UNATTRIBUTED_SITE if counters.unseen_bytes or pool.polled else BEFORE_THE_WATCH
         sites.append(SiteSummary(pool.name, pool.device, *site, *unseen, None, None, None))
     return sites

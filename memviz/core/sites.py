@@ -26,6 +26,7 @@ class Stack(NamedTuple):
 
 
 NO_SITE = Site("(no stack)")
+UNATTRIBUTED_SITE = Site("(unattributed)")
 OTHER_SITES = Site("(other)")
 BEFORE_THE_WATCH = Site("(before the watch)")
 NO_STACK = Stack(NO_SITE, ())

@@ -7,10 +7,9 @@ from memviz.core._history import History
 from memviz.core._ledger import PoolLedger
 from memviz.core.events import RECORD
 from memviz.core.playback import Records
-from memviz.core.sites import OTHER_SITES, Site
+from memviz.core.sites import OTHER_SITES, UNATTRIBUTED_SITE, Site
 from memviz.past._chronicle import MAX_SLOTS, Chronicle, follow, oldest, read_events
 
-UNATTRIBUTED = Site("(unattributed)")
 MAX_HOLES = 32
 
 
@@ -18,7 +17,7 @@ class Sites:
     """Numbers sites for chronicles. Those past a bound are one."""
 
     def __init__(self, site_of: Callable[[int], Site]) -> None:
-        self._site_of, self.by_slot = site_of, [UNATTRIBUTED, OTHER_SITES]
+        self._site_of, self.by_slot = site_of, [UNATTRIBUTED_SITE, OTHER_SITES]
         self._slots, self._lock = {OTHER_SITES.label: 1}, threading.Lock()
 
     def find(self, label: str) -> int:

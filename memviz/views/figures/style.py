@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MultipleLocator, StrMethodFormatter
 
+from memviz.core.sites import UNATTRIBUTED_SITE
 from memviz.core.tables import printable
 from memviz.views.figures.own_arrays import own_arrays
 from memviz.views.palette import LIGHT, SITES
@@ -42,7 +43,7 @@ def site_colour(pool: Part, key: str | None) -> str:
     keys = [site and site["key"] for site in pool["sites"]]
     if key is not None and key in keys:
         return SITES[keys.index(key)]
-    return LIGHT["unknown" if key == "(unattributed)" else "in-use"]
+    return LIGHT["unknown" if key == UNATTRIBUTED_SITE.label else "in-use"]
 
 
 class _Scale(StrMethodFormatter):
