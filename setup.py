@@ -1,4 +1,4 @@
-"""Builds the compiled modules; everything else is in pyproject.toml."""
+"""Builds the compiled modules and installs the .pth file; everything else is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 C_SOURCES = {"memviz.core._stacks": ["memviz/core/frames.c"]}
 
@@ -25,7 +26,18 @@ def extension(path: Path) -> Extension:
     )
 
 
+class BuildWithPth(build_py):
+    def run(self) -> None:
+        super().run()
+        # An editable install takes nothing from the build folder, but all that is in install_lib.
+        editable = self.editable_mode
+        folder = self.get_finalized_command("install").install_lib if editable else self.build_lib
+        self.mkpath(folder)
+        self.copy_file("memviz-autostart.pth", folder)
+
+
 setup(
+    cmdclass={"build_py": BuildWithPth},
     ext_modules=cythonize(
         [extension(path) for path in sorted(Path("memviz").rglob("*.pyx"))],
         build_dir="build/cython",

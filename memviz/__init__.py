@@ -24,6 +24,7 @@ from memviz.allocators.pytorch_pool import PyTorchPool
 from memviz.api import Watch, watch
 from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
 from memviz.core.events import Head
+from memviz.core.version import __version__ as __version__
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.host import HostDevice
 from memviz.devices.simulated import SimulatedDevice
@@ -33,8 +34,6 @@ from memviz.recording import open as open  # not in __all__, or `import *` would
 if TYPE_CHECKING:
     from memviz.allocators.host import HostAllocator
     from memviz.allocators.synced import SyncedMemory
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Allocator",

@@ -21,6 +21,7 @@ from memviz.core.readings import Cell, Part, PoolReading, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
 from memviz.core.sites import Stack, ipython_shell, stack_of
 from memviz.core.units import whole_number
+from memviz.metrics.bounds import MOST_SITES
 from memviz.recording import Run, remedies_for
 from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
@@ -30,7 +31,10 @@ from memviz.views.cells import CellTimes
 from memviz.views.tracebacks import explain_after_this_cell, explain_errors
 
 if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
     from memviz.holders import Holders
+    from memviz.metrics.exports import Exports
     from memviz.metrics.server import MetricsServer
 
 Level = Literal["full", "counters"]
@@ -43,6 +47,9 @@ class Follower(Protocol):
     def watch_stopping(self, watch: "Watch") -> None: ...
     def watch_stopped(self) -> None:
         """No other takes its place, unless this calls `resume()`."""
+
+    def server_at(self, port: int, sites: int) -> "MetricsServer | None":
+        """Its own, if that serves this port."""
 
 
 followers: list[Follower] = []
@@ -61,7 +68,7 @@ def watch(
     With none named it watches all but NumPy, and that too if there is no GPU to use. `detail` is
     "full" or "counters", which leaves out call sites. Left out it is full, but for PyTorch in a
     job that only serves metrics. A watch that is running is stopped, and this one takes over its
-    metrics port.
+    metrics.
 
     >>> import numpy as np
     >>> with watch("numpy") as arrays:
@@ -76,11 +83,11 @@ def watch(
     names, cupy_pools = choose(libraries)
     with _changing:
         RECORDER.history.resize(history_events)
-        new, server = Watch(names, detail), None
+        new, exports = Watch(names, detail), None
         if _active is not None:
-            server, _active._server = _active._server, None
+            exports, _active._exports = _active._exports, None
             _active._stop()
-        _active, new._server = new, server
+        _active, new._exports = new, exports
         try:
             new._start(cupy_pools=cupy_pools)
         except BaseException:
@@ -109,7 +116,7 @@ class Watch(Run):
         self._detail = detail
         self._end_explaining: Callable[[], None] = lambda: None
         self._cell_times = CellTimes()
-        self._server: MetricsServer | None = None
+        self._exports: Exports | None = None
         self._playback: Playback | None = None
         self._last_reading: Reading | None = None
         self._last_summary: Summary | None = None
@@ -131,8 +138,8 @@ class Watch(Run):
         if (shell := ipython_shell()) is not None:
             self._end_explaining = explain_errors(shell, self.summary)
             self._cell_times.start(shell)
-        if self._server is not None:
-            self._server._read_from(self._read)
+        if self._exports is not None:
+            self._exports.feed.watch = self
         for follower in followers:
             follower.watch_started(self)
 
@@ -152,7 +159,7 @@ class Watch(Run):
             follower.watch_stopping(self)
         self._playback = self._freeze()
         self._last_reading = self._playback.read(
-            "buckets", "stacks", "timeline", "buffers", "evidence"
+            "buckets", "stacks", "timeline", "buffers", "evidence", "vitals"
         )
         self._label = "stopped"
         RECORDER.history.witness = None
@@ -167,8 +174,8 @@ class Watch(Run):
         _active = None
         capture_stacks(True)
         self._last_summary = self.summary()
-        if self._server is not None:
-            self._server._close()
+        if self._exports is not None:
+            self._exports.close()
         if self._view is not None:
             self._view.stop()
 
@@ -216,26 +223,64 @@ class Watch(Run):
         if _active is self:
             RECORDER.mark(name)
 
-    def serve_metrics(self, port: int = 9464, host: str = "127.0.0.1") -> "MetricsServer":
+    def serve_metrics(
+        self, port: int = 9464, host: str = "127.0.0.1", *, sites: int = 0
+    ) -> "MetricsServer":
         """Serves Prometheus metrics until `stop()`. Port 0 picks a free one; see the result's
-        `url`. Calling it again keeps the server, or moves it to another address."""
-        from memviz.metrics.server import MetricsServer
-
+        `url`. Calling it again keeps the server, or moves it to another address. `sites` is how
+        many of each pool's top lines get a series."""
         port = whole_number("port", port, 0, 65535)
         if not isinstance(host, str) or not host:
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with _changing:
-            self._check_running()
-            server = old = self._server
-            if server is None or not server._is_at(port, host):
-                if old is not None and old.port == port:
-                    old._close()
-                server = self._server = MetricsServer(self._read, port, host)
-                if old is not None:
-                    old._close()
-            if self._detail is None and ipython_shell() is None and "pytorch" in self._sources:
-                importlib.import_module("memviz.sources.pytorch").only_serve_metrics()
-            return server
+            sites = self._prepare_metrics(sites)
+            of_the_job = next(filter(None, (f.server_at(port, sites) for f in followers)), None)
+            return of_the_job or self._exported(sites).serve(port, host)
+
+    def register_metrics(
+        self, registry: "CollectorRegistry | None" = None, *, sites: int = 0
+    ) -> None:
+        """Adds the metrics to your own prometheus_client registry, or else to its default one,
+        until `stop()`.
+
+        >>> from prometheus_client import CollectorRegistry
+        >>> with watch("numpy") as arrays:
+        ...     arrays.register_metrics(registry := CollectorRegistry())
+        ...     "memviz_in_use_bytes" in [metric.name for metric in registry.collect()]
+        True
+        """
+        from prometheus_client import REGISTRY
+
+        if registry is not None and not hasattr(registry, "register"):
+            raise TypeError(f"registry must be a CollectorRegistry, not {registry!r}.")
+        with _changing:
+            exports = self._exported(self._prepare_metrics(sites))
+            exports.register(REGISTRY if registry is None else registry)
+
+    def _prepare_metrics(self, sites: int) -> int:
+        sites = whole_number("sites", sites, 0, MOST_SITES)
+        self._check_running()
+        if sites:
+            self._detail = self._detail or "full"
+        if self._detail is None and ipython_shell() is None:
+            self._only_serve_metrics()
+        return sites
+
+    def _exported(self, sites: int) -> "Exports":
+        from memviz.metrics.exports import Exports
+        from memviz.metrics.feed import Feed
+
+        self._exports = self._exports or Exports(Feed(self))
+        self._exports.feed.sites = sites
+        return self._exports
+
+    def _only_serve_metrics(self) -> None:
+        if "pytorch" in self._sources:
+            importlib.import_module("memviz.sources.pytorch").only_serve_metrics()
+
+    def _sample(self, need: Need) -> None:
+        if self._last_reading is None:
+            self._refresh_sources(need)
 
     def _check_running(self) -> None:
         if _active is not self:

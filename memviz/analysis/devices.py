@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from memviz.core.readings import Gpu, PoolReading
+from memviz.core.readings import Gpu, PoolReading, Reading
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,20 @@ def total_of(field: str, pools: Iterable[PoolReading], device: str) -> int | Non
     twice = sum(pool.counters.reserved_bytes for pool in here if pool.on_upstream)
     total: int = sum(getattr(pool.counters, field) for pool in here)
     return max(total - twice, 0)
+
+
+def ceiling_of(pool: PoolReading, reading: Reading) -> int | None:
+    """The most that a pool could reserve now, by its limit and by what its device has free."""
+    counters = pool.counters
+    ceilings = [counters.limit_bytes] if counters.limit_bytes else []
+    gpu = next((gpu for gpu in reading.gpus if gpu.device == pool.device), None)
+    if gpu is not None:
+        ceilings.append(gpu.free_bytes + counters.reserved_bytes)
+    elif pool.capacity_bytes is not None:
+        alike = [each for each in reading.pools if each.host_number == pool.host_number]
+        reserved = total_of("reserved_bytes", alike, pool.device) or 0
+        ceilings.append(pool.capacity_bytes - reserved + counters.reserved_bytes)
+    return min(ceilings, default=None)
 
 
 def outside_of(process_bytes: int | None, pools: Sequence[PoolReading], device: str) -> int | None:

@@ -6,12 +6,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO
 
 import memviz
 from memviz.analysis.gates import broken_gates, doubts_of_gates
+from memviz.analysis.summary import Summary
 from memviz.cli.messages import say
 from memviz.core.errors import FormatError
 from memviz.core.tables import printable
@@ -33,16 +34,33 @@ def summary(
     """Gives the exit status: 1 if a gate fails."""
     recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
     result = recording.summary()
+    shown = result if at is None else recording.breakdown(_moment(at, recording))
+    return print_and_judge(shown, as_json, {"": result}, fail_on, max_peak_bytes)
+
+
+def print_and_judge(
+    shown: Any,
+    as_json: bool,
+    summaries: Mapping[str, Summary],
+    fail_on: Collection[str],
+    max_peak_bytes: int | None,
+) -> int:
+    """Each summary is under the words that say whose it is."""
     # First, so that the status is right also if the reader of our output goes away.
-    broken = broken_gates(result, fail_on, max_peak_bytes)
+    broken = [
+        (whose, gate)
+        for whose, result in summaries.items()
+        for gate in broken_gates(result, fail_on, max_peak_bytes)
+    ]
     with suppress(BrokenPipeError) if broken else nullcontext():
-        _print(result if at is None else recording.breakdown(_moment(at, recording)), as_json)
+        _print(shown, as_json)
         sys.stdout.flush()
-    for gate in broken:
+    for whose, gate in broken:
         first, *rest = map(printable, gate.split("\n"))
-        say(f"failed on {first}", *(rest if gate.startswith("peak") else ()))
-    for doubt in () if broken else doubts_of_gates(result, fail_on, max_peak_bytes is not None):
-        say(f"warning: {printable(doubt)}.")
+        say(f"{whose}failed on {first}", *(rest if gate.startswith("peak") else ()))
+    for whose, result in () if broken else summaries.items():
+        for doubt in doubts_of_gates(result, fail_on, max_peak_bytes is not None):
+            say(f"warning: {whose}{printable(doubt)}.")
     return int(bool(broken))
 
 

@@ -2,10 +2,8 @@
 
 import functools
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NoReturn
 
 
@@ -18,19 +16,6 @@ def unhide_the_scripts_modules(imported: set[str]) -> None:
         if os.path.isfile(f"{stem}.py") or os.path.isfile(os.path.join(stem, "__init__.py")):
             for name in [name for name in imported if name.partition(".")[0] == top]:
                 del sys.modules[name]
-
-
-@contextmanager
-def deaf_to_signals() -> Iterator[None]:
-    """Threads started here take no signal that the script's own threads block or wait for."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def call_at_quick_exit(finish: Callable[[], None]) -> None:

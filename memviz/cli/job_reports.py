@@ -29,12 +29,19 @@ class FailureReports:
     def __init__(self) -> None:
         self._told, self._last = 0, 0.0
 
-    def report(self, libraries: Collection[str], pool: int, nbytes: int, stack: int) -> None:
+    def report(
+        self, libraries: Collection[str], pool: int, nbytes: int, stack: int, *, any_device: bool
+    ) -> None:
         if self._told >= FAILURES_AT_ONCE and time.monotonic() - self._last < FAILURE_SECONDS:
+            return
+        places = (
+            place.facts for place in RECORDER.places(libraries) if place.ledger.number == pool
+        )
+        if (facts := next(places, None)) is None or not (any_device or "cuda" in facts.device):
             return
         self._told, self._last = self._told + 1, time.monotonic()
         summary = summarize(RECORDER.read("stacks", "evidence", libraries=libraries), stack_of)
-        place = " on ".join(RECORDER.names().pool(pool))
+        place = f"{facts.name} on {facts.device}"
         request = format_bytes(nbytes) + f" at {shorten(site_of(stack).label)}" * bool(stack)
         say(
             f"out of memory in {_this_process()}: {place} could not give {request}",

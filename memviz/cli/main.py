@@ -8,27 +8,24 @@ from collections.abc import Sequence
 
 from memviz import __version__
 from memviz.analysis.findings.finding import KINDS
-from memviz.cli import files
+from memviz.cli import files, ranks
 from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run
-from memviz.cli.settings import Settings
-from memviz.core.recorder import LIBRARIES
+from memviz.cli.settings import OPTIONS, add_options, settings_from
 from memviz.core.units import format_exact, parse_size
-from memviz.formats.files import resolved
 from memviz.recording import MAX_UNPACKED_BYTES
 
-CAP_BYTES = 2**30
-LEAST_CAP_BYTES = 2**16
+_RUN_OPTIONS_WITH_VALUES = ("-o", *(option.flag for option in OPTIONS))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="memviz", description="See what holds your GPU memory.")
     parser.add_argument("--version", action="version", version=f"memviz {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, does, add_options, action in _COMMANDS:
+    for name, does, add_its_options, action in _COMMANDS:
         command = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
         command.set_defaults(action=action)
-        add_options(command)
+        add_its_options(command)
     ours, theirs = _split(list(sys.argv[1:] if arguments is None else arguments))
     options, unknown = parser.parse_known_args(ours, argparse.Namespace(command=theirs))
     if unknown:
@@ -72,53 +69,17 @@ def _size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535.")
-    return int(text)
-
-
-_RUN_OPTIONS_WITH_VALUES = (
-    *("-o", "--output", "--max-size", "--watch"),
-    *("--detail", "--metrics-port", "--metrics-host"),
-)
-
-
 def _run_options(parser: argparse.ArgumentParser) -> None:
     parser.usage = "memviz run [options] (script.py | -m module) [arguments]"
-    add = parser.add_argument
-    add("-o", "--output", metavar="FILE", help="record to this file")
-    add("--overwrite", action="store_true", help="replace FILE if it exists")
-    add("--max-size", metavar="SIZE", type=_size, default=CAP_BYTES, help=_MAX_SIZE_HELP)
-    add("--watch", action="append", choices=LIBRARIES, help="a library to watch; may be repeated")
-    add("--detail", choices=("full", "counters"), help=_DETAIL_HELP)
-    add("--metrics-port", metavar="N", type=_port, help="serve Prometheus metrics on this port")
-    add("--metrics-host", metavar="HOST", default="127.0.0.1", help="default: %(default)s")
-
-
-_DETAIL_HELP = "counters leaves out sites (default: full, but for PyTorch with only --metrics-port)"
-_MAX_SIZE_HELP = f"drop the oldest events to stay under this (default: {format_exact(CAP_BYTES)})"
+    add_options(parser)
 
 
 def _run(options: argparse.Namespace) -> None:
     if options.command in ([], ["-m"]):
         raise ValueError("run needs a script, or -m and a module: memviz run train.py")
-    if options.max_size < LEAST_CAP_BYTES:
-        raise ValueError(f"--max-size must be {format_exact(LEAST_CAP_BYTES)} or more.")
-    if options.output == "-":
-        raise ValueError("A recording can't go to standard output. Give -o a file's name.")
-    output = None if options.output is None else str(resolved(options.output))
-    if output == os.path.realpath(options.command[0]):
+    settings = settings_from(vars(options))
+    if settings.output == os.path.realpath(options.command[0]):
         raise ValueError("-o names the script itself.")
-    settings = Settings(
-        libraries=options.watch or [],
-        detail=options.detail or ("full" if output else None),
-        output=output,
-        overwrite=options.overwrite,
-        max_size_bytes=options.max_size,
-        metrics_port=options.metrics_port,
-        metrics_host=options.metrics_host,
-    )
     run(options.command, settings)
 
 
@@ -135,7 +96,8 @@ def _file_options(parser: argparse.ArgumentParser, count: str | None = None) -> 
 
 
 def _summary_options(parser: argparse.ArgumentParser) -> None:
-    _file_options(parser)
+    _file_options(parser, "+")
+    parser.epilog = "Given a folder or several files, it shows the ranks side by side."
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON, not tables")
     add("--at", metavar="MOMENT", help=f"show who held what then: {_MOMENTS}")
@@ -148,8 +110,13 @@ _FAIL_ON_HELP = f"exit 1 on such a finding; may be repeated. One of: {', '.join(
 
 
 def _summary(options: argparse.Namespace) -> int:
+    if len(options.file) > 1 or os.path.isdir(os.path.expanduser(options.file[0])):
+        if options.at is not None:
+            raise ValueError("--at takes one file, not a folder or several.")
+        gates = options.fail_on or (), options.max_peak
+        return ranks.summary(options.file, options.json, *gates, options.max_unpacked)
     return files.summary(
-        options.file,
+        options.file[0],
         at=options.at,
         as_json=options.json,
         fail_on=options.fail_on or (),

@@ -8,6 +8,7 @@ from memviz.core._rows cimport BlockRow, StackRow
 from memviz.core._spans cimport Spans
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
+from memviz.core._vitals cimport Vitals
 
 # The same numbers as events.Outcome.
 cdef enum:
@@ -52,6 +53,7 @@ cdef class PoolLedger:
     cdef BucketCounts buckets
     cdef Timeline timeline
     cdef Floors floors
+    cdef Vitals vitals
     cdef readonly list scenes
     cdef bint has_segments
     cdef uint32_t layout
@@ -81,5 +83,6 @@ cdef class PoolLedger:
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
     cdef void charge(self, uint32_t stack, int sign, int64_t size, int64_t new_ns) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
+    cdef tuple read_vitals(self)
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

@@ -11,9 +11,10 @@ from memviz.core._history cimport (
     History, Record
 )
 from memviz.core._spans cimport EXPANDABLE, Segment, Spans
-from memviz.core._survey cimport survey
+from memviz.core._survey cimport stranded_and_largest, survey
 from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
+from memviz.core._vitals cimport Vitals, see_level, see_request
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.core.faults import report_fault
@@ -42,6 +43,7 @@ cdef class PoolLedger:
         self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
         self.timeline, self.floors, self.scenes = Timeline(512), Floors(), []
+        self.vitals = Vitals()
         self.layout = self.peak = 1
 
     cpdef int64_t allocate(
@@ -73,6 +75,7 @@ cdef class PoolLedger:
         counters.hits += outcome == HIT
         counters.misses += outcome == MISS
         self.buckets.block(1, size, requested, outcome)
+        see_request(self.vitals, requested)
         self.charge(stack, 1, size, now)
         self.floors.left -= 1
         if self.floors.left == 0:
@@ -140,6 +143,7 @@ cdef class PoolLedger:
         if not self.add_segment(address, size, stream, tag):
             return
         self.counters.reserved_bytes += size
+        self.vitals.reserves += not self.vitals.is_told
         self.end_refill(now)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
@@ -154,6 +158,7 @@ cdef class PoolLedger:
             return False
         cdef Segment* segment = self.spans.segment_at(address)
         segment.stream, segment.tag = stream, tag
+        self.spans.has_tags |= tag != 0
         if tag & EXPANDABLE:
             self.spans.join(address)
             self.spans.join(address + size)
@@ -172,6 +177,7 @@ cdef class PoolLedger:
         record.address, record.size, record.stream = address, segment.size, segment.stream
         record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
         self.counters.reserved_bytes -= segment.size
+        self.vitals.releases += not self.vitals.is_told
         self.counters.releasing_ns = self.counters.releasing_ns or now
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
@@ -320,6 +326,11 @@ cdef class PoolLedger:
         counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
         counters.changed_ns = now
         self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
+        see_level(self.vitals, now, counters.in_use_bytes, counters.reserved_bytes)
+
+    def tell_driver_calls(self, int64_t reserves, int64_t releases):
+        """By a library's own count, which stands from now on."""
+        self.vitals.reserves, self.vitals.releases, self.vitals.is_told = reserves, releases, True
 
     def empty_like(self, History history not None):
         return PoolLedger(
@@ -346,6 +357,7 @@ cdef class PoolLedger:
             row.allocations = row.allocated_bytes = 0
             row = <StackRow*>self.stacks.next(&cursor)
         self.timeline.clear()
+        self.vitals.begin_window()
         self.changed(now, False)
 
     def read(self, parts):
@@ -363,7 +375,13 @@ cdef class PoolLedger:
                 survey(self.blocks, self.spans),
                 self.floors.dump(self.stacks),
             ) if "evidence" in parts else None,
+            self.read_vitals() if "vitals" in parts else None,
         )
+
+    cdef tuple read_vitals(self):
+        cdef bint in_sight = not (self.counters.unattributed_reserved_bytes or self.unplaced_bytes)
+        cache = stranded_and_largest(self.spans) if in_sight else (None, None)
+        return self.vitals.read() + cache
 
     cdef list read_stacks(self):
         cdef Py_ssize_t cursor = 0

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 cdef struct Leaf:
     int64_t* rows
     Py_ssize_t count
+    int64_t most  # negative once the leaf has changed
 
 
 @cython.final
@@ -19,6 +20,7 @@ cdef class Ordered:
     cdef void* insert(self, const void* row) noexcept
     cdef void replace(self, void* row, const void* new) noexcept
     cdef void remove(self, const void* key) noexcept
+    cdef int64_t most(self) noexcept
     cdef void clear(self) noexcept
     cdef void seek(self, const int64_t* key) noexcept
     cdef void settle_on(self, void* row) noexcept

@@ -117,6 +117,7 @@ cdef class Ordered:
                 return NULL
             memmove(self.row(index + 1, 0), self.row(index, ROWS // 2), ROWS // 2 * row_bytes)
             self.leaves[index].count = self.leaves[index + 1].count = ROWS // 2
+            self.leaves[index].most = -1
             self.note_first(index + 1)
             if self.position > ROWS // 2:
                 self.last, self.position = index + 1, self.position - ROWS // 2
@@ -124,7 +125,7 @@ cdef class Ordered:
         cdef int64_t* place = self.row(self.last, self.position)
         memmove(place + self.words, place, (leaf.count - self.position) * row_bytes)
         copy(place, <const int64_t*>row, self.words)
-        leaf.count += 1
+        leaf.count, leaf.most = leaf.count + 1, -1
         if self.position == 0:
             self.note_first(self.last)
         self.position += 1
@@ -134,6 +135,7 @@ cdef class Ordered:
         """The new row's key must keep its place in the order."""
         self.settle_on(row)
         copy(<int64_t*>row, <const int64_t*>new, self.words)
+        self.leaves[self.last].most = -1
         if self.position == 1:
             self.note_first(self.last)
 
@@ -150,7 +152,7 @@ cdef class Ordered:
         if is_below(place, <const int64_t*>key, self.key_words):
             return
         memmove(place, place + self.words, (leaf.count - self.position) * row_bytes)
-        leaf.count -= 1
+        leaf.count, leaf.most = leaf.count - 1, -1
         self.position -= 1
         if leaf.count == 0:
             self.drop_leaf(index)
@@ -161,6 +163,19 @@ cdef class Ordered:
             memmove(self.row(index, leaf.count), leaf[1].rows, leaf[1].count * row_bytes)
             leaf.count += leaf[1].count
             self.drop_leaf(index + 1)
+
+    cdef int64_t most(self) noexcept:
+        """The greatest second word of any row, or 0. It reads only the leaves that have changed."""
+        cdef Py_ssize_t index, position
+        cdef int64_t most = 0
+        cdef Leaf* leaf
+        for index in range(self.count):
+            leaf = self.leaves + index
+            if leaf.most < 0:
+                for position in range(leaf.count):
+                    leaf.most = max(leaf.most, leaf.rows[position * self.words + 1])
+            most = max(most, leaf.most)
+        return most
 
     cdef void clear(self) noexcept:
         cdef Py_ssize_t index
@@ -189,7 +204,7 @@ cdef class Ordered:
         cdef int64_t* first = self.firsts + index * self.key_words
         memmove(self.leaves + index + 1, self.leaves + index, later * sizeof(Leaf))
         memmove(first + self.key_words, first, later * key_bytes)
-        self.leaves[index] = Leaf(<int64_t*>room, 0)
+        self.leaves[index] = Leaf(<int64_t*>room, 0, -1)
         self.count += 1
         return True
 

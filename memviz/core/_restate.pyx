@@ -10,6 +10,7 @@ from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, Record
 from memviz.core._ledger cimport UNKNOWN, Counters, PoolLedger, describe
 from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE, Segment, Span
+from memviz.core._vitals cimport see_level
 
 from memviz.core._stacks import EARLIER
 from memviz.core.events import Tally
@@ -124,6 +125,7 @@ cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexce
     elif what == PEAK_RESERVED:
         c.peak_reserved_bytes = max(c.peak_reserved_bytes, value)
         ledger.timeline.add(now, c.in_use_bytes, value, 0)
+        see_level(ledger.vitals, now, c.in_use_bytes, value)
         ledger.changed(now, False)
     elif what == PEAK_IN_USE:
         if value > c.peak_in_use_bytes:
@@ -131,6 +133,7 @@ cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexce
             c.unattributed_at_peak_bytes = value - c.in_use_bytes + c.unattributed_bytes
             ledger.peak += 1
         ledger.timeline.add(now, value, max(c.reserved_bytes, value), 0)
+        see_level(ledger.vitals, now, value, max(c.reserved_bytes, value))
         ledger.changed(now, False)
 
 

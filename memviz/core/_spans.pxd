@@ -29,6 +29,7 @@ cdef inline int size_class(int64_t size) noexcept:
 cdef class Spans:
     cdef Ordered segments, by_address, by_size
     cdef int64_t releasable_bytes
+    cdef bint has_tags
     cdef int64_t class_spans[SIZE_CLASSES]
     cdef int64_t class_bytes[SIZE_CLASSES]
 

@@ -3,4 +3,5 @@ from memviz.core._table cimport Table
 
 
 cdef Span releasable_part(Segment* segment, Span* span) noexcept
+cdef tuple stranded_and_largest(Spans spans)
 cdef dict survey(Table blocks, Spans spans)

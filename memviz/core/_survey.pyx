@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from memviz.core._rows cimport BlockRow
-from memviz.core._spans cimport EXPANDABLE, Segment, Span, Spans
+from memviz.core._spans cimport EXPANDABLE, SIZE_CLASSES, Segment, Span, Spans
 from memviz.core._table cimport Table
 
 cdef enum:
@@ -36,6 +36,25 @@ cdef Span releasable_part(Segment* segment, Span* span) noexcept:
     if pages <= 0:
         return Span(span.address, 0, 0)
     return Span(segment.address + first * page, pages * page, 0)
+
+
+cdef tuple stranded_and_largest(Spans spans):
+    """As a survey gives them, but with no walk unless a segment is expandable or private."""
+    cdef int64_t stranded = 0, largest = 0
+    cdef int exponent
+    if not spans.has_tags:
+        for exponent in range(<int>SIZE_CLASSES):
+            stranded += spans.class_bytes[exponent]
+        return stranded - spans.releasable_bytes, spans.by_address.most()
+    cdef Span* span = spans.first_span(0)
+    cdef Segment* segment
+    while span != NULL:
+        segment = spans.segment_at(span.address)
+        if not segment.tag >> 1:
+            stranded += span.size - releasable_part(segment, span).size
+            largest = max(largest, span.size)
+        span = spans.next_span(span)
+    return stranded, largest
 
 
 cdef dict survey(Table blocks, Spans spans):

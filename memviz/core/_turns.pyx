@@ -58,14 +58,16 @@ cdef int on_main_thread(void* unused) noexcept:
 cdef class Turns:
     """For one thread, which calls `next_in()` before each sleep."""
 
-    cdef int64_t due_us
+    cdef int64_t due_us, end_us
     cdef bint wanted
 
     def next_in(self, double seconds):
         self.due_us = now_ns() // 1000 + <int64_t>(seconds * 1e6) + GRACE_US
 
-    def start(self):
+    def start(self, double most_seconds=1e12):
+        """It stops by itself after `most_seconds`."""
         global queued
+        self.end_us = now_ns() // 1000 + <int64_t>(most_seconds * 1e6)
         self.wanted, queued = True, False  # a forked child may have lost the queue
         self.next_in(0)
         _thread.start_new_thread(self.keep_asking, ())
@@ -76,7 +78,7 @@ cdef class Turns:
     def keep_asking(self):
         global asked, queued
         with nogil:
-            while self.wanted and not is_finalizing():
+            while self.wanted and now_ns() // 1000 < self.end_us and not is_finalizing():
                 if now_ns() // 1000 >= self.due_us:
                     asked = True
                     if not queued:

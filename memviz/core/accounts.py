@@ -34,6 +34,7 @@ from memviz.core.readings import (
     StackRow,
     Timeline,
     Traffic,
+    Vitals,
 )
 from memviz.core.sites import Stack
 
@@ -164,7 +165,8 @@ def read_pools(places: Sequence[Place], parts: Collection[Part]) -> list[PoolRea
 
 
 def _pool_reading(place: Place, raw: Any) -> PoolReading:
-    counters, releasable_bytes, classes, keyed, stacks, timeline, (segments, blocks), evidence = raw
+    counters, releasable_bytes, classes, keyed, stacks, timeline, layout, evidence, vitals = raw
+    segments, blocks = layout
     return PoolReading(
         **vars(place.facts),
         number=place.ledger.number,
@@ -177,6 +179,7 @@ def _pool_reading(place: Place, raw: Any) -> PoolReading:
         segments=tuple(map(SegmentRow._make, segments)),
         blocks=tuple(map(BlockRow._make, sorted(blocks))),
         evidence=evidence and Evidence.from_ledger(*evidence),
+        vitals=vitals and Vitals._make(vitals),
     )
 
 

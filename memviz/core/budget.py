@@ -18,10 +18,13 @@ class Budget:
         self._time = now
         return self._credit > 0
 
+    def spend(self, seconds: float) -> None:
+        self._credit -= seconds
+
     @contextmanager
     def spending(self) -> Iterator[None]:
         start = time.monotonic()
         try:
             yield
         finally:
-            self._credit -= time.monotonic() - start
+            self.spend(time.monotonic() - start)

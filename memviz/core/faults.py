@@ -5,6 +5,10 @@ import logging
 _reported: set[str] = set()
 
 
+def fault_count() -> int:
+    return len(_reported)
+
+
 def report_fault(doing: str, error: BaseException) -> None:
     # Logged and not warned: under `-W error`, a warning would be raised into the allocation.
     if doing not in _reported:

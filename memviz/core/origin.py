@@ -5,24 +5,61 @@ import platform
 import time
 from typing import Any
 
-# For torchrun, Open MPI, other MPIs and Slurm: a rank, and the number of ranks. Slurm is last,
-# since its one task may have started the ranks of any of the others.
-_LAUNCHERS = (
+# For torchrun, Open MPI, other MPIs, Slurm and an indexed Kubernetes Job: a rank, and the number of
+# ranks. The schedulers are last, since their one task may have started the ranks of any other.
+_RANKS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("JOB_COMPLETION_INDEX", ""),
+)
+_LOCAL_RANKS = (
+    *("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"),
+    *("MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"),
+)
+_JOB_IDS = (
+    *("MEMVIZ_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_NAME"),
+    *("TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
 )
 
 
 def rank() -> int | None:
     """None unless this is one of several ranks."""
-    for rank_name, size_name in _LAUNCHERS:
+    for rank_name, size_name in _RANKS:
         number, size = os.environ.get(rank_name, ""), os.environ.get(size_name)
         if number.isdecimal():
             alone = size == "1" or (size is None and rank_name == "SLURM_PROCID")
             return None if alone else int(number)
     return None
+
+
+def local_rank() -> int:
+    """Its place among the ranks on this machine, or 0."""
+    numbers = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+    return next((int(number) for number in numbers if number.isdecimal()), 0)
+
+
+def job_id() -> str | None:
+    for name in _JOB_IDS:
+        if os.environ.get(name, "") not in ("", "none"):  # which is torchrun's default
+            return os.environ[name]
+    # Where its ranks meet is all that a plain torchrun job has of its own.
+    address, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+    if rank() is None or not (address and port):
+        return None
+    return f"{platform.node() if address in ('127.0.0.1', 'localhost') else address}:{port}"
+
+
+def pod() -> str | None:
+    """Its name, in Kubernetes."""
+    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
+    return os.environ.get("POD_NAME") or (platform.node() if in_cluster else None)
+
+
+def host() -> str:
+    """A pod knows its machine's name only if it is told."""
+    return (pod() and os.environ.get("NODE_NAME")) or platform.node()
 
 
 def is_restart() -> bool:

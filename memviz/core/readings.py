@@ -10,7 +10,7 @@ Detail = Literal["counters", "blocks", "segments"]
 """With "counters", a pool gives only totals. With "blocks", it reserves just what is in use, and
 has no segments to tell of."""
 
-Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence"]
+Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence", "vitals"]
 """What a reading holds beyond the counters and size classes. "layout" grows with the blocks, and
 "evidence" takes time that does."""
 
@@ -150,6 +150,22 @@ class Timeline:
         return self._column(7 + series)
 
 
+class Vitals(NamedTuple):
+    """What only a live pool has, for its metrics."""
+
+    slots: list[tuple[int, int, int, int]]
+    """For each recent second with events: its end, the least and most in use, the most reserved."""
+    sizes: list[int]
+    """The requests in each size class."""
+    requested_bytes: int
+    reserves: int
+    releases: int
+    calls_are_told: bool
+    """Those two are its library's own counts."""
+    stranded_bytes: int | None
+    largest_free_bytes: int | None
+
+
 @dataclass(frozen=True)
 class PoolFacts:
     """What there is to know of one pool on one device, apart from its events."""
@@ -189,6 +205,7 @@ class PoolReading(PoolFacts):
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
     evidence: Evidence | None = None
+    vitals: Vitals | None = None
     classes_lag: bool = False
     """Its size classes are from a little before its counters, so need not add up to them."""
     sampled_since_ns: int | None = None

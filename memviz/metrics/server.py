@@ -1,64 +1,165 @@
 """The HTTP server that Prometheus scrapes."""
 
+import functools
+import gzip
 import os
+import socket
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any
 
-from prometheus_client import CollectorRegistry, start_http_server
+from memviz.core._turns import Turns
+from memviz.core.background import start_thread
+from memviz.core.faults import report_fault
+from memviz.metrics.families import CONTENT_TYPE, Page, text_of
 
-from memviz.core.readings import Reading
-from memviz.metrics.collector import LedgerCollector
+# A scraper that hangs holds one of so many threads, for so long.
+MOST_REQUESTS = 16
+PATIENCE_SECONDS = 10
+# A thread that has waited for the GIL is helped to it within the first, and for the second.
+TICK_SECONDS, HURRY_SECONDS = 0.25, 2.0
 
-_serving: "weakref.WeakSet[MetricsServer]" = weakref.WeakSet()
+_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def not_inherited(connection: socket.socket) -> socket.socket:
+    """A forked child has no thread for it, and would keep it open after its parent."""
+    _sockets.add(connection)
+    return connection
+
+
+def _close_inherited() -> None:
+    while _sockets:
+        with suppress(OSError):
+            os.close(_sockets.pop().detach())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
+
+
+class Listener:
+    """Answers each connection to a socket on a thread of its own, and then closes it."""
+
+    def __init__(self, listening: socket.socket, answer: Callable[[socket.socket], object]) -> None:
+        self.socket, self._answer = not_inherited(listening), answer
+        self._room, self._turns = threading.Semaphore(MOST_REQUESTS), Turns()
+        self._closing, self._ended = False, threading.Event()
+        listening.settimeout(TICK_SECONDS)
+        start_thread(self._accept, self._turns)
+
+    @property
+    def is_open(self) -> bool:
+        return not self._closing and self.socket.fileno() >= 0
+
+    def close(self) -> None:
+        if self.is_open:
+            self._closing = True
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)  # on Linux this wakes the thread
+            self._ended.wait(PATIENCE_SECONDS)
+
+    def _accept(self) -> None:
+        while not self._closing:
+            self._turns.next_in(TICK_SECONDS)
+            try:
+                connection = not_inherited(self.socket.accept()[0])
+            except TimeoutError:
+                continue
+            except OSError:  # closed, or out of descriptors
+                self._ended.wait(0 if self._closing else TICK_SECONDS)
+                continue
+            if not self._room.acquire(blocking=False):
+                connection.close()
+                continue
+            try:
+                start_thread(functools.partial(self._serve, connection), Turns(), HURRY_SECONDS)
+            except RuntimeError:  # out of threads, or Python is ending
+                self._room.release()
+                connection.close()
+        self.socket.close()
+        self._ended.set()
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            with connection, suppress(OSError):
+                connection.settimeout(PATIENCE_SECONDS)
+                self._answer(connection)
+        except Exception as error:
+            report_fault("answering for its metrics", error)
+        finally:
+            self._room.release()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    routes: Mapping[str, Callable[[], Page]]
+
+    def __init__(self, routes: Mapping[str, Callable[[], Page]], client: socket.socket) -> None:
+        self.routes = routes
+        super().__init__(client, ("", 0), None)  # type: ignore[arg-type]
+
+    def do_GET(self) -> None:
+        route = self.routes.get(self.path.partition("?")[0].rstrip("/") or "/metrics")
+        if route is None:
+            self.send_error(404, explain="Metrics are at /metrics")
+            return
+        try:
+            body = text_of(route()).encode()
+        except Exception as error:
+            report_fault("reading its metrics", error)
+            self.send_error(500, explain="The job's log has the cause")
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", CONTENT_TYPE)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body, 1)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The job's log is not the place for each scrape."""
 
 
 class MetricsServer:
     """Serves until its watch is stopped. `port` is the real one, also when 0 was asked for."""
 
-    def __init__(self, read: Callable[[], Reading], port: int, host: str) -> None:
-        self._collector = LedgerCollector(read)
-        registry = CollectorRegistry()
-        registry.register(self._collector)
-        try:
-            self._http, self._thread = start_http_server(port, host, registry)
-        except OSError as error:
-            raise OSError(
-                error.errno,
-                f"Can't serve metrics on {host}:{port}: {error.strerror}. Pass another host or "
-                "port, or port=0 for any free one.",
-            ) from None
-        self._thread.name = "memviz-metrics"
-        self.host = host
-        self.port: int = self._http.server_address[1]
-        _serving.add(self)
+    def __init__(self, routes: Mapping[str, Callable[[], Page]], port: int, host: str) -> None:
+        self.host, self.port, self._routes = host, port, routes
+        self._listener: Listener | None = None
 
     @property
     def url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"http://{host}:{self.port}/metrics"
+        return f"http://{join_address(self.host, self.port)}/metrics"
 
-    def _is_at(self, port: int, host: str) -> bool:
-        return self in _serving and host == self.host and port in (0, self.port)
+    @property
+    def _is_open(self) -> bool:
+        return self._listener is not None and self._listener.is_open
 
-    def _read_from(self, read: Callable[[], Reading]) -> None:
-        self._collector.read = read
+    def _open(self) -> None:
+        kind, *_, place = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)[0]
+        listening = socket.socket(kind)
+        try:
+            listening.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            listening.bind(place)
+            listening.listen()
+        except OSError:
+            listening.close()
+            raise
+        self.port = listening.getsockname()[1]
+        self._listener = Listener(listening, functools.partial(_Handler, self._routes))
 
     def _close(self) -> None:
-        if self in _serving:
-            _serving.discard(self)
-            self._http.shutdown()
-            self._http.server_close()
-            self._thread.join()
+        if self._listener is not None:
+            self._listener.close()
 
     def __repr__(self) -> str:
-        return f"{'Serving' if self in _serving else 'No longer serving'} metrics at {self.url}"
+        return f"{'Serving' if self._is_open else 'Not serving'} metrics at {self.url}"
 
 
-def _leave_ports_to_parent() -> None:
-    # A forked child has the socket but no thread, and would hold the port after its parent.
-    while _serving:
-        _serving.pop()._http.socket.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_ports_to_parent)
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

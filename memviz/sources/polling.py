@@ -27,7 +27,7 @@ class Poll(NamedTuple):
     in_use: Level
     reserved: Level
     counts: Mapping[str, int]
-    """Running totals, named as in COUNTED."""
+    """Running totals, named as in COUNTED, and "releases" of segments."""
 
 
 class Gauge:
@@ -114,8 +114,8 @@ class Meter:
     def write_counts(self, ledger: PoolLedger, now: int, *, may_be_ahead: bool = False) -> None:
         """A ledger `may_be_ahead` if it has had events from after the last poll."""
         counters = ledger.counters
-        for name, count in self.counts.items():
-            missing = count - counters[name]
+        for name in filter(COUNTED.__contains__, self.counts):
+            missing = self.counts[name] - counters[name]
             if missing > 0 or (missing and not may_be_ahead):
                 tally(ledger, now, COUNTED[name], missing)
 

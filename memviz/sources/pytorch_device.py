@@ -19,6 +19,8 @@ from memviz.sources.pytorch_pieces import Tail, what_is_new
 from memviz.sources.pytorch_preview import Layout, Preview, read_alone
 from memviz.sources.pytorch_pulls import Pull
 
+_DRIVER_CALLS = ("misses", "releases")
+
 
 class Follower:
     """One thread at a time may call it."""
@@ -197,6 +199,8 @@ class Follower:
         unknown = facts.get("unknown", ())
         if "misses" not in self.meter.counts:
             unknown = (*unknown, "hits", "misses")
+        else:
+            self.ledger.tell_driver_calls(*map(self.meter.counts.__getitem__, _DRIVER_CALLS))
         if self._polls is None:
             facts |= {"detail": "counters", "lower_bounds": bounds}
             unknown = (*unknown, "flushes")

@@ -13,13 +13,15 @@ _HELD = ("in_use_blocks", "requested_bytes", "in_use_bytes", "cached_blocks", "c
 
 
 def read_alone(ledger: PoolLedger) -> PoolReading:
-    return read_pools([Place(PoolFacts("", "", "segments"), ledger)], ["timeline"])[0]
+    return read_pools([Place(PoolFacts("", "", "segments"), ledger)], ["timeline", "vitals"])[0]
 
 
 class Layout(NamedTuple):
     size_classes: tuple[BucketRow, ...]
     pending_bytes: int
     releasable_bytes: int
+    stranded_bytes: int | None
+    largest_free_bytes: int | None
 
     @classmethod
     def of(cls, segments: PoolLedger, history: PoolLedger) -> "Layout":
@@ -29,7 +31,9 @@ class Layout(NamedTuple):
         for row in now.size_classes:
             held = {name: getattr(row, name) for name in _HELD}
             rows[row.size_bytes] = rows.get(row.size_bytes, row)._replace(**held)
-        return cls(tuple(sorted(rows.values())), now.counters.pending_bytes, now.releasable_bytes)
+        assert now.vitals is not None
+        cache = now.releasable_bytes, now.vitals.stranded_bytes, now.vitals.largest_free_bytes
+        return cls(tuple(sorted(rows.values())), now.counters.pending_bytes, *cache)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +55,16 @@ class Preview:
         new |= {peak: max(self.counters[peak], getattr(pool.counters, peak)) for peak in PEAKS}
         if self.counters["failure_ns"]:
             new |= {k: value for k, value in self.counters.items() if k.startswith("failure_")}
-        timeline = pool.timeline
+        timeline, vitals = pool.timeline, pool.vitals
         if timeline.data:
             timeline = Timeline(timeline.data + read_alone(polls).timeline.data)
+        if vitals and (polled := read_alone(polls).vitals):
+            vitals = vitals._replace(slots=vitals.slots + polled.slots)
         return replace(
             pool,
             counters=pool.counters._replace(**new),
             timeline=timeline,
+            vitals=vitals,
             lower_bounds=self.lower_bounds,
             classes_lag=True,
             sampled_since_ns=pool.counters.changed_ns,
@@ -65,8 +72,12 @@ class Preview:
 
 
 def _with_layout(pool: PoolReading, layout: Layout) -> PoolReading:
+    vitals = pool.vitals and pool.vitals._replace(
+        stranded_bytes=layout.stranded_bytes, largest_free_bytes=layout.largest_free_bytes
+    )
     return replace(
         pool,
+        vitals=vitals,
         counters=pool.counters._replace(pending_bytes=layout.pending_bytes),
         size_classes=layout.size_classes,
         releasable_bytes=layout.releasable_bytes,

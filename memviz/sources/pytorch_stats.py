@@ -27,6 +27,7 @@ def native_poll(stats: Stats) -> Poll:
     }
     if "num_device_alloc" in stats:
         counts["misses"] = stats["num_device_alloc"]
+        counts["releases"] = stats["num_device_free"]
     names = ("requested_bytes", "allocated_bytes", "reserved_bytes")
     requested, in_use, reserved = (_level(stats[name]["all"]) for name in names)
     return Poll(requested, in_use, reserved, counts)

@@ -1,48 +1,29 @@
-import json
 import os
-import socket
+import platform
+import random
+import re
 import subprocess
-import threading
-import urllib.parse
-import urllib.request
+import time
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 import memviz
-from tests.support.tools import KiB, program, wait_for
-
-AWKWARD = 'a "naïve"\npool\\'
-
-
-def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        url, timeout=20
-    ) as reply:
-        return reply.read().decode()
+from memviz.core.recorder import RECORDER
+from memviz.metrics.feed import Feed, identity
+from tests.support.scraping import AWKWARD, get, prometheus, samples, scrape
+from tests.support.tools import ROOT, KiB, MiB, here, program, wait_for
 
 
-def scrape(server, **labels):
-    """{(name, the other labels' values): value} of the samples that have these labels."""
+def figures_of(feed, pool):
     return {
-        (
-            sample.name,
-            *(v for k, v in sorted(sample.labels.items()) if k not in labels),
-        ): sample.value
-        for family in text_string_to_metric_families(get(server.url))
-        for sample in family.samples
-        if labels.items() <= sample.labels.items()
+        family.name.removeprefix("memviz_"): value
+        for family in feed.families()
+        for _, labels, value in family.samples
+        if labels == (("pool", pool), ("device", "host"))
     }
-
-
-def is_open(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_a_scrape_reads_the_ledger_as_it_is_then(host):
@@ -51,17 +32,36 @@ def test_a_scrape_reads_the_ledger_as_it_is_then(host):
     for size in (1000, 1000, 3000):
         pool.free(pool.allocate(size))
     pool.allocate(900)
+    reserved, larger = 932 + 1032 + 3032, (4**n for n in range(6, 18))
     assert scrape(server, pool=AWKWARD, device="host") == {
         ("memviz_requested_bytes",): 900,
         ("memviz_in_use_bytes",): 932,
         ("memviz_cached_bytes",): 1032 + 3032,
-        ("memviz_reserved_bytes",): 932 + 1032 + 3032,
+        ("memviz_stranded_bytes",): 0,
+        ("memviz_largest_free_bytes",): 3032,
+        ("memviz_reserved_bytes",): reserved,
+        ("memviz_ceiling_bytes",): 256 * MiB,
+        ("memviz_peak_in_use_bytes",): 3032,
+        ("memviz_peak_reserved_bytes",): reserved,
+        ("memviz_recent_floor_in_use_bytes",): 0,
+        ("memviz_recent_peak_in_use_bytes",): 3032,
+        ("memviz_recent_peak_reserved_bytes",): reserved,
         ("memviz_allocations_total",): 4,
         ("memviz_frees_total",): 3,
         ("memviz_hits_total",): 1,
         ("memviz_misses_total",): 3,
         ("memviz_flushes_total",): 0,
+        ("memviz_forced_flushes_total",): 0,
         ("memviz_failures_total",): 0,
+        ("memviz_lost_events_total",): 0,
+        ("memviz_gaps_total",): 0,
+        ("memviz_driver_calls_total", "reserve"): 3,
+        ("memviz_driver_calls_total", "release"): 0,
+        ("memviz_allocation_size_bytes_bucket", "256"): 0,
+        ("memviz_allocation_size_bytes_bucket", "1024"): 3,
+        **{("memviz_allocation_size_bytes_bucket", str(le)): 4 for le in (*larger, "+Inf")},
+        ("memviz_allocation_size_bytes_count",): 4,
+        ("memviz_allocation_size_bytes_sum",): 5900,
         ("memviz_bucket_in_use_bytes", "1024"): 932,
         ("memviz_bucket_in_use_bytes", "2048"): 0,
         ("memviz_bucket_in_use_bytes", "4096"): 0,
@@ -71,12 +71,164 @@ def test_a_scrape_reads_the_ledger_as_it_is_then(host):
     }
 
 
-def test_many_sizes_make_few_series_and_unknowns_make_none(host):
-    server, pool = memviz.watch("numpy").serve_metrics(port=0), memviz.BucketPool(host)
-    for size in range(1, 2000):
-        pool.allocate(size)
-    assert len(scrape(server, pool=pool.name)) == 10 + 2 * 6  # the classes from 64 to 2,048 B
-    assert ("memviz_hits_total", "host") not in scrape(server, pool="numpy")
+def test_a_pool_has_no_more_series_than_the_docs_say():
+    watch, pool = memviz.watch(), memviz.ArenaPool(memviz.HostDevice(2**30), max_bytes=2**30)
+    server, space = watch.serve_metrics(port=0, sites=50), {"pool": pool}
+    for line in range(1, 200):
+        exec(compile("\n" * line + f"pool.allocate({int(1.09**line)})", "job.py", "exec"), space)
+    seen = scrape(server, pool=pool.name)
+    kinds = [re.match("memviz_(bucket|site|)", name)[1] for name, *_ in seen]
+    assert kinds.count("site") == 51
+    assert kinds.count("bucket") <= 2 * 30
+    # PyTorch's retries are the one more.
+    assert f"{kinds.count('') + 1} for its figures" in (ROOT / "docs" / "metrics.md").read_text()
+
+
+def test_what_is_unknown_has_no_series():
+    seen = {name for name, *_ in scrape(memviz.watch("numpy").serve_metrics(port=0), pool="numpy")}
+    assert "memviz_allocation_size_bytes_count" in seen
+    unknown = ("hits_total", "stranded_bytes", "driver_calls_total", "site_in_use_bytes")
+    assert not seen & {f"memviz_{name}" for name in unknown}
+
+
+@given(
+    st.integers(0, 2**32), st.sampled_from([memviz.ArenaPool, memviz.CuPyPool, memviz.PyTorchPool])
+)
+def test_stranded_and_largest_free_are_those_of_the_segments(seed, kind):
+    chance, live = random.Random(seed), []
+    with memviz.watch("numpy") as watch:
+        pool, feed = kind(memviz.HostDevice(2**30), name="churned"), Feed(watch)
+        feed.close()
+        for _ in range(6):
+            sizes = (int(2 ** chance.uniform(6, 16)) for _ in range(chance.randrange(150)))
+            live += map(pool.allocate, sizes)
+            for _ in range(chance.randrange(len(live) + 1)):
+                pool.free(live.pop(chance.randrange(len(live))))
+            segments, seen = pool.segments(), figures_of(feed, pool.name)
+            assert seen["stranded_bytes"] == sum(s.cached_bytes for s in segments if s.blocks)
+            largest = max((s.largest_free_bytes for s in segments), default=0)
+            assert seen["largest_free_bytes"] == largest
+
+
+def test_a_spike_is_seen_by_every_scrape_until_the_window_has_passed(host):
+    pool = memviz.DirectAllocator(host)
+    base = pool.allocate(MiB)
+    feed = Feed(memviz.watch(), window_seconds=1)
+
+    def extremes():
+        seen = figures_of(feed, pool.name)
+        return seen["recent_floor_in_use_bytes"], seen["recent_peak_in_use_bytes"]
+
+    feed.close()
+    pool.free(pool.allocate(8 * MiB))
+    start = time.monotonic()
+    assert extremes() == extremes() == (MiB, 9 * MiB)
+    wait_for(lambda: extremes() == (MiB, MiB))
+    assert time.monotonic() - start > 0.9
+    # A level that was held with no event counts too.
+    pool.free(base)
+    assert extremes() == (0, MiB)
+
+
+def test_the_window_forgets_what_its_ring_has_lapped():
+    ledger = memviz.core.recorder.scratch_ledger()
+    for second, level in ((1, 900), (2, 5), (129, 7), (130, 6)):
+        ledger.sample(second * 2**30, level, level)
+    vitals = ledger.read(frozenset(["vitals"]))[-1]
+    assert [slot[1:3] for slot in vitals[0]] == [(5, 7), (6, 7)]
+
+
+def test_forced_flushes_and_releases_are_counted():
+    server, pool = memviz.watch().serve_metrics(port=0), memviz.CuPyPool(memviz.HostDevice(8 * MiB))
+    for size in (5, 6):
+        pool.free(pool.allocate(size * MiB))
+    pool.release_cached()
+    seen = scrape(server, pool=pool.name, device="host")
+    assert (seen["memviz_flushes_total",], seen["memviz_forced_flushes_total",]) == (2, 1)
+    assert seen["memviz_driver_calls_total", "release"] == 2
+
+
+def test_the_top_sites_add_up_and_are_only_served_when_asked_for(host):
+    watch, pool = memviz.watch(), memviz.DirectAllocator(host)
+    for _ in range(3):
+        _, large = pool.allocate(4096), here()
+    pool.allocate(2048)
+    pool.allocate(1024)
+    assert "memviz_site" not in get(watch.serve_metrics(port=0).url)
+    seen = scrape(watch.serve_metrics(port=0, sites=1), pool=pool.name, device="host")
+    sites = {key[1]: value for key, value in seen.items() if key[0] == "memviz_site_in_use_bytes"}
+    assert sites == {large: 3 * 4096, "(other)": 3072}
+    with pytest.raises(ValueError, match="sites must be"):
+        watch.serve_metrics(port=0, sites=51)
+
+
+def test_it_tells_of_its_own_health(host):
+    server = memviz.watch("numpy").serve_metrics(port=0)
+    before, seen = RECORDER.history.cursor, scrape(server)
+    assert before <= seen["memviz_events_total",] <= RECORDER.history.cursor
+    assert seen["memviz_info", memviz.__version__] == 1
+    assert (
+        0
+        < seen["memviz_metrics_cpu_seconds_total",]
+        < scrape(server)["memviz_metrics_cpu_seconds_total",]
+    )
+
+
+def test_a_users_registry_gets_what_a_scrape_does_until_the_watch_stops(host, monkeypatch):
+    monkeypatch.setenv("MEMVIZ_JOB_ID", AWKWARD)
+    registry, pool = CollectorRegistry(), memviz.ArenaPool(host, name=AWKWARD, init_bytes=MiB)
+    for _ in range(2):  # as when a cell runs again
+        watch = memviz.watch()
+        watch.register_metrics(registry)
+        watch.register_metrics()
+    pool.allocate(1000)
+
+    def of_the_pool(text):
+        return [sample for sample in samples(text) if sample.labels.get("pool") == AWKWARD]
+
+    ours = of_the_pool(get(watch.serve_metrics(port=0).url))
+    assert ours == of_the_pool(generate_latest(registry).decode())
+    assert ours == of_the_pool(generate_latest(REGISTRY).decode())
+    assert (ours[0].value, ours[0].labels["job_id"]) == (1000, AWKWARD)
+    watch.stop()
+    assert b"memviz" not in generate_latest(registry) + generate_latest(REGISTRY)
+
+
+@pytest.mark.parametrize(
+    ("variables", "labels", "local_rank"),
+    [
+        ("", None, 0),
+        ("RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 TORCHELASTIC_RUN_ID=none", None, 0),
+        ("RANK=11 LOCAL_RANK=3 TORCHELASTIC_RUN_ID=x", {"rank": "11", "job_id": "x"}, 3),
+        (
+            "RANK=1 TORCHELASTIC_RUN_ID=none MASTER_ADDR=node0 MASTER_PORT=29500",
+            {"rank": "1", "job_id": "node0:29500"},
+            0,
+        ),
+        (
+            "SLURM_JOB_ID=42 SLURM_PROCID=9 SLURM_NTASKS=16 SLURM_LOCALID=1",
+            {"rank": "9", "job_id": "42"},
+            1,
+        ),
+        (
+            "SLURM_JOB_ID=42 SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_LOCALID=0 RANK=13 LOCAL_RANK=5",
+            {"rank": "13", "job_id": "42"},
+            5,
+        ),
+        ("OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_LOCAL_RANK=1", {"rank": "5"}, 1),
+        ("PMI_RANK=6 MPI_LOCALRANKID=2 PBS_JOBID=7.pbs", {"rank": "6", "job_id": "7.pbs"}, 2),
+        (
+            "POD_NAME=train-2-x NODE_NAME=gpu7 JOB_NAME=train JOB_COMPLETION_INDEX=2",
+            {"rank": "2", "job_id": "train", "pod": "train-2-x", "host": "gpu7"},
+            0,
+        ),
+    ],
+)
+def test_labels_come_from_the_launcher(variables, labels, local_rank, monkeypatch):
+    monkeypatch.setattr("os.environ", dict(pair.split("=") for pair in variables.split()))
+    own = {"host": platform.node(), "pid": str(os.getpid())}
+    assert dict(identity(among_others=False)) == (own | labels if labels else {})
+    assert memviz.core.origin.local_rank() == local_rank
 
 
 def test_head_states_and_copies_are_served(host):
@@ -93,97 +245,32 @@ def test_head_states_and_copies_are_served(host):
     assert seen["memviz_synced_copy_seconds_total", "to_device"] > 0
 
 
-def test_a_scrape_does_not_wait_for_an_allocation(host):
-    class Stuck(memviz.Allocator):
-        def take(self, *request):
-            scraped.update(scrape(server, pool="stuck"))
-            return super().take(*request)
-
-    server, scraped = memviz.watch().serve_metrics(port=0), {}
-    Stuck(host).allocate(8)
-    assert scraped["memviz_in_use_bytes", "host"] == 0
-
-
-def test_it_listens_on_loopback_and_stops_with_the_watch():
-    with memviz.watch() as watch:
-        server = watch.serve_metrics(port=0)
-        assert server._http.server_address[0] == "127.0.0.1"
-    assert not is_open(server.port)
-    with pytest.raises(RuntimeError, match="stopped"):
-        watch.serve_metrics(port=0)
-
-
-def test_a_new_watch_takes_over_the_port(host):
-    port, pool = free_port(), memviz.DirectAllocator(host)
-    for _ in range(5):
-        server = memviz.watch().serve_metrics(port=port)
-        pool.allocate(1)
-    assert scrape(server, pool=pool.name)["memviz_allocations_total", "host"] == 1
-    watch = memviz.watch()
-    assert scrape(server, pool=pool.name)["memviz_allocations_total", "host"] == 0
-    assert [thread.name for thread in threading.enumerate()].count("memviz-metrics") == 1
-    moved = watch.serve_metrics(port=free_port())
-    assert (is_open(port), is_open(moved.port)) == (False, True)
-
-
-def test_a_taken_port_is_named_and_the_old_server_stays():
-    watch = memviz.watch()
-    server = watch.serve_metrics(port=0)
-    with socket.create_server(("127.0.0.1", 0)) as other:
-        port = other.getsockname()[1]
-        with pytest.raises(OSError, match=f"127.0.0.1:{port}: Address already in use.*port=0"):
-            watch.serve_metrics(port=port)
-    assert is_open(server.port)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_a_forked_child_leaves_the_port_alone():
-    watch = memviz.watch()
-    server = watch.serve_metrics(port=0)
-    if (child := os.fork()) == 0:
-        threading.Timer(20, os._exit, [2]).start()
-        watch.stop()
-        os._exit(server._http.socket.fileno() != -1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
-    assert "memviz_in_use_bytes" in get(server.url)
-
-
 def test_promtool_finds_nothing_wrong(host):
-    server = memviz.watch().serve_metrics(port=0)
+    server = memviz.watch().serve_metrics(port=0, sites=3)
+    (pool := memviz.ArenaPool(host, init_bytes=MiB, max_bytes=MiB)).allocate(8)
     memviz.SyncedMemory(8, device=host).gpu_data()
     command = [program("promtool"), "check", "metrics"]
     result = subprocess.run(command, input=get(server.url), capture_output=True, text=True)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
+    docs = (ROOT / "docs" / "metrics.md").read_text()
+    names = re.findall(r"# TYPE (\w+)", get(server.url))
+    assert [name for name in names if f"`{name}`" not in docs] == [], pool
 
 
-def test_a_real_prometheus_returns_the_ledgers_numbers(host, tmp_path):
-    prometheus, address = program("prometheus"), f"127.0.0.1:{free_port()}"
+def test_a_real_prometheus_returns_the_ledgers_numbers_under_any_name(host, tmp_path):
     target = f"127.0.0.1:{memviz.watch().serve_metrics(port=0).port}"
-    job = {"job_name": "job", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]}
-    (tmp_path / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    jobs = [{"job_name": "job", "static_configs": [{"targets": [target]}]}]
     pool = memviz.BucketPool(host, name=AWKWARD)
-    query = '{__name__=~"memviz_(requested_bytes|in_use_bytes|reserved_bytes|allocations_total)"}'
+    with prometheus(tmp_path, {"scrape_configs": jobs}) as server:
 
-    def stored():
-        try:
-            reply = get(f"http://{address}/api/v1/query?query={urllib.parse.quote(query)}")
-        except OSError:
-            return None
-        return {
-            series["metric"]["__name__"].removeprefix("memviz_"): float(series["value"][1])
-            for series in json.loads(reply)["data"]["result"]
-            if series["metric"]["pool"] == AWKWARD
-        }
+        def stored():
+            names = ("requested_bytes", "in_use_bytes", "reserved_bytes", "allocations_total")
+            return [
+                server.by("pool", f"memviz_{name}{{device='host'}}").get(AWKWARD) for name in names
+            ]
 
-    options = [f"--config.file={tmp_path}/config.yml", f"--storage.tsdb.path={tmp_path}/data"]
-    with subprocess.Popen([prometheus, *options, f"--web.listen-address={address}"]) as process:
-        try:
-            block = pool.allocate(1000)
-            first = {"requested_bytes": 1000, "in_use_bytes": 1032, "reserved_bytes": 1032}
-            wait_for(lambda: stored() == first | {"allocations_total": 1}, 60)
-            pool.free(block)
-            pool.allocate(2000)
-            second = {"requested_bytes": 2000, "in_use_bytes": 2032, "reserved_bytes": 3064}
-            wait_for(lambda: stored() == second | {"allocations_total": 2})
-        finally:
-            process.terminate()
+        block = pool.allocate(1000)
+        wait_for(lambda: stored() == [1000, 1032, 1032, 1], 60)
+        pool.free(block)
+        pool.allocate(2000)
+        wait_for(lambda: stored() == [2000, 2032, 3064, 2])

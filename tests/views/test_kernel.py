@@ -1,6 +1,7 @@
 """The magics, and what a saved notebook holds, in a real kernel."""
 
 import base64
+import os
 import re
 
 import pytest
@@ -15,7 +16,7 @@ BEGIN = "%load_ext memviz\nimport memviz, numpy as np"
 def execute(tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
 
     def outputs_of(*cells):
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from memviz.analysis.devices import total_of
+from memviz.analysis.devices import ceiling_of
 from memviz.analysis.findings.finding import Case, Finding, as_site, at
 from memviz.analysis.findings.growth import Point, slope
 from memviz.analysis.phases import FORWARD
@@ -19,17 +19,8 @@ def held_by(case: Case, stacks: list[int]) -> int:
 
 def _room(case: Case) -> int | None:
     """How much higher the pool's peak could go."""
-    pool, rooms = case.pool, []
-    counters = pool.counters
-    if counters.limit_bytes:
-        rooms.append(counters.limit_bytes)
-    if case.gpu is not None:
-        rooms.append(case.gpu.free_bytes + counters.reserved_bytes)
-    elif pool.capacity_bytes is not None:
-        alike = [each for each in case.reading.pools if each.host_number == pool.host_number]
-        reserved = total_of("reserved_bytes", alike, pool.device) or 0
-        rooms.append(pool.capacity_bytes - reserved + counters.reserved_bytes)
-    return max(min(rooms) - counters.peak_in_use_bytes, 0) if rooms else None
+    ceiling = ceiling_of(case.pool, case.reading)
+    return None if ceiling is None else max(ceiling - case.pool.counters.peak_in_use_bytes, 0)
 
 
 def _rates(case: Case, rising: list[Point], steps: list[int]) -> tuple[float | None, float | None]:

@@ -12,6 +12,8 @@ def _start_memviz(folder: str) -> None:
     environment, _, settings = os.environ.get("_MEMVIZ_RUN", "").partition("\n")
     if environment != repr((sys.prefix, sys.hexversion)):
         return
+    if "_memviz_autostart" in sys.modules:  # `memviz run` has read the variables already
+        sys.modules["_memviz_autostart"].cancel()
     before, path = set(sys.modules), sys.path[:]
     # `python -m memviz` may have found the package in the folder that it was run from.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(folder))))

@@ -1,0 +1,116 @@
+"""Reads a watch when metrics are asked for, so that allocations pay nothing for them."""
+
+import functools
+import os
+import time
+from typing import Protocol
+
+from memviz.core import origin
+from memviz.core.background import Repeater
+from memviz.core.budget import Budget
+from memviz.core.faults import fault_count
+from memviz.core.names import text
+from memviz.core.readings import Part, Reading
+from memviz.core.recorder import RECORDER
+from memviz.core.sites import site_of
+from memviz.core.version import __version__
+from memviz.devices import libcuda
+from memviz.metrics.bounds import WINDOW_SECONDS
+from memviz.metrics.families import Family, Labels, Page, family, page_of
+from memviz.metrics.pools import pool_families, site_family
+from memviz.metrics.process import device_families, synced_families
+from memviz.sources.source import Need
+
+SAMPLE_SECONDS = 0.1
+SAMPLING_SHARE = 0.01
+
+
+class Watched(Protocol):
+    def _refresh(self, need: Need) -> None: ...
+    def _sample(self, need: Need) -> None: ...
+    def _glance(self, *parts: Part) -> Reading: ...
+
+
+def identity(*, among_others: bool) -> Labels:
+    """Empty for a process that is on its own, whose series then outlast a restart."""
+    rank = origin.rank()
+    known = {"job_id": origin.job_id(), "rank": rank, "pod": origin.pod()}
+    labels = {name: str(value) for name, value in known.items() if value is not None}
+    if labels or among_others:
+        labels |= {"host": origin.host(), "pid": str(os.getpid())}
+    return tuple((name, text(value)) for name, value in labels.items())
+
+
+class Feed:
+    """Until it is closed, it also samples the pools that give only counters."""
+
+    def __init__(
+        self, watch: Watched, sites: int = 0, window_seconds: float = WINDOW_SECONDS
+    ) -> None:
+        self.watch, self.sites = watch, sites
+        self._window_seconds = window_seconds
+        self._label_of = functools.cache(lambda stack: text(site_of(stack).label))
+        self._uuids: list[str] = []
+        self._busy_seconds = 0.0
+        self._budget = Budget(SAMPLING_SHARE, 0.1)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._process, self.labels = os.getpid(), identity(among_others=False)
+        self._sampler = Repeater(SAMPLE_SECONDS, self._sample, "sampling the pools")
+        self._sampler.start()
+
+    def close(self) -> None:
+        self._sampler.stop()
+
+    def _sample(self) -> None:
+        if self._budget.allows():
+            start = time.thread_time()
+            self.watch._sample("view" if self.sites else "counters")
+            self._budget.spend(seconds := time.thread_time() - start)
+            self._busy_seconds += seconds
+
+    def page(self) -> Page:
+        return page_of(self.families(), self.labels)
+
+    def families(self) -> list[Family]:
+        if self._process != os.getpid():
+            self._begin()
+        watch, start = self.watch, time.thread_time()
+        watch._refresh("buckets")
+        reading = watch._glance("vitals")
+        of_device = functools.cache(functools.partial(self._device_labels, reading))
+        families = [
+            *pool_families(reading, of_device, round(self._window_seconds * 1e9)),
+            *device_families(reading, of_device),
+            *synced_families(reading),
+        ]
+        if self.sites:
+            pools = watch._glance("stacks").pools
+            families.append(site_family(pools, of_device, self._label_of, self.sites))
+        self._busy_seconds += time.thread_time() - start
+        return families + self._health()
+
+    def _device_labels(self, reading: Reading, device: str) -> Labels:
+        """dcgm-exporter has the same label, so the two join as they are."""
+        uuid = next((gpu.uuid for gpu in reading.gpus if gpu.device == device), None)
+        if uuid is None and device.startswith("cuda:"):
+            self._uuids = self._uuids or libcuda.device_uuids()
+            if (index := int(device.removeprefix("cuda:"))) < len(self._uuids):
+                uuid = f"GPU-{self._uuids[index]}"
+        return (("device", device), ("UUID", uuid)) if uuid else (("device", device),)
+
+    def _health(self) -> list[Family]:
+        figures = {
+            "events_total": (RECORDER.history.cursor, "Events that memviz has recorded."),
+            "faults_total": (
+                fault_count(),
+                "Kinds of fault inside memviz. The job's log has each.",
+            ),
+            "metrics_cpu_seconds_total": (self._busy_seconds, "Time spent reading and sampling."),
+            "recent_window_seconds": (self._window_seconds, "The length of the recent window."),
+        }
+        return [
+            family("memviz_info", "The version of memviz.", [((("version", __version__),), 1)]),
+            *(family(f"memviz_{name}", why, [((), n)]) for name, (n, why) in figures.items()),
+        ]
