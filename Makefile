@@ -38,6 +38,7 @@ benchmark: $(VENV)/.memviz
 	$(BIN)/python benchmarks/overhead.py
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
+	$(BIN)/python benchmarks/scrapes.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py
 	$(BIN)/python benchmarks/replays.py

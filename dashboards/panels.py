@@ -59,7 +59,7 @@ def selector(labels: Sequence[str]) -> str:
 
 
 def _variable(label: str, matchers: str) -> dashboard.QueryVariable:
-    """All is `.*`, which also matches a process that lacks the label."""
+    """All also matches a process that lacks the label, and a value with a newline."""
     query = f"label_values(memviz_reserved_bytes{{{matchers}}}, {label})"
     name = label.removesuffix("_id")
     return (
@@ -72,7 +72,7 @@ def _variable(label: str, matchers: str) -> dashboard.QueryVariable:
         .sort(models.VariableSort.NATURAL_ASC)
         .multi(True)
         .include_all(True)
-        .all_value(".*")
+        .all_value("(?s).*")
         .current(models.VariableOption(selected=True, text=["All"], value=["$__all"]))
     )
 

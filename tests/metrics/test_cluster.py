@@ -20,6 +20,7 @@ from tests.support.tools import ROOT, MiB, needs, program, wait_for
 yaml = pytest.importorskip("yaml")
 
 FOLDER = ROOT / "dashboards"
+ALL = json.loads((FOLDER / "job.json").read_text())["templating"]["list"][1]["allValue"]
 RANKS = ("0", "1", "2", "3")
 FIELDS = ("requested_bytes", "in_use_bytes", "reserved_bytes", "peak_in_use_bytes", "allocations")
 
@@ -128,7 +129,7 @@ def dcgm_stand_in(port, uuid):
 
 def as_grafana_sends(query, **chosen):
     chosen |= {"__rate_interval": "10s", "__range": "1h"}
-    return re.sub(r"\$(\w+)", lambda name: chosen.get(name[1], ".*"), query)
+    return re.sub(r"\$(\w+)", lambda name: chosen.get(name[1], ALL), query)
 
 
 def test_torchrun_is_found_by_file_and_each_dashboard_has_data(tmp_path, faked_driver):
@@ -281,6 +282,7 @@ def test_the_rules_ask_only_for_metrics_that_the_docs_list():
     assert [n for n in names if f"`{n}`" not in (ROOT / "docs" / "metrics.md").read_text()] == []
 
 
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # which needs Grafana 12
 def test_the_dashboards_json_is_not_stale(monkeypatch):
     needs("grafana_foundation_sdk")
     monkeypatch.syspath_prepend(FOLDER)

@@ -93,15 +93,17 @@ def test_scrapers_that_hang_or_talk_nonsense_keep_no_other_out(monkeypatch, capf
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_loop_that_lets_go_of_the_gil_only_briefly_does_not_starve_a_scrape(tmp_path):
+def test_a_loop_that_keeps_the_gil_does_not_starve_a_scrape(tmp_path):
     code = """
-        import memviz, os, sys
-        file = os.open(__file__, os.O_RDONLY)
+        import memviz, sys
+        pool = memviz.BucketPool(memviz.HostDevice())
         memviz.watch("numpy").serve_metrics(int(sys.argv[1]))
+        sys.setswitchinterval(1000)  # so that Python itself never steps in
+        print("looping", flush=True)
         while True:
-            sum(range(50_000)), os.lseek(file, 0, 1)
+            pool.free(pool.allocate(8))
     """
     port = free_port()
-    with running([sys.executable, script(tmp_path, code), port], tmp_path):
-        wait_for(lambda: is_open(port))
-        assert "memviz_info" in get(at(port))
+    with running([sys.executable, script(tmp_path, code), port], tmp_path) as job:
+        wait_for(job.log.read_text)
+        assert values(at(port), "memviz_hits_total", "pool")["bucket"] > 0

@@ -88,7 +88,7 @@ def running(command, folder, name="log", **variables):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        print(process.log.read_text()[-3000:])
+        print(process.log.read_text()[-1500:])
 
 
 def finish(process):
