@@ -34,7 +34,8 @@ node_modules/.bin/eslint: package.json
 	npm install --silent --no-package-lock --no-audit --no-fund
 	@touch $@
 
-benchmark: $(VENV)/.memviz
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/overhead.py
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
@@ -60,7 +61,7 @@ $(VENV)/.memviz: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
 	$(PIP) --editable . $(if $(filter-out 10 11,$(CUDA)),'$(CUPY)[ctk]')
 	@touch $@
 
-$(VENV)/.lab $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(VENV)/.memviz
+$(VENV)/.lab $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(VENV)/.memviz
 	$(PIP) --editable '.[$*]'
 	@touch $@
 

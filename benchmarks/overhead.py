@@ -1,43 +1,22 @@
-"""What a watch costs: `python benchmarks/overhead.py`.
-
-Each loop runs 25 frames deep, with full stacks, the ledger and the history all on.
-"""
+"""What a watch costs: `python benchmarks/overhead.py [cupy | numpy]`."""
 
 import functools
+import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
 
 import numpy as np
-from timing import Setting, compare, describe_machine, has_gpu
+from timing import Loop, Setting, compare, describe_machine, has_gpu, in_service
 
 import memviz
 
 
-@contextmanager
-def watched(library: str) -> Iterator[None]:
-    with memviz.watch(library) as watch:
-        yield
-    # A watch that saw nothing would look wonderfully cheap.
-    assert any(site.pool == library and site.allocations for site in watch.summary().sites)
-
-
-@contextmanager
-def traced() -> Iterator[None]:
-    tracemalloc.start(128)
-    yield
-    tracemalloc.stop()
-
-
-def run_loops(xp: ModuleType, settings: Mapping[str, Setting], finish: Callable[[], None]) -> None:
+def loops_of(xp: ModuleType, finish: Callable[[], None]) -> dict[str, Loop]:
     a, b = xp.ones(1024, "float32"), xp.ones(1024, "float32")
     matrix = xp.eye(1024, dtype="float32") * 2
-
-    def empty(steps: int) -> None:
-        for _ in range(steps):
-            xp.empty(1024, "float32")
-        finish()
 
     def add(steps: int) -> None:
         for _ in range(steps):
@@ -52,37 +31,72 @@ def run_loops(xp: ModuleType, settings: Mapping[str, Setting], finish: Callable[
             _direction = residual + (residual @ residual) / (b @ b) * a
         finish()
 
-    for title, loop, steps in [
-        ("empty(1024)", empty, 1000),
-        ("a + b, 1,024 floats", add, 1000),
-        ("a conjugate-gradient step", conjugate_gradient, 40),
-    ]:
-        run = functools.partial(loop, steps)
-        variants = {name: (setting, run) for name, setting in settings.items()}
-        compare(f"{xp.__name__}: {title}", steps, variants)
-
-
-def main() -> None:
-    print(describe_machine())
-    if has_gpu():
-        import cupy
-        from cupy.cuda.memory_hooks import LineProfileHook
-
-        on_gpu: dict[str, Setting] = {
-            "unwatched": nullcontext,
-            "memviz.watch()": functools.partial(watched, "cupy"),
-            "BucketPool installed": memviz.BucketPool().install,
-            "ArenaPool installed": memviz.ArenaPool().install,
-            "LineProfileHook": LineProfileHook,
-        }
-        run_loops(cupy, on_gpu, cupy.cuda.Device().synchronize)
-    on_host: dict[str, Setting] = {
-        "unwatched": nullcontext,
-        "memviz.watch()": functools.partial(watched, "numpy"),
-        "tracemalloc": traced,
+    return {
+        f"{xp.__name__}: a + b, 1,024 floats": add,
+        f"{xp.__name__}: a conjugate-gradient step": conjugate_gradient,
     }
-    run_loops(np, on_host, lambda: None)
+
+
+def run(title: str, loop: Loop, settings: Mapping[str, Setting]) -> None:
+    compare(title, {name: (setting, loop) for name, setting in settings.items()})
+
+
+def on_the_gpu() -> None:
+    import cupy
+    from cupy.cuda.memory_hooks import LineProfileHook
+
+    wait = cupy.cuda.Device().synchronize
+    watched: dict[str, Setting] = {
+        "unwatched": nullcontext,
+        "memviz": functools.partial(in_service, "cupy"),
+    }
+    others: dict[str, Setting] = {
+        f"{pool.__name__} installed": functools.partial(in_service, "cupy", pool().install)
+        for pool in (memviz.BucketPool, memviz.ArenaPool)
+    }
+    add, step = loops_of(cupy, wait).items()
+    large = cupy.ones(2**29, "float32")
+
+    def long_kernels(steps: int) -> None:
+        """Each waits for its kernel, or the queue would hide any cost at all."""
+        for _ in range(steps):
+            large + 1
+            wait()
+
+    run(*add, watched | others | {"LineProfileHook": LineProfileHook})
+    run(*step, watched)
+    run("cupy: a kernel over 2 GiB", long_kernels, watched)
+
+
+@contextmanager
+def tracemalloc_on() -> Iterator[None]:
+    tracemalloc.start(128)
+    yield
+    tracemalloc.stop()
+
+
+@contextmanager
+def memray_on() -> Iterator[None]:
+    import memray
+
+    with tempfile.TemporaryDirectory() as folder, memray.Tracker(f"{folder}/run.bin"):
+        yield
+
+
+def on_the_host() -> None:
+    settings: dict[str, Setting] = {
+        "unwatched": nullcontext,
+        "memviz": functools.partial(in_service, "numpy"),
+        "memray": memray_on,
+        "tracemalloc": tracemalloc_on,
+    }
+    for title, loop in loops_of(np, lambda: None).items():
+        run(title, loop, settings)
 
 
 if __name__ == "__main__":
-    main()
+    print(describe_machine())
+    if has_gpu() and sys.argv[1:] != ["numpy"]:
+        on_the_gpu()
+    if sys.argv[1:] != ["cupy"]:
+        on_the_host()

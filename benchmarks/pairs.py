@@ -1,4 +1,4 @@
-"""5,000 allocate and free pairs of 32 B, against the driver: `python benchmarks/pairs.py`."""
+"""Pools and synced memory against the bare driver: `python benchmarks/pairs.py`."""
 
 import functools
 import sys
@@ -6,35 +6,74 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
-from timing import compare, describe_machine, has_gpu
+import numpy as np
+from timing import Loop, Setting, compare, describe_machine, has_gpu, in_service
 
 import memviz
 
 PAIRS = 5000
+COPY_BYTES = 256 * 2**20
 
 T = TypeVar("T")
 
+WATCHED = functools.partial(in_service, "cupy")
 
-def pairs(allocate: Callable[[int], T], free: Callable[[T], object]) -> None:
-    for _ in range(PAIRS):
+
+def pairs(allocate: Callable[[int], T], free: Callable[[T], object], steps: int) -> None:
+    for _ in range(steps * PAIRS):
         free(allocate(32))
 
 
-def main() -> None:
-    if not has_gpu():
-        sys.exit("This benchmark compares with cudaMalloc, so it needs CuPy and a GPU.")
+def small_blocks() -> None:
     from cupy.cuda import runtime
 
-    print(describe_machine())
     # Without a live neighbour, the driver would map and unmap a whole page for each pair.
     neighbour = runtime.malloc(32)
-    loops = {"cudaMalloc and cudaFree": functools.partial(pairs, runtime.malloc, runtime.free)}
-    for allocator in (memviz.ArenaPool(), memviz.BucketPool(), memviz.DirectAllocator()):
-        loop = functools.partial(pairs, allocator.allocate, allocator.free)
-        loops[type(allocator).__name__] = loop
-    compare("a pair of 32 B", PAIRS, {name: (nullcontext, loop) for name, loop in loops.items()})
+    bare = functools.partial(pairs, runtime.malloc, runtime.free)
+    variants: dict[str, tuple[Setting, Loop]] = {"cudaMalloc and cudaFree": (nullcontext, bare)}
+    for pool in (memviz.BucketPool(), memviz.ArenaPool()):
+        variants[type(pool).__name__] = WATCHED, functools.partial(pairs, pool.allocate, pool.free)
+    compare(f"{PAIRS:,} pairs of 32 B", variants)
     runtime.free(neighbour)
 
 
+def repeated(step: Callable[[], object], steps: int) -> None:
+    for _ in range(steps):
+        step()
+
+
+def copies() -> None:
+    import cupy
+    import cupyx
+
+    pinned, on_gpu = cupyx.zeros_pinned(COPY_BYTES, np.uint8), cupy.zeros(COPY_BYTES, np.uint8)
+    synced = memviz.SyncedMemory(COPY_BYTES)
+
+    def bare(to: int, source: int) -> None:
+        cupy.cuda.runtime.memcpy(to, source, COPY_BYTES, cupy.cuda.runtime.memcpyDefault)
+
+    # Each first takes the side that it has for writing, which copies nothing.
+    ways = {
+        "to the device": (
+            functools.partial(bare, on_gpu.data.ptr, pinned.ctypes.data),
+            lambda: (synced.mutable_cpu_data(), synced.gpu_data()),
+        ),
+        "to the host": (
+            functools.partial(bare, pinned.ctypes.data, on_gpu.data.ptr),
+            lambda: (synced.mutable_gpu_data(), synced.cpu_data()),
+        ),
+    }
+    for way, (theirs, ours) in ways.items():
+        variants = {
+            "a bare pinned copy": (nullcontext, functools.partial(repeated, theirs)),
+            "SyncedMemory": (WATCHED, functools.partial(repeated, ours)),
+        }
+        compare(f"256 MiB {way}", variants, 5)
+
+
 if __name__ == "__main__":
-    main()
+    if not has_gpu():
+        sys.exit("This benchmark compares with the CUDA driver, so it needs CuPy and a GPU.")
+    print(describe_machine())
+    small_blocks()
+    copies()

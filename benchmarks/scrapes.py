@@ -17,10 +17,11 @@ import time
 import urllib.request
 from collections.abc import Callable
 
-from timing import ROUNDS, describe_machine, has_gpu
+from timing import describe_machine, has_gpu
 
 import memviz
 
+ROUNDS = 101
 SCRAPE_SECONDS = 15
 
 

@@ -1,20 +1,42 @@
 """Times variants of one loop, interleaved, and prints each as a ratio to the first."""
 
+import os
 import platform
+import random
 import statistics
+import subprocess
+import sys
+import tempfile
+import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 import memviz
+from memviz.cli.job import UPDATE_SECONDS
+from memviz.cli.job_recording import JobRecording
+from memviz.core.background import Repeater
 
-ROUNDS = 101
+ROUNDS = int(os.environ.get("ROUNDS", "11"))
 DEPTH = 25
+# Long enough for each turn to pay for one scrape and four writes.
+TURN_SECONDS = 1.0
 
-Loop = Callable[[], object]
+Loop = Callable[[int], object]
+"""Takes so many steps."""
 Setting = Callable[[], AbstractContextManager[object]]
+
+_SCRAPER = """
+import sys, time, urllib.request
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+print(flush=True)
+time.sleep(0.5)
+while opener.open(sys.argv[1]).read():
+    print(flush=True)
+    time.sleep(1)
+"""
 
 
 def has_gpu() -> bool:
@@ -31,25 +53,77 @@ def describe_machine() -> str:
     return ", ".join(parts)
 
 
-def seconds_at_depth(loop: Loop, depth: int) -> float:
+@contextmanager
+def scraped(watch: memviz.Watch) -> Iterator[None]:
+    """By another process, each second, from half a second on."""
+    command = [sys.executable, "-S", "-c", _SCRAPER, watch.serve_metrics(port=0).url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as scraper:
+        scraper.stdout.readline()
+        try:
+            yield
+            assert scraper.stdout.readline(), "nothing was scraped"
+        finally:
+            scraper.kill()
+
+
+@contextmanager
+def recorded(watch: memviz.Watch) -> Iterator[None]:
+    """As by `memviz run -o`."""
+
+    def update() -> None:
+        with lock:
+            watch._refresh("recording")
+            recording.update()
+
+    with tempfile.TemporaryDirectory() as folder:
+        lock, recording = threading.Lock(), JobRecording(f"{folder}/run.memviz", 2**30, list)
+        recording.begin_as_first(False)
+        recording.follow(watch._sources)
+        (updates := Repeater(UPDATE_SECONDS, update, "recording")).start()
+        yield
+        updates.stop()
+        with lock:
+            recording.finish()
+        assert not recording.failed
+
+
+@contextmanager
+def in_service(library: str, also: Setting = nullcontext) -> Iterator[None]:
+    """Full stacks, the ledger, the history, a recording and a scrape each second."""
+    with memviz.watch(library, detail="full") as watch, recorded(watch), scraped(watch), also():
+        yield
+    # A watch that saw nothing would look wonderfully cheap.
+    summary = watch.summary()
+    assert any(site.allocations for site in summary.sites) or summary.buffers
+
+
+def _at_depth(loop: Loop, steps: int, depth: int = DEPTH) -> float:
     if depth > 1:
-        return seconds_at_depth(loop, depth - 1)
+        return _at_depth(loop, steps, depth - 1)
     start = time.perf_counter()
-    loop()
-    return time.perf_counter() - start
+    loop(steps)
+    return (time.perf_counter() - start) / steps
 
 
-def compare(title: str, steps: int, variants: Mapping[str, tuple[Setting, Loop]]) -> None:
-    """Each round runs every variant once. The first round warms up, and is left out."""
+def _seconds_a_step(loop: Loop) -> float:
+    steps = 1
+    loop(steps)
+    while (seconds := _at_depth(loop, steps)) * steps < TURN_SECONDS / 20:
+        steps *= 2
+    return _at_depth(loop, round(TURN_SECONDS / seconds))
+
+
+def compare(title: str, variants: Mapping[str, tuple[Setting, Loop]], rounds: int = ROUNDS) -> None:
+    """Each round gives every variant a turn, in a new order."""
     times: dict[str, list[float]] = {name: [] for name in variants}
-    for _ in range(ROUNDS + 1):
-        for name, (setting, loop) in variants.items():
+    for _ in range(rounds):
+        for name, (setting, loop) in random.sample(list(variants.items()), len(variants)):
             with setting():
-                times[name].append(seconds_at_depth(loop, DEPTH))
-    baseline = next(iter(times.values()))[1:]
+                times[name].append(_seconds_a_step(loop))
+    baseline = next(iter(times.values()))
     print(f"\n{title}")
-    for name, (_, *seconds) in times.items():
+    for name, seconds in times.items():
         ratios = [ours / theirs for ours, theirs in zip(seconds, baseline, strict=True)]
-        low, median, high = statistics.quantiles(ratios, n=4)
-        step_us = statistics.median(seconds) / steps * 1e6
-        print(f"  {name:<26}{step_us:9.2f} µs {median:7.2f}×  (quartiles {low:.2f} to {high:.2f})")
+        low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        step_us = statistics.median(seconds) * 1e6
+        print(f"  {name:<38}{step_us:10.2f} µs {median:7.3f}×  (quartiles {low:.3f} to {high:.3f})")

@@ -1,50 +1,18 @@
 """What watching PyTorch costs on a launch-bound training step: `python benchmarks/training.py`.
 
-Each round runs every variant once, in a new order. A recording gets none of the time that it may
-save up for pulls, so its figure is that of a long run.
+Full detail gets long turns, and none of the time that it may save up for pulls, so that its figures
+are those of a long run.
 """
 
-import random
-import statistics
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
+import timing
 import torch
-from timing import Setting, describe_machine
+from timing import Setting, compare, describe_machine, recorded, scraped
 
 import memviz
-from memviz.cli.job import UPDATE_SECONDS
-from memviz.cli.job_recording import JobRecording
 from memviz.sources import pytorch_allocator
-
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 25
-WARM_STEPS, STEPS = 5, 65
-RECORDED_STEPS = 500
-
-SCRAPER = """
-import sys, time, urllib.request
-while urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1]).read():
-    time.sleep(0.5)
-"""
-
-
-@contextmanager
-def every(seconds: float, work: Callable[[], object]) -> Iterator[None]:
-    def repeat() -> None:
-        while not done.wait(seconds):
-            work()
-
-    done, thread = threading.Event(), threading.Thread(target=repeat)
-    thread.start()
-    yield
-    done.set()
-    thread.join()
 
 
 @contextmanager
@@ -57,13 +25,9 @@ def watched(detail: str) -> Iterator[memviz.Watch]:
 
 
 @contextmanager
-def scraped() -> Iterator[None]:
-    with watched("counters") as watch:
-        scraper = subprocess.Popen([sys.executable, "-c", SCRAPER, watch.serve_metrics(port=0).url])
+def only_metrics() -> Iterator[None]:
+    with watched("counters") as watch, scraped(watch):
         yield
-        assert scraper.poll() is None
-        scraper.kill()
-        scraper.wait()
 
 
 @contextmanager
@@ -76,19 +40,9 @@ def viewed() -> Iterator[None]:
 
 
 @contextmanager
-def recorded() -> Iterator[None]:
-    def update() -> None:
-        watch._refresh("recording")
-        recording.update()
-
-    with tempfile.TemporaryDirectory() as folder, watched("full") as watch:
-        recording = JobRecording(str(Path(folder, "run.memviz")), 2**30, list)
-        recording.begin_as_first(False)
-        recording.follow(["pytorch"])
-        with every(UPDATE_SECONDS, update):
-            yield
-        assert not recording.failed
-        recording.finish()
+def to_a_file() -> Iterator[None]:
+    with watched("full") as watch, recorded(watch), scraped(watch):
+        yield
 
 
 @contextmanager
@@ -98,50 +52,34 @@ def own_recorder(**options: str) -> Iterator[None]:
     torch.cuda.memory._record_memory_history(None)
 
 
-def compare(step: Callable[[], None], steps: int, rounds: int, ways: dict[str, Setting]) -> None:
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name, setting in random.sample(list(ways.items()), len(ways)):
-            with setting():
-                for count in (WARM_STEPS, steps):
-                    start = time.perf_counter()
-                    for _ in range(count):
-                        step()
-                    torch.cuda.synchronize()
-                times[name].append((time.perf_counter() - start) / steps)
-    print()
-    for name, seconds in times.items():
-        ratios = [ours / theirs for ours, theirs in zip(seconds, times["unwatched"], strict=True)]
-        low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
-        step_ms = statistics.median(seconds) * 1e3
-        print(f"  {name:<38}{step_ms:7.2f} ms {median:7.3f}×  (quartiles {low:.3f} to {high:.3f})")
-
-
 def main() -> None:
     layer = torch.nn.TransformerEncoderLayer(256, 4, 512, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
 
-    def step() -> None:
-        optimizer.zero_grad()
-        model(torch.randn(8, 64, 256, device="cuda")).square().mean().backward()
-        optimizer.step()
+    def train(steps: int) -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(torch.randn(8, 64, 256, device="cuda")).square().mean().backward()
+            optimizer.step()
+        torch.cuda.synchronize()
 
-    for _ in range(30):
-        step()
+    train(30)
     print(f"{describe_machine()}, PyTorch {torch.__version__}")
+    pytorch_allocator.RECORDING = (pytorch_allocator.RECORDING[0], 0.01)
+    pytorch_allocator.VIEW = (pytorch_allocator.VIEW[0], 0.01)
     ways: dict[str, Setting] = {
         "unwatched": nullcontext,
-        "counters, scraped twice a second": scraped,
-        "full, with the live view": viewed,
+        "counters, scraped": only_metrics,
         "PyTorch's recorder, as memviz sets it": lambda: own_recorder(
             context="alloc", stacks="python"
         ),
         "PyTorch's recorder, by default": own_recorder,
     }
-    compare(step, STEPS, ROUNDS, ways)
-    pytorch_allocator.RECORDING = (pytorch_allocator.RECORDING[0], 0.01)
-    compare(step, RECORDED_STEPS, 3, {"unwatched": nullcontext, "full, to a file": recorded})
+    compare("A step", {name: (way, train) for name, way in ways.items()})
+    timing.TURN_SECONDS = 5
+    ways = {"unwatched": nullcontext, "full, with the view": viewed, "full, to a file": to_a_file}
+    compare("A step, in long turns", {name: (way, train) for name, way in ways.items()}, 3)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from memviz.core.interpreter cimport thread_id
+from memviz.core.processor cimport prefetch
 
 
 @cython.final
@@ -40,6 +41,7 @@ cdef class History:
         cdef Record* record = &self.scratch
         if self.capacity:
             record = self.ring + self.position
+            prefetch(record + 4)  # the ring is far larger than the processor's cache
             self.position = self.position + 1 if self.position + 1 < self.capacity else 0
         self.cursor += 1
         memset(record, 0, sizeof(Record))

@@ -12,6 +12,7 @@ cdef struct Leaf:
 cdef class Ordered:
     cdef Leaf* leaves
     cdef int64_t* firsts
+    cdef int64_t* spare  # the rows of a dropped leaf, since a lone span comes and goes all the time
     cdef Py_ssize_t words, key_words, count, capacity, last, position
 
     cdef void* floor(self, const void* key) noexcept
@@ -23,6 +24,7 @@ cdef class Ordered:
     cdef int64_t most(self) noexcept
     cdef void clear(self) noexcept
     cdef void seek(self, const int64_t* key) noexcept
+    cdef void seek_leaf(self, const int64_t* key) noexcept
     cdef void settle_on(self, void* row) noexcept
     cdef inline int64_t* row(self, Py_ssize_t leaf, Py_ssize_t position) noexcept
     cdef void note_first(self, Py_ssize_t leaf) noexcept

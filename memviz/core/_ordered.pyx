@@ -31,8 +31,16 @@ cdef inline Py_ssize_t count_up_to(
     return low + 1 - is_below(key, rows + low * stride, words)
 
 
+cdef inline void shift(void* to, const void* source, size_t nbytes) noexcept:
+    if nbytes:
+        memmove(to, source, nbytes)
+
+
 cdef inline void copy(int64_t* to, const int64_t* source, Py_ssize_t words) noexcept:
     cdef Py_ssize_t index
+    if words == 3:
+        to[0], to[1], to[2] = source[0], source[1], source[2]
+        return
     for index in range(words):
         to[index] = source[index]
 
@@ -56,6 +64,15 @@ cdef class Ordered:
 
     cdef void seek(self, const int64_t* key) noexcept:
         """Sets `last` and `position` to just after the rows that are not above the key."""
+        if self.count > 1:
+            self.seek_leaf(key)
+        cdef Leaf* leaf = self.leaves + self.last
+        if self.key_words == 1:
+            self.position = count_up_to(key, leaf.rows, leaf.count, self.words, 1)
+        else:
+            self.position = count_up_to(key, leaf.rows, leaf.count, self.words, 3)
+
+    cdef void seek_leaf(self, const int64_t* key) noexcept:
         cdef Py_ssize_t offset, index = self.last, words = self.key_words
         if (index and is_below(key, self.firsts + index * words, words)) or (
             index + 1 < self.count and not is_below(key, self.firsts + (index + 1) * words, words)
@@ -68,11 +85,6 @@ cdef class Ordered:
             if self.count > LEAVES_IN_CACHE:
                 for offset in range(0, self.leaves[index].count * self.words, 8):
                     prefetch(self.leaves[index].rows + offset)
-        cdef Leaf* leaf = self.leaves + index
-        if words == 1:
-            self.position = count_up_to(key, leaf.rows, leaf.count, self.words, 1)
-        else:
-            self.position = count_up_to(key, leaf.rows, leaf.count, self.words, 3)
 
     cdef void settle_on(self, void* row) noexcept:
         """As `seek`, but at no cost if this is the row that was last found."""
@@ -115,7 +127,7 @@ cdef class Ordered:
         if self.leaves[index].count == ROWS:
             if not self.add_leaf(index + 1):
                 return NULL
-            memmove(self.row(index + 1, 0), self.row(index, ROWS // 2), ROWS // 2 * row_bytes)
+            shift(self.row(index + 1, 0), self.row(index, ROWS // 2), ROWS // 2 * row_bytes)
             self.leaves[index].count = self.leaves[index + 1].count = ROWS // 2
             self.leaves[index].most = -1
             self.note_first(index + 1)
@@ -123,7 +135,7 @@ cdef class Ordered:
                 self.last, self.position = index + 1, self.position - ROWS // 2
         cdef Leaf* leaf = self.leaves + self.last
         cdef int64_t* place = self.row(self.last, self.position)
-        memmove(place + self.words, place, (leaf.count - self.position) * row_bytes)
+        shift(place + self.words, place, (leaf.count - self.position) * row_bytes)
         copy(place, <const int64_t*>row, self.words)
         leaf.count, leaf.most = leaf.count + 1, -1
         if self.position == 0:
@@ -151,7 +163,7 @@ cdef class Ordered:
         cdef int64_t* place = self.row(index, self.position - 1)
         if is_below(place, <const int64_t*>key, self.key_words):
             return
-        memmove(place, place + self.words, (leaf.count - self.position) * row_bytes)
+        shift(place, place + self.words, (leaf.count - self.position) * row_bytes)
         leaf.count, leaf.most = leaf.count - 1, -1
         self.position -= 1
         if leaf.count == 0:
@@ -160,7 +172,7 @@ cdef class Ordered:
         if self.position == 0:
             self.note_first(index)
         if index + 1 < self.count and leaf.count + leaf[1].count <= ROWS // 2:
-            memmove(self.row(index, leaf.count), leaf[1].rows, leaf[1].count * row_bytes)
+            shift(self.row(index, leaf.count), leaf[1].rows, leaf[1].count * row_bytes)
             leaf.count += leaf[1].count
             self.drop_leaf(index + 1)
 
@@ -183,7 +195,8 @@ cdef class Ordered:
             free(self.leaves[index].rows)
         free(self.leaves)
         free(self.firsts)
-        self.leaves, self.firsts = NULL, NULL
+        free(self.spare)
+        self.leaves, self.firsts, self.spare = NULL, NULL, NULL
         self.count = self.capacity = self.last = self.position = 0
 
     cdef void note_first(self, Py_ssize_t leaf) noexcept:
@@ -199,20 +212,23 @@ cdef class Ordered:
             if (room := realloc(self.firsts, (2 * self.count + 1) * key_bytes)) == NULL:
                 return False
             self.firsts, self.capacity = <int64_t*>room, 2 * self.count + 1
-        if (room := malloc(ROWS * self.words * sizeof(int64_t))) == NULL:
+        room, self.spare = self.spare, NULL
+        if room == NULL and (room := malloc(ROWS * self.words * sizeof(int64_t))) == NULL:
             return False
         cdef int64_t* first = self.firsts + index * self.key_words
-        memmove(self.leaves + index + 1, self.leaves + index, later * sizeof(Leaf))
-        memmove(first + self.key_words, first, later * key_bytes)
+        shift(self.leaves + index + 1, self.leaves + index, later * sizeof(Leaf))
+        shift(first + self.key_words, first, later * key_bytes)
         self.leaves[index] = Leaf(<int64_t*>room, 0, -1)
         self.count += 1
         return True
 
     cdef void drop_leaf(self, Py_ssize_t index) noexcept:
         cdef int64_t* first = self.firsts + index * self.key_words
-        free(self.leaves[index].rows)
+        if self.spare != NULL:
+            free(self.spare)
+        self.spare = self.leaves[index].rows
         self.count -= 1
         cdef Py_ssize_t later = self.count - index
-        memmove(self.leaves + index, self.leaves + index + 1, later * sizeof(Leaf))
-        memmove(first, first + self.key_words, later * self.key_words * sizeof(int64_t))
+        shift(self.leaves + index, self.leaves + index + 1, later * sizeof(Leaf))
+        shift(first, first + self.key_words, later * self.key_words * sizeof(int64_t))
         self.last, self.position = max(index - 1, 0), 0

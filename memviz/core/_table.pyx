@@ -31,11 +31,14 @@ cdef class Table:
 
     cdef uint64_t* probe(self, uint64_t key) noexcept:
         """The key's row, or the empty slot where it belongs."""
+        if self.last[0] == key:  # as when a block is freed just after it was made
+            return self.last
         cdef Py_ssize_t index = home(key, self.shift)
         cdef uint64_t* slot
         while True:
             slot = <uint64_t*>(self.slots + index * self.stride)
             if slot[0] == key or slot[0] == 0:
+                self.last = slot
                 return slot
             index = (index + 1) & (self.capacity - 1)
 
@@ -109,6 +112,7 @@ cdef class Table:
         if slots == NULL:
             return False
         self.slots, self.capacity, self.shift = slots, capacity, 64
+        self.last = <uint64_t*>slots
         while capacity > 1:
             capacity >>= 1
             self.shift -= 1

@@ -39,19 +39,20 @@ cdef class Timeline:
         free(self.intervals)
 
     cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept:
-        cdef Interval point
-        point.first_ns = point.last_ns = time_ns
-        point.low[0] = point.high[0] = point.last[0] = a
-        point.low[1] = point.high[1] = point.last[1] = b
-        point.tags = tags
         if self.count == self.room:
             self.make_room()
         cdef Interval* newest = self.intervals + self.count - 1
         if self.count and newest.first_ns >> self.shift >= time_ns >> self.shift:
-            absorb(newest, &point)
+            newest.tags |= tags
+            newest.low[0], newest.high[0] = min(newest.low[0], a), max(newest.high[0], a)
+            newest.low[1], newest.high[1] = min(newest.low[1], b), max(newest.high[1], b)
         else:
-            self.intervals[self.count] = point
+            newest += 1
             self.count += 1
+            newest.first_ns, newest.tags = time_ns, tags
+            newest.low[0] = newest.high[0] = a
+            newest.low[1] = newest.high[1] = b
+        newest.last_ns, newest.last[0], newest.last[1] = time_ns, a, b
 
     cdef void make_room(self) noexcept:
         cdef Interval* intervals = NULL

@@ -31,6 +31,12 @@ int memviz_frames_init(void) {
     return serial_slot >= 0;
 }
 
+/* So that no two sums of a serial and an address are likely to be the same. Never 0. */
+static uint64_t scattered(uint64_t number) {
+    number *= 0xBF58476D1CE4E5B9ULL;
+    return (number ^ number >> 31) * 0x94D049BB133111EBULL;
+}
+
 /* A code object's address is used again after it dies, and a reference would keep it alive.
  * So each one is given a serial number, which dies with it. */
 static inline uint64_t serial_of(PyCodeObject *code) {
@@ -44,7 +50,7 @@ static inline uint64_t serial_of(PyCodeObject *code) {
     PyUnstable_Code_GetExtra((PyObject *)code, serial_slot, &serial);
 #endif
     if (serial == NULL) {
-        serial = (void *)++last_serial;
+        serial = (void *)scattered(++last_serial);
         if (PyUnstable_Code_SetExtra((PyObject *)code, serial_slot, serial) < 0) {
             PyErr_Clear();
         }
@@ -52,10 +58,11 @@ static inline uint64_t serial_of(PyCodeObject *code) {
     return (uintptr_t)serial;
 }
 
-static inline uint64_t mix(uint64_t hash, PyCodeObject *code, int instruction) {
-    hash ^= (serial_of(code) << 24) + (uint32_t)instruction;
+/* `instruction` is its offset in the code, or its address. */
+static inline uint64_t mix(uint64_t hash, PyCodeObject *code, uintptr_t instruction) {
+    hash ^= serial_of(code) + instruction;
     hash *= 0x9E3779B97F4A7C15ULL;
-    return hash ^ (hash >> 32);
+    return hash << 32 | hash >> 32;
 }
 
 uint64_t memviz_stack_fingerprint(void) {
@@ -68,13 +75,15 @@ uint64_t memviz_stack_fingerprint(void) {
     _PyInterpreterFrame *frame = thread->cframe->current_frame;
 #endif
     for (; frame != NULL; frame = frame->previous) {
-        if (_PyFrame_IsIncomplete(frame)) {
+#if PY_VERSION_HEX >= 0x030C0000
+        if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT) { /* the interpreter's own, with no code */
             continue;
         }
+#endif
 #if PY_VERSION_HEX >= 0x030D0000
-        hash = mix(hash, _PyFrame_GetCode(frame), _PyInterpreterFrame_LASTI(frame));
+        hash = mix(hash, _PyFrame_GetCode(frame), (uintptr_t)frame->instr_ptr);
 #else
-        hash = mix(hash, frame->f_code, _PyInterpreterFrame_LASTI(frame));
+        hash = mix(hash, frame->f_code, (uintptr_t)frame->prev_instr);
 #endif
     }
 #else

@@ -46,11 +46,11 @@ cdef bint is_capturing(cuda, handle) except -1:
 
 cdef class GpuMemory:
     cdef readonly object index
-    cdef object cuda
+    cdef object cuda, get_stream
     cdef list postponed
 
     def __init__(self, cuda, index):
-        self.cuda, self.index = cuda, index
+        self.cuda, self.index, self.get_stream = cuda, index, cuda.get_current_stream
         self.postponed = postponed_on_gpus.setdefault(index, [])
 
     def malloc(self, nbytes):
@@ -72,7 +72,7 @@ cdef class GpuMemory:
                 driver_free(self._call, (self.cuda.runtime.free, self.postponed.pop()))
 
     def _current_stream(self):
-        return self.cuda.get_current_stream(self.index).ptr
+        return self.get_stream(self.index).ptr
 
     def _is_capturing(self, handle):
         return is_capturing(self.cuda, handle)

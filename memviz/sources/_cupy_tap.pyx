@@ -94,13 +94,14 @@ cpdef void settle_all(bint thorough) noexcept:
         report_fault("reading the counters of CuPy's pool", error)
 
 
-cdef inline void end_block(uint64_t memory) noexcept:
+cdef inline bint end_block(uint64_t memory) noexcept:
     cdef LiveBlock* block = <LiveBlock*>live_blocks.find(memory)
     if block != NULL:
         (<Mirror>block.mirror).end_flush()
         (<Mirror>block.mirror).ledger.free(now_ns(), block.address, block.serial)
         (<Mirror>block.mirror).live_blocks -= 1
         live_blocks.remove(block)
+    return block != NULL
 
 
 def end_python_block(uint64_t memory):
@@ -112,9 +113,9 @@ cdef void on_block_death(PyObject* memory) noexcept:
     if is_finalizing():
         destroy_block(memory)
         return
-    if any_unsettled or live_blocks.find(<uint64_t>memory) == NULL:
+    if any_unsettled or not end_block(<uint64_t>memory):
         guarded(before_block_death, memory, 0)
-    end_block(<uint64_t>memory)
+        end_block(<uint64_t>memory)
     under_way += 1
     destroy_block(memory)
     under_way -= 1
