@@ -13,6 +13,7 @@ def main() -> None:
     variants = {
         "import numpy": "import numpy",
         "import memviz": "import memviz",
+        "and all that watch() needs": "from memviz import watch",
         "its .pth file, with no variable set": PTH,
     }
     times: dict[str, list[float]] = {name: [] for name in variants}
@@ -22,9 +23,8 @@ def main() -> None:
             times[name].append(float(subprocess.check_output(command)))
     for name, seconds in times.items():
         ratios = [a / b for a, b in zip(seconds, times["import numpy"], strict=True)]
-        print(
-            f"{name:<38}{statistics.median(seconds) * 1e3:7.2f} ms {statistics.median(ratios):6.3f}×"
-        )
+        milliseconds, ratio = statistics.median(seconds) * 1e3, statistics.median(ratios)
+        print(f"{name:<38}{milliseconds:7.2f} ms {ratio:6.3f}×")
 
 
 if __name__ == "__main__":

@@ -13,28 +13,29 @@ if importlib.util.find_spec("memviz.core._ledger") is None:
         "installed memviz, or build this one with `pip install --editable .`."
     )
 
-from memviz.allocators._shard import Block
-from memviz.allocators.allocator import Allocator
-from memviz.allocators.arena import ArenaPool
-from memviz.allocators.bucket import BucketPool
-from memviz.allocators.cupy_pool import CuPyPool
-from memviz.allocators.direct import DirectAllocator
-from memviz.allocators.pinned import PinnedAllocator
-from memviz.allocators.pytorch_pool import PyTorchPool
-from memviz.api import Watch, watch
-from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
-from memviz.core.events import Head
 from memviz.core.version import __version__ as __version__
-from memviz.devices.cuda import CudaDevice
-from memviz.devices.host import HostDevice
-from memviz.devices.simulated import SimulatedDevice
-from memviz.recording import Recording
-from memviz.recording import open as open  # not in __all__, or `import *` would hide the built-in
 
 if TYPE_CHECKING:
+    from memviz.allocators._shard import Block
+    from memviz.allocators.allocator import Allocator
+    from memviz.allocators.arena import ArenaPool
+    from memviz.allocators.bucket import BucketPool
+    from memviz.allocators.cupy_pool import CuPyPool
+    from memviz.allocators.direct import DirectAllocator
     from memviz.allocators.host import HostAllocator
+    from memviz.allocators.pinned import PinnedAllocator
+    from memviz.allocators.pytorch_pool import PyTorchPool
     from memviz.allocators.synced import SyncedMemory
+    from memviz.api import Watch, watch
+    from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
+    from memviz.core.events import Head
+    from memviz.devices.cuda import CudaDevice
+    from memviz.devices.host import HostDevice
+    from memviz.devices.simulated import SimulatedDevice
+    from memviz.recording import Recording
+    from memviz.recording import open as open
 
+# Without `open`, or `import *` would hide the built-in.
 __all__ = [
     "Allocator",
     "ArenaPool",
@@ -69,18 +70,41 @@ def unload_ipython_extension(shell: Any) -> None:
     shell.magics_manager.registry["MemvizMagics"].set_footer(False)
 
 
-# These import NumPy, which under `memviz run` is for the script to do.
-_ON_FIRST_USE = {"HostAllocator": "host", "SyncedMemory": "synced"}
+# Each name's module is loaded on first use. So importing memviz costs little, as in every pytest
+# run, and under `memviz run` it is the script that imports NumPy.
+_HOMES = {
+    "Allocator": "allocators.allocator",
+    "ArenaPool": "allocators.arena",
+    "Block": "allocators._shard",
+    "BucketPool": "allocators.bucket",
+    "CuPyPool": "allocators.cupy_pool",
+    "CudaDevice": "devices.cuda",
+    "DirectAllocator": "allocators.direct",
+    "FormatError": "core.errors",
+    "Head": "core.events",
+    "HostAllocator": "allocators.host",
+    "HostDevice": "devices.host",
+    "InvalidFreeError": "core.errors",
+    "OutOfMemoryError": "core.errors",
+    "PinnedAllocator": "allocators.pinned",
+    "PyTorchPool": "allocators.pytorch_pool",
+    "Recording": "recording",
+    "SimulatedDevice": "devices.simulated",
+    "SyncedMemory": "allocators.synced",
+    "Watch": "api",
+    "open": "recording",
+    "watch": "api",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "testing":
             return importlib.import_module("memviz.testing")
-        if name not in _ON_FIRST_USE:
+        if name not in _HOMES:
             raise AttributeError(f"module 'memviz' has no attribute {name!r}")
-        module = importlib.import_module(f"memviz.allocators.{_ON_FIRST_USE[name]}")
+        module = importlib.import_module(f"memviz.{_HOMES[name]}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_ON_FIRST_USE})
+        return sorted({*globals(), *_HOMES})

@@ -71,16 +71,19 @@ def numbers_in(const unsigned char[::1] records):
     """The numbers that events refer to, as {"stacks": ..., "pools": ..., ...}."""
     cdef Table seen = Table(sizeof(int64_t))
     cdef const Record* record
-    cdef Py_ssize_t offset
+    cdef Py_ssize_t index
     cdef int group
+    cdef int64_t last_stack = -1, last_subject = -1
+    cdef const Record* first = <const Record*>&records[0] if len(records) else NULL
     groups = ([], [], [], [])
-    for offset in range(0, len(records), sizeof(Record)):
-        record = <const Record*>&records[offset]
+    for index in range(len(records) // <Py_ssize_t>sizeof(Record)):
+        record = first + index
         group = 1 + (record.kind in (OPEN, TRANSITION, COPY, CLOSE)) + 2 * (record.kind == MARK)
-        if is_new(seen, 0, record.stack):
+        if record.stack != last_stack and is_new(seen, 0, record.stack):
             groups[0].append(record.stack)
-        if is_new(seen, group, record.subject):
+        if record.subject * 4LL + group != last_subject and is_new(seen, group, record.subject):
             groups[group].append(record.subject)
+        last_stack, last_subject = record.stack, record.subject * 4LL + group
     return dict(zip(("stacks", "pools", "buffers", "marks"), groups))
 
 

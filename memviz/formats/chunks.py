@@ -57,7 +57,7 @@ def header(version: int = VERSION) -> bytes:
 
 
 def chunk(kind: bytes, time_ns: int = 0, cursor: int = 0, data: bytes = b"") -> bytes:
-    packed = zlib.compress(data, 1) if data else b""
+    packed = fast_zlib.compress(data, 2) if data else b""
     fields = _FIELDS.pack(kind, time_ns, cursor, len(data), len(packed), zlib.crc32(packed))
     return _sealed(fields) + packed
 
