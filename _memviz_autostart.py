@@ -6,6 +6,7 @@ stands outside the package, so that a process that uses no such library loads no
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 
@@ -19,6 +20,9 @@ _LIBRARIES = ("cupy", "memviz", "numba", "numpy", "rmm", "torch")
 
 # One entry for each import of those that is under way. PyTorch imports NumPy, for one.
 _importing: list[None] = []
+_imported: list[str] = []
+# As Python starts, the script's folder is not yet on it.
+_FIRST_PATH = sys.path[:]
 
 
 class _Finder:
@@ -48,10 +52,28 @@ class _Loader:
         _importing.append(None)
         try:
             self._loader.exec_module(module)
+            module.__spec__._initializing = False  # type: ignore[attr-defined]
+            _imported.append(module.__name__)
+        except BaseException:
+            sys.modules.pop(module.__name__, None)  # as Python is about to
+            raise
         finally:
             _importing.pop()
-        if not _importing and cancel() and not _is_our_own_command():
-            _start()
+            if _imported and not _importing and cancel() and not _is_our_own_command():
+                _start()
+
+
+class _StandardLibraryFirst:
+    """Keeps memviz from importing a script's own `statistics.py` or `email.py`."""
+
+    def __init__(self) -> None:
+        from importlib.machinery import PathFinder
+
+        self._thread, self._find = _thread.get_ident(), PathFinder.find_spec
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_ours = name in sys.stdlib_module_names and _thread.get_ident() == self._thread
+        return self._find(name, _FIRST_PATH) if is_ours else None
 
 
 def cancel() -> bool:
@@ -70,12 +92,16 @@ def _is_our_own_command() -> bool:
 
 
 def _start() -> None:
+    before = set(sys.modules)
+    sys.meta_path.insert(0, finder := _StandardLibraryFirst())
     try:
         from memviz.cli.job import start_from_environment
 
-        start_from_environment()
+        start_from_environment(before)
     except Exception as error:
         print(f"memviz: warning: it could not start ({error!r}). The job goes on.", file=sys.stderr)
+    finally:
+        sys.meta_path.remove(finder)
 
 
 _FINDER = _Finder()

@@ -67,7 +67,7 @@ def scraped(watch: memviz.Watch) -> Iterator[None]:
 
 
 @contextmanager
-def recorded(watch: memviz.Watch) -> Iterator[None]:
+def recorded(watch: memviz.Watch, cap_bytes: int = 2**30) -> Iterator[None]:
     """As by `memviz run -o`."""
 
     def update() -> None:
@@ -76,7 +76,7 @@ def recorded(watch: memviz.Watch) -> Iterator[None]:
             recording.update()
 
     with tempfile.TemporaryDirectory() as folder:
-        lock, recording = threading.Lock(), JobRecording(f"{folder}/run.memviz", 2**30, list)
+        lock, recording = threading.Lock(), JobRecording(f"{folder}/run.memviz", cap_bytes, list)
         recording.begin_as_first(False)
         recording.follow(watch._sources)
         (updates := Repeater(UPDATE_SECONDS, update, "recording")).start()

@@ -2,13 +2,15 @@
 groups:
   - name: memviz
     rules:
-      # The floor must rise in every look back for three times its length, so that a single step,
-      # such as loading a model, does not count. The value is the seconds left at that pace.
+      # The floor must rise in every look back for about three times its length, so that a single
+      # step does not count. The two quick rules leave out a pool that frees little of what it
+      # allocates, as when a model is being loaded. The value is the seconds left at that pace.
       - alert: MemvizOutOfMemoryPredicted
         expr: |
           60 * (memviz_ceiling_bytes - memviz_recent_peak_in_use_bytes)
             / (memviz_recent_floor_in_use_bytes - memviz_recent_floor_in_use_bytes offset 1m > 0)
           < 30 * 60
+          unless rate(memviz_frees_total[1m]) <= 0.6 * rate(memviz_allocations_total[1m])
         for: 3m
         labels: {severity: critical, pace: minutes}
         annotations: &leak
@@ -20,12 +22,22 @@ groups:
             `memviz run -o run.memviz`, and then `memviz summary run.memviz`.
       - alert: MemvizOutOfMemoryPredicted
         expr: |
+          300 * (memviz_ceiling_bytes - memviz_recent_peak_in_use_bytes)
+            / (memviz_recent_floor_in_use_bytes - memviz_recent_floor_in_use_bytes offset 5m > 0)
+          < 3600
+          unless rate(memviz_frees_total[5m]) <= 0.6 * rate(memviz_allocations_total[5m])
+        for: 12m
+        labels: {severity: critical, pace: an hour}
+        annotations: *leak
+      - alert: MemvizOutOfMemoryPredicted
+        expr: |
           600 * (memviz_ceiling_bytes - memviz_recent_peak_in_use_bytes)
             / (
               min_over_time(memviz_recent_floor_in_use_bytes[10m])
               - min_over_time(memviz_recent_floor_in_use_bytes[10m] offset 10m) > 0
             )
           < 6 * 3600
+          unless on (host, pod, pid) time() - memviz_published_timestamp_seconds > 180
         for: 30m
         labels: {severity: warning, pace: hours}
         annotations: *leak
@@ -37,6 +49,7 @@ groups:
               - min_over_time(memviz_recent_floor_in_use_bytes[60m] offset 60m) > 0
             )
           < 48 * 3600
+          unless on (host, pod, pid) time() - memviz_published_timestamp_seconds > 180
         for: 180m
         labels: {severity: warning, pace: days}
         annotations: *leak
@@ -63,7 +76,10 @@ groups:
       - alert: MemvizAllocationFailures
         expr: |
           increase(memviz_failures_total[10m]) > 0
-          or (max_over_time(memviz_failures_total[10m]) > 0 unless memviz_failures_total offset 10m)
+          or (
+            max_over_time(memviz_failures_total[10m]) > 0
+            unless max_over_time(memviz_failures_total[60m] offset 10m)
+          )
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pool }} on {{ $labels.device }} has run out of memory."
@@ -130,11 +146,12 @@ groups:
             Record the job with `memviz run -o FOLDER/run.memviz`, and `memviz summary FOLDER` names
             the lines that differ. Silence this for a job whose ranks do different work.
 
-      # A process that ends normally removes its target, its group and its textfile.
+      # A process that ends normally removes its target, its group and its textfile. A static target
+      # is down whenever no job runs, and multiprocessing kills its workers, so neither counts.
       - alert: MemvizProcessLost
         expr: |
           (up{job="memviz"} == 0 and max_over_time(up{job="memviz"}[30m]) == 1)
-          or (time() - memviz_published_timestamp_seconds > 180 < 1800)
+          or (time() - memviz_published_timestamp_seconds{worker=""} > 180 < 1800)
         for: 1m
         labels: {severity: info}
         annotations:

@@ -27,6 +27,28 @@ tests:
                 Save a checkpoint now. To find the line that keeps the memory, run the job with
                 `memviz run -o run.memviz`, and then `memviz summary run.memviz`.
 
+  - name: a leak in steps fires before it fills, and a slow load of a model does not
+    interval: 1m
+    input_series:
+      - {series: 'memviz_ceiling_bytes{pool="steps", device="cuda:0"}', values: 80e9x20}
+      - {series: 'memviz_recent_floor_in_use_bytes{pool="steps", device="cuda:0"}', values: &steps 20e9x3 26e9x3 32e9x3 38e9x3 44e9x3}
+      - {series: 'memviz_recent_peak_in_use_bytes{pool="steps", device="cuda:0"}', values: *steps}
+      - {series: 'memviz_allocations_total{pool="steps", device="cuda:0"}', values: 0+1000x20}
+      - {series: 'memviz_frees_total{pool="steps", device="cuda:0"}', values: 0+999x20}
+      - {series: 'memviz_ceiling_bytes{pool="loads"}', values: 80e9x20}
+      - {series: 'memviz_recent_floor_in_use_bytes{pool="loads"}', values: 0+3e9x20}
+      - {series: 'memviz_recent_peak_in_use_bytes{pool="loads"}', values: 3e9+3e9x20}
+      - {series: 'memviz_allocations_total{pool="loads"}', values: 0+100x20}
+      - {series: 'memviz_frees_total{pool="loads"}', values: 0+50x20}
+    alert_rule_test:
+      - alertname: MemvizOutOfMemoryPredicted
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {pool: steps, device: "cuda:0", severity: critical, pace: an hour}
+            exp_annotations:
+              summary: steps on cuda:0 will be full in about 30m 0s, if its floor keeps growing.
+              description: *leak
+
   - name: slower leaks fire later, and a step never does
     interval: 1m
     input_series:
@@ -36,6 +58,10 @@ tests:
       - {series: 'memviz_ceiling_bytes{pool="days", device="cuda:0"}', values: 80e9x300}
       - {series: 'memviz_recent_floor_in_use_bytes{pool="days", device="cuda:0"}', values: 10e9+2e7x300}
       - {series: 'memviz_recent_peak_in_use_bytes{pool="days", device="cuda:0"}', values: 45.2e9+2e7x300}
+      - {series: 'memviz_ceiling_bytes{pool="killed", pid="7"}', values: 80e9x300}
+      - {series: 'memviz_recent_floor_in_use_bytes{pool="killed", pid="7"}', values: 10e9+2e7x280 15.6e9x19}
+      - {series: 'memviz_recent_peak_in_use_bytes{pool="killed", pid="7"}', values: 45e9x300}
+      - {series: 'memviz_published_timestamp_seconds{pid="7"}', values: 0+60x280 16800x19}
       - {series: 'memviz_ceiling_bytes{pool="loads"}', values: 80e9x300}
       - {series: 'memviz_recent_floor_in_use_bytes{pool="loads"}', values: 0x20 60e9x280}
       - {series: 'memviz_recent_peak_in_use_bytes{pool="loads"}', values: 0x20 79e9x280}
@@ -103,6 +129,7 @@ tests:
       - {series: 'memviz_failures_total{pool="dies", device="cuda:0"}', values: 0x20 1 stale}
       - {series: 'memviz_failures_total{pool="new", device="cuda:0"}', values: _x21 1x30}
       - {series: 'memviz_failures_total{pool="well", device="cuda:0"}', values: 0x50}
+      - {series: 'memviz_failures_total{pool="misses a scrape"}', values: 1x23 stale 1x30}
     alert_rule_test:
       - {alertname: MemvizAllocationFailures, eval_time: 19m, exp_alerts: []}
       - alertname: MemvizAllocationFailures
@@ -116,7 +143,7 @@ tests:
                 or fragmented, which lines held it, and what to change.
           - exp_labels: {pool: new, device: "cuda:0", severity: critical}
             exp_annotations: {summary: "new on cuda:0 has run out of memory.", description: *failure}
-      - {alertname: MemvizAllocationFailures, eval_time: 35m, exp_alerts: []}
+      - {alertname: MemvizAllocationFailures, eval_time: 34m, exp_alerts: []}
 
   - name: forced flushes fire when they go on, and the user's own do not
     interval: 1m
@@ -190,6 +217,7 @@ tests:
       - {series: 'up{job="memviz", host="ends"}', values: 1x5 0 stale}
       - {series: 'up{job="memviz", host="idle"}', values: 0x60}
       - {series: 'memviz_published_timestamp_seconds{host="pushed"}', values: 0+60x5 300x60}
+      - {series: 'memviz_published_timestamp_seconds{host="pool", worker="true"}', values: 0x60}
       - {series: 'memviz_published_timestamp_seconds{host="pushes"}', values: 0+60x60}
     alert_rule_test:
       - {alertname: MemvizProcessLost, eval_time: 5m, exp_alerts: []}

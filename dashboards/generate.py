@@ -7,7 +7,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from panels import bars, board, figure, lines, selector
 
 PROCESS = ("job_id", "host", "rank")
-WHO = "{{job_id}} {{host}} rank {{rank}}"
+WHO = "rank {{rank}} {{host}} {{job_id}}"
 # A killed process leaves its last values in a Pushgateway or a textfile.
 UNLESS_STALE = "unless on (host, pod, pid) (time() - memviz_published_timestamp_seconds > 180)"
 
@@ -124,7 +124,7 @@ def fleet() -> Any:
 
 def job() -> Any:
     m = Metrics("pool", "device")
-    by_rank, named = "by (job_id, host, rank, pool)", "rank {{rank}} {{host}} {{pool}}"
+    by_rank, named = "by (job_id, host, rank, pool)", f"{WHO} {{{{pool}}}}"
     peak = f"max {by_rank} ({m.now('recent_peak_in_use_bytes')})"
     median = f"quantile by (job_id, pool) (0.5, {peak})"
     of_median = f"{peak} / on (job_id, pool) group_left () ({median} > 0)"
@@ -145,9 +145,9 @@ def job() -> Any:
             "The recent peak in use. The three lie together while the ranks are alike.",
             "bytes",
             {
-                "highest {{pool}}": f"max by (pool) ({peak})",
-                "median {{pool}}": f"quantile by (pool) (0.5, {peak})",
-                "lowest {{pool}}": f"min by (pool) ({peak})",
+                "highest {{job_id}} {{pool}}": f"max by (job_id, pool) ({peak})",
+                "median {{job_id}} {{pool}}": f"quantile by (job_id, pool) (0.5, {peak})",
+                "lowest {{job_id}} {{pool}}": f"min by (job_id, pool) ({peak})",
             },
         ),
         lines("Peak in use", "It has the spikes between scrapes.", "bytes", {named: peak}),
@@ -172,7 +172,7 @@ def job() -> Any:
             "Failures",
             "Requests that ran out of memory, since each process began.",
             "none",
-            m.series("failures_total"),
+            m.now("failures_total"),
             "sum",
         ),
     ]

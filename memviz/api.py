@@ -13,6 +13,7 @@ from memviz.core._history import History
 from memviz.core._stacks import capture_stacks
 from memviz.core.accounts import Place
 from memviz.core.faults import report_fault
+from memviz.core.heap import trim_heap
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.origin import this_process
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 Level = Literal["full", "counters"]
 
+LONG_RUN_EVENTS = 250_000
+
 
 class Follower(Protocol):
     """Passes from each watch to the next, as the recording of `memviz run` does."""
@@ -48,7 +51,7 @@ class Follower(Protocol):
     def watch_stopped(self) -> None:
         """No other takes its place, unless this calls `resume()`."""
 
-    def server_at(self, port: int, sites: int) -> "MetricsServer | None":
+    def server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
         """Its own, if that serves this port."""
 
 
@@ -181,7 +184,12 @@ class Watch(Run):
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
-        return self._last_summary or super().summary()
+        if self._last_summary is not None:
+            return self._last_summary
+        summary = super().summary()
+        if RECORDER.history.cursor - RECORDER.start_cursor > LONG_RUN_EVENTS:
+            trim_heap()
+        return summary
 
     def holders(self, count: int = 10, *, seconds: float = 3.0) -> "Holders":
         """Names what keeps the largest arrays of NumPy, CuPy and PyTorch alive, as they are now.
@@ -234,8 +242,8 @@ class Watch(Run):
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with _changing:
             sites = self._prepare_metrics(sites)
-            of_the_job = next(filter(None, (f.server_at(port, sites) for f in followers)), None)
-            return of_the_job or self._exported(sites).serve(port, host)
+            of_jobs = filter(None, (each.server_at(port, host, sites) for each in followers))
+            return next(of_jobs, None) or self._exported(sites).serve(port, host)
 
     def register_metrics(
         self, registry: "CollectorRegistry | None" = None, *, sites: int = 0

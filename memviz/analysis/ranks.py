@@ -25,6 +25,7 @@ class Process:
 
     file: str
     rank: int | None
+    rank_count: int | None
     host: str | None
     pid: int | None
     summary: Summary
@@ -123,7 +124,8 @@ def side_by_side(processes: Sequence[Process], notes: Sequence[str] = ()) -> Ran
     labels = _labels(ordered)
     ranks = {process.rank for process in ordered if process.rank is not None}
     # At most as many as could be told, since a file may claim any rank.
-    looked_at = range(min(max(ranks, default=0), len(ranks) + 10_000))
+    counts = [p.rank_count or 0 for p in ordered if p.rank is not None]
+    looked_at = range(min(max([0, *ranks, *counts]), len(ranks) + 10_000))
     if missing := [f"rank {rank}" for rank in looked_at if rank not in ranks]:
         notes = [*notes, f"There is no recording of {_some(missing)}."]
     return Ranks(tuple(ordered), labels, tuple(_outliers(ordered, labels)), tuple(notes))

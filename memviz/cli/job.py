@@ -16,10 +16,12 @@ from memviz.cli.job_recording import JobRecording
 from memviz.cli.job_reports import FailureReports, say_the_end
 from memviz.cli.messages import say, sentence
 from memviz.cli.settings import FIRST, UNCLAIMED, Settings, settings_from
+from memviz.core import origin
 from memviz.core.background import Repeater
 from memviz.core.faults import report_fault
 from memviz.core.recorder import RECORDER
 from memviz.devices import libcuda
+from memviz.sources.choice import choose
 
 if TYPE_CHECKING:
     from memviz.cli.job_metrics import JobMetrics
@@ -42,7 +44,7 @@ def start(settings: str, modules_before: Collection[str]) -> None:
     unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
 
 
-def start_from_environment() -> None:
+def start_from_environment(modules_before: Collection[str]) -> None:
     """Each such process is a worker, since any Python at all may have inherited the variables."""
     try:
         settings = settings_from({})
@@ -50,6 +52,7 @@ def start_from_environment() -> None:
             Job(settings, is_first=False).start()
     except (OSError, ValueError) as error:
         say(f"warning: {sentence(error)} The job goes on without memviz.")
+    unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
 
 
 class Job:
@@ -78,7 +81,10 @@ class Job:
 
     def start(self) -> None:
         settings = self._settings
-        watch = api.watch(*settings.watch, detail=self._detail)
+        self._libraries = dict.fromkeys(choose(tuple(settings.watch)).libraries)
+        # The script may have begun one while another of its threads was importing a library.
+        self._scripts_watch = api._active is not None
+        watch = api._active or api.watch(*settings.watch, detail=self._detail)
         if self.is_first and self._recording is not None:
             self._recording.begin_as_first(settings.overwrite)
         self.watch_started(watch)
@@ -106,10 +112,11 @@ class Job:
 
     def watch_started(self, watch: api.Watch) -> None:
         with self._lock:
-            self._scripts_watch = self._watch is not None and not self._resuming
-            if self._watch is not None and not self._resuming:
-                self._notes.window_ended(self._watch._read())
-            elif self._settings.only_metrics:
+            if self._watch is not None:
+                self._scripts_watch = not self._resuming
+                if self._scripts_watch:
+                    self._notes.window_ended(self._watch._read())
+            if self._settings.only_metrics and not self._scripts_watch:
                 watch._only_serve_metrics()
             self._watch, self._running = watch, True
             self._libraries |= dict.fromkeys(watch._sources)
@@ -130,15 +137,17 @@ class Job:
         finally:
             self._resuming = False
 
-    def server_at(self, port: int, sites: int) -> "MetricsServer | None":
-        return self._metrics.server_at(port, sites) if self._metrics else None
+    def server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
+        return self._metrics.server_at(port, host, sites) if self._metrics else None
 
     def _start_updates(self) -> None:
         if self._settings.has_metrics and self._watch is not None:
             from memviz.cli.job_metrics import JobMetrics
 
             self._metrics = JobMetrics(self._settings, self._watch, is_first=self.is_first)
-            if self.is_first:
+            # The first rank of a machine answers for the others, whether or not it allocates.
+            is_a_rank = origin.rank() is not None and not origin.is_of_multiprocessing()
+            if self.is_first or (is_a_rank and origin.local_rank() == 0 and not self._forked):
                 self._metrics.begin()
         if self._has_work():
             self._updates.start()

@@ -10,10 +10,10 @@ from memviz.cli.settings import Settings
 from memviz.core import origin
 from memviz.core.locks import fork_safe_lock
 from memviz.metrics.feed import Feed, identity
+from memviz.metrics.files import TargetFile, remove_dead_workers_files
 from memviz.metrics.outlets import EXIT_SECONDS, Gateway, Outlet, Publisher, Textfile
 from memviz.metrics.server import MetricsServer, join_address
 from memviz.metrics.sharing import SharedPort
-from memviz.metrics.targets import TargetFile
 
 PUSHES_IN_A_WINDOW = 4
 # A process that ends this soon after running out of memory leaves its metrics for the alert.
@@ -89,19 +89,23 @@ class JobMetrics:
             if self._feed is not None:
                 self._feed.watch = watch
 
-    def server_at(self, port: int, sites: int) -> MetricsServer | None:
+    def server_at(self, port: int, host: str, sites: int) -> MetricsServer | None:
         """For a script that asks for the port that the job has, or for any."""
-        if (base := self._settings.metrics_port) is None:
+        base, our_host = self._settings.metrics_port, self._settings.metrics_host
+        if base is None or (port == 0 and host != our_host):
             return None
         if port in (0, base, base + origin.local_rank()):
             self.begin()
         elif self._port is None or port != self._port.server.port:
             return None
+        if host != our_host:
+            say(f"warning: the job serves port {port} on {our_host}, so it is not on {host}.")
         if self._feed is not None:
             self._feed.sites = max(self._feed.sites, sites)
         return self._port.server if self._port else None
 
     def on_failure(self) -> None:
+        self.begin()
         if time.monotonic() > self._failed_at + 1:
             for publisher in self._publishers:
                 publisher.hurry()
@@ -119,6 +123,10 @@ class JobMetrics:
             publisher.wait(deadline)
         if self._feed is not None:
             self._feed.close()
+        for folder in filter(
+            None, (self._settings.metrics_file_sd, self._settings.metrics_textfile)
+        ):
+            remove_dead_workers_files(folder)
 
     def _remove_target(self) -> None:
         if self._target is not None:

@@ -1,5 +1,6 @@
 """`memviz summary` of a folder, or of several files."""
 
+import glob
 import os
 import re
 from collections.abc import Collection
@@ -29,7 +30,7 @@ def summary(
 ) -> int:
     """A file that can't be read is named, the rest are shown, and the status is 2."""
     files = {file: needed for path in paths for file, needed in _files_at(path).items()}
-    folder = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
+    folder = os.path.commonpath([os.path.dirname(file) for file in files])
     processes, problems = [], []
     with Progress() as progress:
         for file in progress.over(list(files), "reading the ranks"):
@@ -50,7 +51,7 @@ def summary(
 
 def _files_at(path: str) -> dict[str, bool]:
     """Each file to try, and whether it is an error if it can't be read."""
-    path = os.path.normpath(os.path.expanduser(path))
+    path = os.path.abspath(os.path.expanduser(path))
     if not os.path.isdir(path):
         return {path: True}
     names = sorted(name for name in os.listdir(path) if not name.startswith("."))
@@ -60,6 +61,8 @@ def _files_at(path: str) -> dict[str, bool]:
     }
     if recordings := [file for file, kind in kinds.items() if kind == "a recording"]:
         return dict.fromkeys(recordings, True)
+    if deeper := sorted(glob.glob(os.path.join(glob.escape(path), "*", "*.memviz"))):
+        return dict.fromkeys(deeper, True)  # a folder for each machine
     if others := [file for file, kind in kinds.items() if kind]:
         return {file: bool(_RANK_IN_NAME.search(os.path.basename(file))) for file in others}
     raise ValueError(f"There is no recording, PyTorch snapshot or RMM log in {path}.")
@@ -83,4 +86,5 @@ def _read(file: str, name: str, max_unpacked_bytes: int) -> Process:
     rank, host = told("rank", int), told("host", str)
     if rank is None and (in_name := _RANK_IN_NAME.search(name)):
         rank = int(in_name[1])
-    return Process(text(name), rank, host and text(host), told("pid", int), recording.summary())
+    where = rank, told("ranks", int), host and text(host), told("pid", int)
+    return Process(text(name), *where, recording.summary())

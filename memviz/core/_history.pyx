@@ -62,6 +62,11 @@ cdef class History:
             if record.subject == subject and record.kind != MARK:
                 record.thread = 0
 
+    @property
+    def oldest(self):
+        """The cursor of the first event that is still held."""
+        return max(self.first, self.cursor - self.capacity)
+
     def since(self, int64_t cursor, int64_t until=INT64_MAX):
         """(records, events lost, next cursor) for all that came from one cursor to another."""
         until = min(until, self.cursor)

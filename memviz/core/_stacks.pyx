@@ -30,10 +30,10 @@ cdef struct Seen:
 # becomes OTHER.
 cdef enum:
     MAX_DEPTH = 128
-    MAX_FULL_STACKS = 24576
-    MAX_FRAMES = 65536
-    MAX_STACKS = 32768
-    MAX_SEEN = 65536
+    MAX_FULL_STACKS = 12288
+    MAX_FRAMES = 32768
+    MAX_STACKS = 20480
+    MAX_SEEN = 40960
     MAX_FILES = 8192
 
 # How good a site a file makes, best first.

@@ -7,6 +7,9 @@ from typing import Any
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
+NO_FORK = threading.RLock()
+"""For a background thread to hold while it imports, or a child could wait for that for ever."""
+
 
 def fork_safe_lock() -> "threading.RLock":
     lock = threading.RLock()
@@ -22,3 +25,6 @@ def _open_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open_all)
+    os.register_at_fork(
+        before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
+    )

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import time
 from typing import Any
 
@@ -22,6 +23,7 @@ _JOB_IDS = (
     *("MEMVIZ_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_NAME"),
     *("TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
 )
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 def rank() -> int | None:
@@ -32,6 +34,11 @@ def rank() -> int | None:
             alone = size == "1" or (size is None and rank_name == "SLURM_PROCID")
             return None if alone else int(number)
     return None
+
+
+def rank_count() -> int | None:
+    sizes = (os.environ.get(size, "") for name, size in _RANKS if name in os.environ)
+    return int(size) if (size := next(sizes, "")).isdecimal() else None
 
 
 def local_rank() -> int:
@@ -62,6 +69,21 @@ def host() -> str:
     return (pod() and os.environ.get("NODE_NAME")) or platform.node()
 
 
+def pid_namespace() -> int:
+    """0 outside a container. Each container of a pod has a process 1."""
+    try:
+        number = os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
+    return 0 if number == _FIRST_PID_NAMESPACE else number
+
+
+def is_of_multiprocessing() -> bool:
+    """Whether multiprocessing started this process. A spawned one imports before it knows."""
+    parent = getattr(sys.modules.get("multiprocessing.process"), "parent_process", lambda: None)()
+    return parent is not None or any(a.startswith("from multiprocessing.") for a in sys.orig_argv)
+
+
 def is_restart() -> bool:
     """Whether a launcher has started this job again by itself."""
     counts = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
@@ -74,5 +96,6 @@ def this_process() -> dict[str, Any]:
         "host": platform.node(),
         "pid": os.getpid(),
         "rank": rank(),
+        "ranks": rank_count(),
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
     }

@@ -81,12 +81,12 @@ def _is_anothers(path: Path) -> bool:
             file.seek(-chunks.CHUNK_HEADER_BYTES, os.SEEK_END)
             if file.read() == chunks.chunk(chunks.END):
                 return 0 <= age < time.process_time()  # we are at least as old as that
-        return bool(writer["host"] != platform.node() or _is_running(writer["pid"]))
+        return bool(writer["host"] != platform.node() or is_running(writer["pid"]))
     except (OSError, LookupError, TypeError, ValueError, chunks.Cut, chunks.Damage):
         return False
 
 
-def _is_running(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     if os.name == "posix":  # elsewhere, any signal kills
         with suppress(PermissionError):
             try:

@@ -1,11 +1,12 @@
 """Keeps a recording up to date with the process's recorder."""
 
+import functools
 import time
 from collections.abc import Callable, Collection
 
 from memviz.core.accounts import Names, Place
 from memviz.core.events import RECORD
-from memviz.core.playback import PIECE_EVENTS, pieces_of
+from memviz.core.playback import pieces_of
 from memviz.core.recorder import RECORDER
 from memviz.formats import chunks
 from memviz.formats.capped import SECTIONS, CappedFile
@@ -14,6 +15,8 @@ from memviz.formats.writer import Section
 
 # A reader replays at most about so many events, or 16 for each live block if that is more.
 CHECKPOINT_EVENTS = 500_000
+# Larger copies would leave the writer's thread holding many megabytes of the C heap.
+EVENTS_IN_A_CHUNK = 2**15
 
 _SECOND_NS = 10**9
 
@@ -34,7 +37,7 @@ class LiveRecording:
         self._polls: object = None
         self._scenes: list[object] = []
         self._cursor = RECORDER.start_cursor
-        self._next_checkpoint = self._active_ns = self._alive_ns = 0
+        self._checkpointed = self._next_checkpoint = self._active_ns = self._alive_ns = 0
 
     def follow(self, libraries: Collection[str]) -> None:
         """Call it at the start of each watch."""
@@ -48,17 +51,18 @@ class LiveRecording:
         # the file ends, the events after its last checkpoint have no hole and no unknown pool.
         if checkpoint or until >= self._next_checkpoint or self._is_outdated():
             until = self._write_checkpoint()
-        records, lost, self._cursor = history.since(self._cursor, until)
-        if lost:
-            self._write_checkpoint()
-        if records:
-            names = RECORDER.names()
-            most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), PIECE_EVENTS)
-            for piece in pieces_of(records, until - len(records) // RECORD.size, most):
-                if self.file.wants_new_section:
-                    self._write_checkpoint(names)
-                self.file.append(self._section.events(piece, names))
-        self._show_life(active=bool(records))
+        active, names = self._cursor < until, functools.cache(RECORDER.names)
+        most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), EVENTS_IN_A_CHUNK)
+        while self._cursor < until:
+            start = min(max(self._cursor, history.oldest), until)
+            records, lost, end = history.since(self._cursor, min(start + most, until))
+            # A checkpoint that is past a hole covers it.
+            if (lost and self._checkpointed < end) or self.file.wants_new_section:
+                self._write_checkpoint(names())
+            for piece in pieces_of(records, self._cursor + lost):
+                self.file.append(self._section.events(piece, names()))
+            self._cursor = end
+        self._show_life(active)
         self._write_polls()
         self.file.tend()
 
@@ -90,6 +94,7 @@ class LiveRecording:
         write(self._section.checkpoint(checkpoint, names or RECORDER.names()))
         blocks = sum(pool["counters"]["live_blocks"] for pool in checkpoint["pools"])
         cursor: int = checkpoint["cursor"]
+        self._checkpointed = cursor
         self._next_checkpoint = cursor + max(CHECKPOINT_EVENTS, 16 * blocks)
         self._active_ns = self._alive_ns = checkpoint["time_ns"]
         return cursor

@@ -13,6 +13,9 @@ from memviz.core.sites import Frame
 from memviz.formats import _packing, chunks
 from memviz.formats.files import written_whole
 
+# All of a large program's at once would take tens of megabytes to write.
+STACKS_IN_A_CHUNK = 1024
+
 
 def opening(origin: Mapping[str, Any]) -> bytes:
     described = chunks.encode({**origin, "memviz": memviz.__version__})
@@ -41,22 +44,29 @@ class Section:
         new = {group: sorted(set(numbers) - self._named[group]) for group, numbers in used.items()}
         if not any(new.values()):
             return b""
-        frames: dict[Frame, int] = {}
-        stacks = [
-            [number, *site, [frames.setdefault(frame, len(frames)) for frame in stack]]
-            for number in new["stacks"]
-            for site, stack in [names.stack(number)]
-        ]
-        table = {
-            "frames": list(frames),
-            "stacks": stacks,
+        for group, numbers in new.items():
+            self._named[group].update(numbers)
+        others = {
             "pools": [[number, *names.pool(number)] for number in new.get("pools", ())],
             "buffers": [[number, *names.buffer(number)] for number in new.get("buffers", ())],
             "marks": [[number, names.mark(number)] for number in new.get("marks", ())],
         }
-        for group, numbers in new.items():
-            self._named[group].update(numbers)
-        return chunks.chunk(chunks.NAMES, data=chunks.encode(table))
+        stacks, written = new["stacks"], []
+        for start in range(0, max(len(stacks), 1), STACKS_IN_A_CHUNK):
+            table = _table_of(stacks[start : start + STACKS_IN_A_CHUNK], names) | others
+            written.append(chunks.chunk(chunks.NAMES, data=chunks.encode(table)))
+            others = {group: [] for group in others}
+        return b"".join(written)
+
+
+def _table_of(numbers: Iterable[int], names: Names) -> dict[str, Any]:
+    frames: dict[Frame, int] = {}
+    stacks = [
+        [number, *site, [frames.setdefault(frame, len(frames)) for frame in stack]]
+        for number in numbers
+        for site, stack in [names.stack(number)]
+    ]
+    return {"frames": list(frames), "stacks": stacks}
 
 
 def save(playback: Playback, path: str | os.PathLike[str], *, overwrite: bool) -> None:

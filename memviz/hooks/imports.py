@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from memviz.core.background import Repeater
 from memviz.core.faults import report_fault
 
 
@@ -16,8 +17,23 @@ def when_imported(name: str, callback: Callable[[], None]) -> Callable[[], None]
     """Calls back now if the module is there already. Gives a function that cancels."""
     if sys.modules.get(name) is None:
         return ImportHook(name, callback).cancel
-    _call(name, callback)
-    return lambda: None
+    if not _is_under_way(name):
+        _call(name, callback)
+        return lambda: None
+
+    def look() -> None:
+        if not _is_under_way(name):
+            waiting.stop()
+            if name in sys.modules:
+                _call(name, callback)
+
+    # On another thread, which may be waiting for an import of ours.
+    (waiting := Repeater(0.005, look, f"waiting for {name}")).start()
+    return waiting.stop
+
+
+def _is_under_way(name: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False))
 
 
 def _call(name: str, callback: Callable[[], None]) -> None:

@@ -1,21 +1,20 @@
-"""Hands metrics to prometheus_client, for a user's registry, a Pushgateway or a textfile."""
+"""Hands metrics to prometheus_client, for a user's own registry."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from memviz.metrics.families import Family, Labels
+from memviz.metrics.feed import Feed
 
 
-class FamilyCollector(Collector):
-    def __init__(self, read: Callable[[], tuple[Iterable[Family], Labels]]) -> None:
-        self._read = read
+class FeedCollector(Collector):
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
 
     def collect(self) -> Iterator[Metric]:
-        families, shared = self._read()
-        for name, kind, meaning, samples in families:
+        for name, kind, meaning, samples in self._feed.families():
             metric = Metric(name.removesuffix("_total"), meaning, kind)
             for end, own, value in samples:
-                metric.add_sample(name + end, dict(own + shared), value)
+                metric.add_sample(name + end, dict(own + self._feed.labels), value)
             yield metric

@@ -9,14 +9,14 @@ from memviz.metrics.server import MetricsServer, join_address
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-    from memviz.metrics.collector import FamilyCollector
+    from memviz.metrics.collector import FeedCollector
 
 
 class Exports:
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
         self._server: MetricsServer | None = None
-        self._collectors: dict[CollectorRegistry, FamilyCollector] = {}
+        self._collectors: dict[CollectorRegistry, FeedCollector] = {}
 
     def serve(self, port: int, host: str) -> MetricsServer:
         old = self._server
@@ -39,10 +39,10 @@ class Exports:
         return server
 
     def register(self, registry: "CollectorRegistry") -> None:
-        from memviz.metrics.collector import FamilyCollector
+        from memviz.metrics.collector import FeedCollector
 
         if registry not in self._collectors:
-            collector = FamilyCollector(lambda: (self.feed.families(), self.feed.labels))
+            collector = FeedCollector(self.feed)
             registry.register(collector)
             self._collectors[registry] = collector
 

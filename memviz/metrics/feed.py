@@ -38,6 +38,8 @@ def identity(*, among_others: bool) -> Labels:
     labels = {name: str(value) for name, value in known.items() if value is not None}
     if labels or among_others:
         labels |= {"host": origin.host(), "pid": str(os.getpid())}
+        if namespace := origin.pid_namespace():
+            labels["pid_namespace"] = str(namespace)
     return tuple((name, text(value)) for name, value in labels.items())
 
 

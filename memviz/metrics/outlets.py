@@ -1,20 +1,21 @@
 """Where a job that can't be scraped sends its metrics: a Pushgateway, or node_exporter's folder."""
 
+import base64
 import os
-import platform
 import threading
 import time
+import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
+from memviz.core import origin
 from memviz.core.background import Repeater
-from memviz.formats.files import written_whole
-from memviz.metrics.families import Family, family, page_of, text_of
+from memviz.metrics.families import CONTENT_TYPE, Family, family, page_of, text_of
 from memviz.metrics.feed import Feed, identity
-from memviz.metrics.targets import file_stem, readable_by_all
+from memviz.metrics.files import file_stem, workers_mark, write_for_all
 
 PUSH_SECONDS = 5
 # How long the end of a process may wait for its last push.
@@ -30,54 +31,51 @@ class Outlet(Protocol):
 
 
 class Gateway:
-    """Each process is a group of its own."""
+    """Each process is a group of its own.
+
+    This does without prometheus_client, whose first import settles whether the job's own metrics
+    are in multiprocess mode.
+    """
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.name = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        self._user, self._password = (p and unquote(p) for p in (parts.username, parts.password))
+        self._headers = {"Content-Type": CONTENT_TYPE}
+        if parts.username is not None:
+            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._labels = identity(among_others=True)
+        group = "".join(
+            f"/{name}@base64/{base64.urlsafe_b64encode(value.encode()).decode()}"
+            for name, value in self._labels
+        )
+        self._url = f"{self.name.rstrip('/')}/metrics/job/memviz{group}"
+        self._opener = urllib.request.build_opener()
 
     def put(self, families: list[Family]) -> None:
-        from prometheus_client import CollectorRegistry, push_to_gateway
-
-        from memviz.metrics.collector import FamilyCollector
-
-        registry = CollectorRegistry()
-        registry.register(FamilyCollector(lambda: (families, self._labels)))
-        push_to_gateway(self.name, "memviz", registry, **self._options())
+        self._send("PUT", text_of(page_of(families, self._labels)).encode())
 
     def remove(self) -> None:
-        from prometheus_client import delete_from_gateway
+        self._send("DELETE", b"")
 
-        delete_from_gateway(self.name, "memviz", **self._options())
-
-    def _options(self) -> dict[str, Any]:
-        from prometheus_client.exposition import basic_auth_handler
-
-        def handler(**request: Any) -> Callable[[], None]:
-            return basic_auth_handler(**request, username=self._user, password=self._password)
-
-        key = {
-            name: value for name, value in self._labels if name in ("host", "pod", "rank", "pid")
-        }
-        return {"grouping_key": key, "timeout": PUSH_SECONDS, "handler": handler}
+    def _send(self, method: str, body: bytes) -> None:
+        request = urllib.request.Request(self._url, body, self._headers, method=method)
+        self._opener.open(request, timeout=PUSH_SECONDS).close()
 
 
 class Textfile:
     def __init__(self, folder: str) -> None:
         self.name, self._labels = folder, identity(among_others=True)
-        self._path = Path(folder, f"{file_stem(platform.node(), os.getpid())}.prom")
+        numbers = filter(None, [origin.pid_namespace(), os.getpid()])
+        self._path = Path(folder, f"{file_stem(*numbers)}.prom")
         self._is_tidy = False
 
     def put(self, families: list[Family]) -> None:
         if not self._is_tidy:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
             self._remove_stale_files()
             self._is_tidy = True
-        with written_whole(self._path, overwrite=True) as file:
-            file.write(text_of(page_of(families, self._labels)).encode())
-            readable_by_all(file.name)
+        mark = "".join(f"# {name} {value}\n" for name, value in workers_mark().items())
+        write_for_all(self._path, mark + text_of(page_of(families, self._labels)))
 
     def _remove_stale_files(self) -> None:
         """Those of processes that were killed."""
@@ -134,7 +132,7 @@ class Publisher:
             family(
                 "memviz_published_timestamp_seconds",
                 "When these values were written. They stay there if the process is killed.",
-                [((), time.time())],
+                [((("worker", "true"),) * origin.is_of_multiprocessing(), time.time())],
             ),
             family("memviz_publish_errors_total", "Writes that failed.", [((), self._errors)]),
         ]

@@ -1,5 +1,6 @@
 """The HTTP server that Prometheus scrapes."""
 
+import encodings.idna  # noqa: F401  (or a thread would import it, which a fork must not interrupt)
 import functools
 import gzip
 import os

@@ -106,7 +106,9 @@ class SharedPort:
         with suppress(OSError):
             self._hub = Listener(_listening(self._name(self._offset)), self._answer_at_hub)
             return False
-        self._feed.labels = identity(among_others=True)
+        # An empty label keeps Prometheus from filling in the holder's, which its target has.
+        empty = dict.fromkeys(("job_id", "rank"), "")
+        self._feed.labels = tuple((empty | dict(identity(among_others=True))).items())
         try:
             self._own = self._own or Listener(_listening(self._own_name), self._answer_holder)
             self._to_holder = _call(self._name(self._offset), self._own_name.encode())

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from memviz.core.locks import NO_FORK
 from memviz.core.readings import Gpu
 from memviz.devices import libcuda
 from memviz.sources import notices
@@ -15,9 +16,10 @@ from memviz.sources import notices
 def _library(process: int) -> Any:
     """The module, or the error that kept it from starting. A forked child starts it afresh."""
     try:
-        import pynvml
+        with NO_FORK:
+            import pynvml
 
-        pynvml.nvmlInit()
+            pynvml.nvmlInit()
     except Exception as error:
         return error
     return pynvml

@@ -12,6 +12,7 @@ from tests.support.tools import MiB, here
 def record(folder, rank, monkeypatch, *, extra_mib=0, fails=False, name=None):
     """Gives the line of what is extra."""
     monkeypatch.setenv("RANK", str(rank))
+    monkeypatch.setenv("WORLD_SIZE", "12")
     with memviz.watch("numpy") as watch:
         pool = memviz.DirectAllocator(memviz.HostDevice(64 * MiB), name="weights")
         blocks = [pool.allocate(8 * MiB)]
@@ -53,6 +54,7 @@ def test_ranks_stand_in_order_and_the_odd_one_is_named_with_its_line(
     assert rows[3].endswith("8.0 MiB 8.0 MiB 8.0 MiB 1.00 0")
     assert f"{line.rpartition('/')[2]} 16.0 MiB" in out
     assert "no recording of rank 3, rank 4" in out
+    assert "rank 9, rank 11." in out
     told = json.loads(summary(tmp_path, "--json")[1])
     assert [(p["rank"], p["in_use_bytes"] // MiB) for p in weights(told)] == [
         *((0, 8), (1, 8), (2, 24), (10, 8))

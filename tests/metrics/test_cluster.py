@@ -35,7 +35,7 @@ TRAINING = f"""
         kept, start = [pool.allocate(128 << 20)], time.monotonic()
         buffer = memviz.SyncedMemory(4096, device=pool.device)
         while not os.path.exists("rest"):
-            for block in [pool.allocate(size << 20) for size in (1, 2, 8)]:
+            for block in [pool.allocate(size << 20) for size in (1, 1, 1, 2, 8)]:
                 pool.free(block)
             buffer.mutable_gpu_data(), buffer.mutable_cpu_data()
             while leaks and len(kept) < min((time.monotonic() - start) * 20, 900):
@@ -214,7 +214,7 @@ DASK = """
     def work(leaks):
         kept, start = [numpy.empty(128 << 20, "uint8")], time.monotonic()
         while not os.path.exists("rest"):
-            numpy.empty(8 << 20, "uint8")
+            [numpy.empty(1 << 20, "uint8") for _ in range(8)]
             while leaks and len(kept) < (time.monotonic() - start) * 20:
                 kept.append(numpy.empty(LEAK_BYTES, "uint8"))
             time.sleep(0.05)

@@ -21,6 +21,7 @@ from tests.support.scraping import (
     get,
     is_open,
     node_exporter,
+    prometheus,
     pushgateway,
     running,
     samples,
@@ -267,3 +268,110 @@ def test_a_gateways_password_is_sent_and_not_printed(tmp_path):
             log = finish(job)
     assert logins == ["Basic bWU6c0BjcmV0"]
     assert ("403" in log, "cret" in log) == (True, False)
+
+
+def test_a_member_does_not_get_the_rank_of_the_holders_target(tmp_path):
+    port, name = free_port(), script(tmp_path, HOLDS)
+    (tmp_path / "t").mkdir()
+    command = [*RUN, "--metrics-port", port, "--metrics-file-sd", "t", name]
+    found = [{"files": [f"{tmp_path}/t/*.json"]}]
+    jobs = [{"job_name": "memviz", "honor_labels": True, "file_sd_configs": found}]
+    with running([*command, 1], tmp_path, "a", **rank(8, 0)):
+        wait_for(lambda: held(at(port)))
+        with (
+            running([*command, 2], tmp_path, "b"),
+            prometheus(tmp_path, {"scrape_configs": jobs}) as server,
+        ):
+            query = "max by (rank) (memviz_in_use_bytes)"
+            assert wait_for(lambda: server.by("rank", query)) == {"8": 1, None: 2}
+
+
+def test_the_first_rank_answers_for_the_others_though_it_allocates_nothing(tmp_path):
+    port, variables = free_port(2), {"MEMVIZ_WATCH": "numpy"}
+    variables["MEMVIZ_METRICS_PORT"] = port
+    idle, busy = (
+        [sys.executable, "-c", "import numpy; input()"],
+        [sys.executable, script(tmp_path, HOLDS), 6],
+    )
+    with (
+        running(idle, tmp_path, "a", **variables, **rank(0, 0)),
+        running(busy, tmp_path, "b", **variables, **rank(1, 1)),
+    ):
+        wait_for(lambda: held(at(port, "/metrics/all"), "rank") == {"0": 0, "1": 6})
+
+
+def test_a_scripts_own_modules_and_prometheus_client_are_left_for_it_to_import(tmp_path):
+    for name in ("statistics", "html", "gzip", "socketserver"):
+        script(tmp_path, f"print('my {name}')", f"{name}.py")
+    code = """
+        import numpy, sys, time
+        numpy.ones(9), time.sleep(0.6)
+        print("prometheus_client" in sys.modules)
+        import statistics
+    """
+    variables = {"MEMVIZ_METRICS_PUSH": at(free_port(), ""), "MEMVIZ_WATCH": "numpy"}
+    result = call([sys.executable, script(tmp_path, code)], tmp_path, **variables)
+    assert result.stdout == "False\nmy statistics\n"
+    assert "Connection refused" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        # One that fails after it has imported NumPy.
+        "try: import cupy\nexcept ImportError: import numpy",
+        # The script's own watch begins first, and stays.
+        "import threading; (slow := threading.Thread(target=__import__, args=['rmm'])).start()\n"
+        "import time; time.sleep(0.1); import numpy, memviz\n"
+        "own = memviz.watch('numpy'); slow.join(); assert 'running' in repr(own)",
+    ],
+)
+def test_it_starts_whatever_the_order_of_imports(start, tmp_path):
+    script(tmp_path, "import numpy, no_such_driver", "cupy.py")
+    script(tmp_path, "import time; time.sleep(1)", "rmm.py")
+    command = [sys.executable, script(tmp_path, f"{start}\nkept = numpy.ones(5)\ninput()")]
+    with running(
+        command, tmp_path, MEMVIZ_METRICS_PORT=(port := free_port()), MEMVIZ_WATCH="numpy"
+    ) as job:
+        wait_for(lambda: held(at(port)) == {str(job.pid): 40})
+        finish(job)
+
+
+POOL = """
+    import multiprocessing, os, time, numpy
+
+    def work(_):
+        numpy.ones(9), time.sleep(1)
+        return len(os.listdir("out"))
+
+    if __name__ == "__main__":
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(max(pool.map(work, range(2), 1)), flush=True)
+"""
+
+
+def test_the_files_of_a_pools_killed_workers_go_with_their_parent(tmp_path):
+    variables = dict.fromkeys(("MEMVIZ_METRICS_TEXTFILE", "MEMVIZ_METRICS_FILE_SD"), "out")
+    variables |= {"MEMVIZ_METRICS_PORT": "0", "MEMVIZ_WATCH": "numpy"}
+    result = call([sys.executable, script(tmp_path, POOL)], tmp_path, **variables)
+    assert (result.stdout, os.listdir(tmp_path / "out")) == ("4\n", [])
+
+
+def test_a_worker_whose_first_request_fails_is_heard_of(tmp_path):
+    code = """
+        import memviz, os
+        pool = memviz.DirectAllocator(memviz.HostDevice(1024))
+        for _ in range(3):
+            if not os.fork():
+                try:
+                    pool.allocate(2048)
+                finally:
+                    os._exit(1)
+            os.wait()
+    """
+    call([sys.executable, script(tmp_path, code)], tmp_path, MEMVIZ_METRICS_TEXTFILE="out")
+    texts = [path.read_text() for path in (tmp_path / "out").iterdir()]
+    failures = [
+        s.value for text in texts for s in samples(text) if s.name == "memviz_failures_total"
+    ]
+    assert sum(failures) == 3

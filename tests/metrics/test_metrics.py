@@ -227,6 +227,8 @@ def test_a_users_registry_gets_what_a_scrape_does_until_the_watch_stops(host, mo
 def test_labels_come_from_the_launcher(variables, labels, local_rank, monkeypatch):
     monkeypatch.setattr("os.environ", dict(pair.split("=") for pair in variables.split()))
     own = {"host": platform.node(), "pid": str(os.getpid())}
+    monkeypatch.setattr("memviz.core.origin.pid_namespace", lambda: 77)
+    own["pid_namespace"] = "77"
     assert dict(identity(among_others=False)) == (own | labels if labels else {})
     assert memviz.core.origin.local_rank() == local_rank
 
