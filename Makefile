@@ -10,7 +10,7 @@ CUDA_MAJOR := $(if $(filter 12,$(CUDA)),12,13)
 CUPY := cupy-cuda$(CUDA_MAJOR)x
 COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
 
-.PHONY: demo lab test lint benchmark libraries
+.PHONY: demo lab test lint benchmark libraries sanitize fuzz
 
 demo: $(VENV)/.memviz
 	$(BIN)/memviz demo --report demo.html
@@ -27,7 +27,28 @@ lint: $(VENV)/.lint node_modules/.bin/eslint
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	node_modules/.bin/eslint memviz/views/web
+
+# The tests of the compiled code, on a copy that is built with AddressSanitizer. Needs GCC.
+SANITIZED := tests/core tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
+	tests/sources/test_numpy.py tests/sources/test_cupy.py tests/sources/test_cupy_pools.py \
+	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py
+sanitize: $(VENV)/.test
+	$(PIP) setuptools Cython
+	mkdir -p build/asan && git ls-files | xargs cp -p --parents -t build/asan
+	cd build/asan && CFLAGS='-fsanitize=address -fno-omit-frame-pointer' \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd build/asan && PYTHONMALLOC=malloc \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --capture=sys $(SANITIZED)
+
+SEEDS ?= 0 10000
+fuzz: $(VENV)/.test
+	mkdir -p build/fuzzed
+	set -e; for format in recording pytorch rmm; do \
+		$(BIN)/python -m tests.safety.fuzzer $$format $(SEEDS) build/fuzzed; done
 
 # Only linting needs Node.
 node_modules/.bin/eslint: package.json
@@ -40,6 +61,7 @@ benchmark: $(VENV)/.benchmark
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
 	$(BIN)/python benchmarks/scrapes.py
+	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py
 	$(BIN)/python benchmarks/replays.py

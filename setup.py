@@ -22,7 +22,9 @@ def extension(path: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
         ],
-        extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0", "-fno-plt"],
+        extra_compile_args=[]
+        if os.name == "nt"
+        else ["-O2", "-g0", "-fno-plt", "-Wno-sign-compare"],
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
+from typing import TYPE_CHECKING, Protocol, Self, cast, get_args
 
 from memviz.analysis.findings import diagnose
 from memviz.analysis.findings.finding import Finding
@@ -27,7 +27,7 @@ from memviz.recording import Run, remedies_for
 from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
 from memviz.sources.outside import account_for_gpus
-from memviz.sources.source import Need, Source, Wishes
+from memviz.sources.source import DetailLevel, Need, Source, Wishes
 from memviz.views.cells import CellTimes
 from memviz.views.tracebacks import explain_after_this_cell, explain_errors
 
@@ -37,8 +37,6 @@ if TYPE_CHECKING:
     from memviz.holders import Holders
     from memviz.metrics.exports import Exports
     from memviz.metrics.server import MetricsServer
-
-Level = Literal["full", "counters"]
 
 LONG_RUN_EVENTS = 250_000
 
@@ -62,7 +60,7 @@ _changing = fork_safe_lock()
 
 def watch(
     *libraries: object,
-    detail: Level | None = None,
+    detail: DetailLevel | None = None,
     history_events: int = HISTORY_EVENTS,
 ) -> "Watch":
     """Starts watching memviz's own allocators and the given libraries, also if they are imported
@@ -80,18 +78,18 @@ def watch(
     1048576
     """
     global _active
-    if detail not in ("full", "counters", None):
+    if detail not in (*get_args(DetailLevel), None):
         raise ValueError(f'detail must be "full" or "counters", not {detail!r}.')
     history_events = whole_number("history_events", history_events, 0, 2**40)
     names, cupy_pools = choose(libraries)
     with _changing:
-        RECORDER.history.resize(history_events)
-        new, exports = Watch(names, detail), None
-        if _active is not None:
-            exports, _active._exports = _active._exports, None
-            _active._stop()
-        _active, new._exports = new, exports
+        History(history_events)  # if there is no room for it, the running watch goes on
+        new = Watch(names, detail)
+        if (old := _active) is not None:
+            old._stop(heir=new)
+        _active = new
         try:
+            RECORDER.history.resize(history_events)
             new._start(cupy_pools=cupy_pools)
         except BaseException:
             new.stop()
@@ -99,10 +97,15 @@ def watch(
         return new
 
 
-def resume(libraries: Collection[str], detail: Level | None) -> "Watch":
+def running() -> "Watch | None":
+    return _active
+
+
+def resume(libraries: Collection[str], detail: DetailLevel | None) -> "Watch":
     """A watch that goes on with the window of the one that has just stopped."""
     global _active
     with _changing:
+        RECORDER.history.resize(HISTORY_EVENTS)
         _active = Watch(libraries, detail)
         _active._start(new_window=False)
         return _active
@@ -111,7 +114,7 @@ def resume(libraries: Collection[str], detail: Level | None) -> "Watch":
 class Watch(Run):
     """A window on the recorder, made by `watch()`. Its peaks and counts start when it does."""
 
-    def __init__(self, libraries: Collection[str], detail: Level | None) -> None:
+    def __init__(self, libraries: Collection[str], detail: DetailLevel | None) -> None:
         self._sources = {
             name: cast(Source, importlib.import_module(f"memviz.sources.{name}"))
             for name in libraries
@@ -135,11 +138,12 @@ class Watch(Run):
             RECORDER.begin_window()
         RECORDER.history.witness = functools.partial(witness.witness, self._read_counters)
         try:
-            witness.explain_earlier_failure(self._read_counters, self._sources)
+            if new_window:
+                witness.explain_earlier_failure(self._read_counters, self._sources)
         except Exception as error:
             report_fault("looking at an earlier out-of-memory error", error)
         if (shell := ipython_shell()) is not None:
-            self._end_explaining = explain_errors(shell, self.summary)
+            self._end_explaining = explain_errors(shell, self._catch_up, self.summary)
             self._cell_times.start(shell)
         if self._exports is not None:
             self._exports.feed.watch = self
@@ -149,14 +153,11 @@ class Watch(Run):
     def stop(self) -> None:
         """Restores the libraries, stops the server and freezes the figures and the view."""
         with _changing:
-            if _active is self:
+            if self._is_running:
                 self._stop()
-                for follower in followers:
-                    follower.watch_stopped()
-                if _active is None:
-                    RECORDER.end_window()
 
-    def _stop(self) -> None:
+    def _stop(self, heir: "Watch | None" = None) -> None:
+        """An heir takes over the metrics, unless this is interrupted."""
         global _active
         for follower in followers:
             follower.watch_stopping(self)
@@ -176,11 +177,32 @@ class Watch(Run):
                 report_fault(f"restoring {name}", error)
         _active = None
         capture_stacks(True)
-        self._last_summary = self.summary()
+        try:
+            self._sum_up()
+        except BaseException:
+            self._leave_no_heir()
+            raise
+        if heir is None:
+            self._leave_no_heir()
+        else:
+            heir._exports, self._exports = self._exports, None
+
+    def _sum_up(self) -> None:
+        try:
+            self._last_summary = self.summary()
+        except Exception as error:
+            report_fault("summing up the watch", error)
+        finally:
+            if self._view is not None:
+                self._view.stop()
+
+    def _leave_no_heir(self) -> None:
         if self._exports is not None:
             self._exports.close()
-        if self._view is not None:
-            self._view.stop()
+        for follower in followers:
+            follower.watch_stopped()
+        if _active is None:
+            RECORDER.end_window()
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
@@ -228,7 +250,7 @@ class Watch(Run):
     def mark(self, name: str) -> None:
         """Names this moment on the timeline. On a stopped watch it does nothing."""
         name = checked_name(name)
-        if _active is self:
+        if self._is_running:
             RECORDER.mark(name)
 
     def serve_metrics(
@@ -241,9 +263,11 @@ class Watch(Run):
         if not isinstance(host, str) or not host:
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with _changing:
-            sites = self._prepare_metrics(sites)
+            sites = self._checked_sites(sites)
             of_jobs = filter(None, (each.server_at(port, host, sites) for each in followers))
-            return next(of_jobs, None) or self._exported(sites).serve(port, host)
+            server = next(of_jobs, None) or self._exported(sites).serve(port, host)
+            self._suit_detail_to_metrics(sites)
+            return server
 
     def register_metrics(
         self, registry: "CollectorRegistry | None" = None, *, sites: int = 0
@@ -262,17 +286,19 @@ class Watch(Run):
         if registry is not None and not hasattr(registry, "register"):
             raise TypeError(f"registry must be a CollectorRegistry, not {registry!r}.")
         with _changing:
-            exports = self._exported(self._prepare_metrics(sites))
-            exports.register(REGISTRY if registry is None else registry)
+            sites = self._checked_sites(sites)
+            self._exported(sites).register(REGISTRY if registry is None else registry)
+            self._suit_detail_to_metrics(sites)
 
-    def _prepare_metrics(self, sites: int) -> int:
-        sites = whole_number("sites", sites, 0, MOST_SITES)
+    def _checked_sites(self, sites: int) -> int:
         self._check_running()
+        return whole_number("sites", sites, 0, MOST_SITES)
+
+    def _suit_detail_to_metrics(self, sites: int) -> None:
         if sites:
             self._detail = self._detail or "full"
         if self._detail is None and ipython_shell() is None:
             self._only_serve_metrics()
-        return sites
 
     def _exported(self, sites: int) -> "Exports":
         from memviz.metrics.exports import Exports
@@ -291,7 +317,7 @@ class Watch(Run):
             self._refresh_sources(need)
 
     def _check_running(self) -> None:
-        if _active is not self:
+        if not self._is_running:
             raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
 
     def _refresh(self, need: Need) -> None:
@@ -378,9 +404,9 @@ class Watch(Run):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         shell = ipython_shell()
         if shell is not None and self._is_running and witness.out_of_memory_in(error):
-            explain_after_this_cell(shell, self.summary)
+            explain_after_this_cell(shell, self._catch_up, self.summary)
         self.stop()
 
     def __repr__(self) -> str:
-        state = "running" if _active is self else "stopped"
+        state = "running" if self._is_running else "stopped"
         return f"<memviz watch of {', '.join(self._sources)} and its own allocators, {state}>"

@@ -39,8 +39,8 @@ class MemvizMagics(Magics):
         if cell is None and words in (["footer"], ["footer", "on"], ["footer", "off"]):
             self.set_footer(words[-1] != "off")
         elif cell is None and words == ["stop"]:
-            if api._active is not None:
-                api._active.stop()
+            if (running := api.running()) is not None:
+                running.stop()
         elif not set(words) <= set(LIBRARIES):
             raise UsageError(_USAGE)
         elif cell is None:
@@ -51,7 +51,7 @@ class MemvizMagics(Magics):
     def _measure(self, libraries: list[str], cell: str) -> None:
         assert self.shell is not None
         __tracebackhide__ = True
-        running, compiled = api._active, _compiled(self.shell, cell)
+        running, compiled = api.running(), _compiled(self.shell, cell)
         if running is not None and (others := set(libraries) - set(running._sources)):
             raise UsageError(
                 f"The running watch leaves out {', '.join(sorted(others))}. Start one that has "
@@ -81,7 +81,8 @@ class MemvizMagics(Magics):
 
     def _before_cell(self, info: Any = None) -> None:
         is_measured = getattr(info, "raw_cell", "").lstrip().startswith("%%memviz")
-        self._meter = None if api._active is None or is_measured else CellMeter(api._active)
+        running = api.running()
+        self._meter = None if running is None or is_measured else CellMeter(running)
 
     def _after_cell(self, result: object = None) -> None:
         meter, self._meter = self._meter, None
@@ -94,9 +95,10 @@ class MemvizMagics(Magics):
 
 def _watch_of(libraries: list[str]) -> api.Watch:
     """The running one, unless it leaves out one of these."""
-    running = api._active
-    is_enough = running is not None and set(libraries) <= set(running._sources)
-    return running if running is not None and is_enough else api.watch(*libraries)
+    running = api.running()
+    if running is not None and set(libraries) <= set(running._sources):
+        return running
+    return api.watch(*libraries)
 
 
 def _compiled(shell: Any, cell: str) -> list[CodeType]:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Generator
 import pytest
 
 import memviz
-from memviz.analysis.gates import broken_gates, checked_kinds, doubts_of_gates
-from memviz.core.units import parse_size, whole_number
+
+# Every pytest run loads this module, so the rest of memviz waits for a test that is marked.
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -20,6 +20,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _gates(markers: list[pytest.Mark]) -> tuple[Collection[str], int | None]:
     """All the markers' kinds, and the peak of the closest that has one."""
+    from memviz.analysis.gates import checked_kinds
+    from memviz.core.units import parse_size, whole_number
+
     kinds: list[str] = []
     peaks: list[int] = []
     for marker in markers:
@@ -40,6 +43,8 @@ def _gates(markers: list[pytest.Mark]) -> tuple[Collection[str], int | None]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if not (markers := list(item.iter_markers("memviz"))):
         return (yield)
+    from memviz.analysis.gates import broken_gates, doubts_of_gates
+
     try:
         kinds, max_peak_bytes = _gates(markers)
         watch = memviz.watch(*(name for marker in markers for name in marker.args), detail="full")

@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from memviz.analysis.breakdown import Breakdown, break_down
+from memviz.analysis.choices import choose_pool, matching_pools
 from memviz.analysis.comparison import Comparison, compare
 from memviz.analysis.findings.finding import Finding, Predict
 from memviz.analysis.summary import Summary, summarize
 from memviz.core._history import History
 from memviz.core.accounts import Place
+from memviz.core.locks import NO_FORK
 from memviz.core.playback import Playback
 from memviz.core.readings import Cell, Part, Reading
-from memviz.core.sites import Site, Stack, ipython_shell
+from memviz.core.sites import Stack, ipython_shell
 from memviz.core.units import parse_size, whole_number
 
 if TYPE_CHECKING:
@@ -84,7 +86,7 @@ class Run:
         `at` is "peak", "end", seconds from the start, or a mark's name. Left out, the pool is the
         one with the highest peak.
         """
-        from memviz.formats.moments import choose_pool, holdings
+        from memviz.past.holdings import holdings
 
         playback = self._freeze()
         reading = playback.read("stacks")
@@ -98,7 +100,7 @@ class Run:
         If `before` is another run, the two are compared at the moment `after`, by default their
         peaks, and sites match also if the code is in another folder. Otherwise it is the end.
         """
-        from memviz.formats.moments import side_at
+        from memviz.past.holdings import side_at
 
         if after is None:
             after = "peak" if isinstance(before, Run) else "end"
@@ -194,7 +196,6 @@ class Run:
             file.write(report_of(self._frozen_board(), progress))
 
     def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "Board":
-        from memviz.formats.moments import matching_pools
         from memviz.views.board import Board
 
         run = Recording(self._freeze(), self._name)
@@ -231,9 +232,6 @@ class Run:
     def _stack_of(self, stack: int) -> Stack:
         raise NotImplementedError
 
-    def _site_of(self, stack: int) -> Site:
-        return self._stack_of(stack).site
-
     def _freeze(self) -> Playback:
         raise NotImplementedError
 
@@ -247,7 +245,8 @@ class Run:
         return self._freeze().places
 
     def _history(self) -> History:
-        return self._freeze().history
+        """Of a run that is live."""
+        raise NotImplementedError
 
     def _cells(self) -> Sequence[Cell]:
         return ()
@@ -276,7 +275,8 @@ def remedies_for(freeze: Callable[[], Playback]) -> Predict:
 
     @functools.cache
     def remedies() -> "Remedies":
-        from memviz.whatif.remedies import Remedies
+        with NO_FORK:  # the dashboard's thread comes here
+            from memviz.whatif.remedies import Remedies
 
         return Remedies(freeze())
 

@@ -14,6 +14,7 @@ from concurrent.futures import Future, wait
 from memviz.allocators._shard import Block
 from memviz.allocators.allocator import Allocator
 from memviz.core.errors import InvalidFreeError, OutOfMemoryError
+from memviz.core.units import MiB
 from memviz.devices.cuda import CudaDevice, load_cupy
 from memviz.devices.device import Device
 from memviz.devices.host import HostDevice
@@ -21,8 +22,7 @@ from memviz.devices.simulated import SimulatedDevice
 
 __all__ = ["AllocatorContract", "check_allocator"]
 
-_MiB = 2**20
-_SIZES = (1, 512, 513, 4096, 300_000, _MiB, _MiB + 1)
+_SIZES = (1, 512, 513, 4096, 300_000, MiB, MiB + 1)
 _PATIENCE_SECONDS = 120
 
 
@@ -120,7 +120,7 @@ class AllocatorContract:
         with self._pool() as pool:
             live = pool.allocate(1000)
             pattern = _fill(live, 9)
-            pool.free(pool.allocate(3 * _MiB))
+            pool.free(pool.allocate(3 * MiB))
             pool.close()
             with _raising(RuntimeError, "a request to a closed allocator"):
                 pool.allocate(1)

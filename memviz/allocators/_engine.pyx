@@ -9,15 +9,13 @@ from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.allocators._gate cimport Gate, inside_a_gate
 from memviz.allocators._shard cimport Block, Shard
-from memviz.core._history cimport CLOSED
-from memviz.core._ledger cimport HIT, MISS
+from memviz.core._history cimport CLOSED, HIT, MISS
 from memviz.core._stacks cimport current_stack
 
 from memviz.core.errors import InvalidFreeError, OutOfMemoryError
-from memviz.core.units import whole_number
+from memviz.core.units import MOST_BYTES, whole_number
 
-# Above any device, and low enough for rounding not to overflow.
-cdef int64_t MAX_BYTES = <int64_t>1 << 60
+cdef int64_t MAX_BYTES = MOST_BYTES
 
 # A graph holds addresses and no references, so these allocators must not be collected.
 cdef set serving_graphs = set()

@@ -15,11 +15,12 @@ cdef extern from *:
     int gates_held "memviz_gates_held"
 
 cdef long forks = 0
+cdef unsigned long forker = 0
 
 
 def _count_fork():
-    global forks
-    forks += 1
+    global forks, forker
+    forks, forker = forks + 1, PyThread_get_thread_ident()
 
 
 if hasattr(os, "register_at_fork"):
@@ -40,12 +41,13 @@ cdef class Gate:
     cdef bint is_free(self) noexcept:
         if self.generation != forks:
             self.generation = forks
-            if not self.is_mine():
+            # Not `is_mine`: a new thread may have the number of an owner that is gone.
+            if self.owner != forker:
                 self.lock, self.owner = threading.Lock(), 0
         return self.owner == 0
 
     cdef bint is_mine(self) noexcept:
-        return self.owner == <unsigned long>PyThread_get_thread_ident()
+        return not self.is_free() and self.owner == <unsigned long>PyThread_get_thread_ident()
 
     cdef bint enter(self, bint wait) except -1:
         global gates_held

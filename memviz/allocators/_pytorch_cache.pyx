@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from memviz.allocators._caches cimport SpanCache, round_up
 from memviz.allocators._engine cimport Engine
-from memviz.allocators._pytorch_sizes cimport SMALL, Sizes
+from memviz.core._pytorch_sizes cimport SMALL, Sizes
 from memviz.allocators._shard cimport Shard
 from memviz.core._ordered cimport Ordered
 from memviz.core._spans cimport EXPANDABLE, Fit, Segment, Span

@@ -22,7 +22,7 @@ from memviz.core.names import checked_name
 from memviz.core.readings import Detail, Part, PoolReading
 from memviz.core.recorder import RECORDER, Pool, Registration
 from memviz.core.sites import site_of
-from memviz.core.units import format_bytes, whole_number
+from memviz.core.units import MOST_BYTES, format_bytes, whole_number
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
@@ -38,8 +38,8 @@ class Allocator(Engine):
     Override `take`, `give_back` and `drop_cache`, and get memory with `reserve` and `release`.
     Those three run on one thread at a time. Left alone, they cache nothing.
 
-    `device` is a `CudaDevice`, a `HostDevice`, or an allocator of host memory to sit on. Left
-    out, it is the current GPU if there is one, else the host.
+    `device` is a `CudaDevice`, a `HostDevice`, a `SimulatedDevice`, or an allocator of host memory
+    to sit on. Left out, it is the current GPU if there is one, else the host.
 
     >>> class Padded(Allocator):
     ...     def take(self, nbytes, stream, device):
@@ -69,7 +69,8 @@ class Allocator(Engine):
         for source in sources:
             if not isinstance(source, Device | Allocator):
                 raise TypeError(
-                    f"device must be a CudaDevice, a HostDevice or an allocator, not {source!r}."
+                    "device must be a CudaDevice, a HostDevice, a SimulatedDevice or an allocator, "
+                    f"not {source!r}."
                 )
             if isinstance(source, Allocator) and isinstance(source.device, CudaDevice):
                 raise ValueError(f"A pool can sit only on host memory, not on {source!r}.")
@@ -100,7 +101,7 @@ class Allocator(Engine):
 
     def _set_max_bytes(self, max_bytes: int | None) -> None:
         if max_bytes is not None:
-            limit = whole_number("max_bytes", max_bytes, 1, 2**60)
+            limit = whole_number("max_bytes", max_bytes, 1, MOST_BYTES)
             for shard in self._shards:
                 shard.limit_bytes = limit
                 tally(shard.ledger, time.monotonic_ns(), Tally.LIMIT, limit)

@@ -8,7 +8,7 @@ from memviz.allocators._shard import Shard
 from memviz.allocators.allocator import Allocator, Source, Which
 from memviz.core.errors import OutOfMemoryError
 from memviz.core.events import SHARED_STREAM
-from memviz.core.units import format_exact, whole_number
+from memviz.core.units import MOST_BYTES, format_exact, whole_number
 from memviz.devices.cuda import CudaDevice, load_cupy
 
 _STEP = 512
@@ -39,10 +39,14 @@ class ArenaPool(Allocator):
         can_grow: bool = True,
         name: str | None = None,
     ) -> None:
-        limit = 2**60 if max_bytes is None else whole_number("max_bytes", max_bytes, _STEP, 2**60)
+        limit = (
+            MOST_BYTES
+            if max_bytes is None
+            else whole_number("max_bytes", max_bytes, _STEP, MOST_BYTES)
+        )
         if init_bytes is None:
             init_bytes = min(_DEFAULT_INIT_BYTES, limit)
-        init_bytes = whole_number("init_bytes", init_bytes, 1, 2**60)
+        init_bytes = whole_number("init_bytes", init_bytes, 1, MOST_BYTES)
         if init_bytes > limit:
             raise ValueError(f"init_bytes ({init_bytes:,}) is above max_bytes ({limit:,}).")
         if can_grow not in (True, False):

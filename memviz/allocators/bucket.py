@@ -9,6 +9,7 @@ from memviz.allocators.allocator import Allocator, Source
 from memviz.core.events import Cause
 from memviz.core.units import whole_number
 
+_CUTOFF, _RESERVE_PERCENT = 24, 5
 _RESERVE_VARIABLE = "MXNET_GPU_MEM_POOL_RESERVE"
 
 
@@ -37,7 +38,7 @@ class BucketPool(Allocator):
         name: str | None = None,
         reserve_percent: int | None = None,
         rounding: Literal["exact", "page", "round"] = "exact",
-        cutoff: int = 24,
+        cutoff: int = _CUTOFF,
     ) -> None:
         if rounding not in ("exact", "page", "round"):
             raise ValueError(f'rounding must be "exact", "page" or "round", not {rounding!r}.')
@@ -51,7 +52,11 @@ class BucketPool(Allocator):
         return BucketCache(str(self._rounding), self._cutoff)
 
     def _replay_spec(self) -> str:
-        return bucket_spec(self._rounding, self._cutoff, self._reserve_percent)
+        cutoff, percent = self._cutoff, self._reserve_percent
+        options: list[str] = [self._rounding] * (self._rounding != "exact")
+        options += [f"cutoff:{cutoff}"] * (cutoff != _CUTOFF)
+        options += [f"reserve_percent:{percent}"] * (percent != _RESERVE_PERCENT)
+        return f"bucket:{','.join(options)}".removesuffix(":")
 
     def _miss(self, size: int, stream: int, shard: Shard) -> None:
         if shard.is_capturing():  # releasing memory would end the capture
@@ -67,16 +72,10 @@ class BucketPool(Allocator):
         return self._grow(shard, size, stream)
 
 
-def bucket_spec(rounding: str = "exact", cutoff: int = 24, reserve_percent: int = 5) -> str:
-    options = [rounding] * (rounding != "exact") + [f"cutoff:{cutoff}"] * (cutoff != 24)
-    options += [f"reserve_percent:{reserve_percent}"] * (reserve_percent != 5)
-    return f"bucket:{','.join(options)}".removesuffix(":")
-
-
 def _reserve_percent(given: int | None) -> int:
     if given is not None:
         return whole_number("reserve_percent", given, 0, 100)
-    text = os.environ.get(_RESERVE_VARIABLE, "").strip() or "5"
+    text = os.environ.get(_RESERVE_VARIABLE, "").strip() or str(_RESERVE_PERCENT)
     try:
         percent = int(text)
     except ValueError:

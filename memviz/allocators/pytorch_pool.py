@@ -5,9 +5,9 @@ from collections.abc import Callable
 from memviz.allocators._pytorch_cache import PyTorchCache
 from memviz.allocators._shard import Shard
 from memviz.allocators.allocator import Allocator, Source
-from memviz.allocators.pytorch_settings import PyTorchSettings
 from memviz.core.errors import OutOfMemoryError
 from memviz.core.events import Cause
+from memviz.core.pytorch_settings import PyTorchSettings
 from memviz.devices._addresses import RANGE_BYTES
 from memviz.devices.simulated import SimulatedDevice
 

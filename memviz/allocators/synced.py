@@ -18,7 +18,7 @@ from memviz.core.events import Call, Head
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
 from memviz.core.recorder import RECORDER
-from memviz.core.units import format_bytes, whole_number
+from memviz.core.units import MOST_BYTES, format_bytes, whole_number
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
@@ -46,7 +46,7 @@ class SyncedMemory:
         host_allocator: Allocator | None = None,
         device_allocator: Allocator | None = None,
     ) -> None:
-        self._nbytes = whole_number("nbytes", nbytes, 0, 2**60)
+        self._nbytes = whole_number("nbytes", nbytes, 0, MOST_BYTES)
         self._device = _checked_device(device, host_allocator, device_allocator)
         for where in (self._device, host_allocator.device if host_allocator else self._device):
             check_has_memory(where, "hold synced memory")

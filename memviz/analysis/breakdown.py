@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from memviz.analysis.findings.finding import ranked, stackless_is_backward
-from memviz.analysis.phases import OTHER, describe, library_frame, phase_of
+from memviz.analysis.phases import OTHER, describe, library_frame, phase_of, stackless_is_backward
 from memviz.analysis.pools import summarize_pool
+from memviz.analysis.sites import ranked
 from memviz.core.readings import PoolReading
 from memviz.core.sites import UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
-from memviz.core.tables import Table, Tabular
+from memviz.core.tables import Table, Tabular, with_lists
 from memviz.core.units import format_bytes
 
 MAX_ROWS_PRINTED = 10
@@ -95,10 +95,6 @@ class Breakdown(Tabular):
                 name = call.name if last is call else f"{call.name} … {last.name}"
                 yield [format_bytes(call.bytes), indent + name]
                 yield from self._tree_rows(last.calls, indent + "· ")
-
-
-def with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
 
 
 class Holdings(NamedTuple):

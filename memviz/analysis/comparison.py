@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from memviz.analysis.breakdown import UNATTRIBUTED, Holdings, with_lists
+from memviz.analysis.breakdown import UNATTRIBUTED, Holdings
 from memviz.core.sites import Site, shorten
-from memviz.core.tables import Table, Tabular
-from memviz.core.units import format_bytes
+from memviz.core.tables import Table, Tabular, with_lists
+from memviz.core.units import format_bytes, format_change
 
 MAX_ROWS_PRINTED = 15
 
@@ -48,7 +48,7 @@ class Comparison(Tabular):
 
     def _tables(self) -> list[Table]:
         def sizes(change: Change) -> list[str]:
-            signed = "+" * (change.change_bytes > 0) + format_bytes(change.change_bytes)
+            signed = format_change(change.change_bytes)
             return [format_bytes(change.before_bytes), format_bytes(change.after_bytes), signed]
 
         columns, shown = [">before", ">after", ">change"], self.sites[:MAX_ROWS_PRINTED]

@@ -1,6 +1,9 @@
 """Which part of a training job a stack is from, and which library's frame tells most about it."""
 
-from memviz.core.sites import Frame, Stack, is_cell, shorten
+from collections.abc import Callable
+
+from memviz.core.readings import PoolReading
+from memviz.core.sites import BACKWARD_PASS, NO_SITE, Frame, Stack, is_cell, shorten
 
 LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
 
@@ -29,7 +32,7 @@ def _is_backward_call(frame: Frame) -> bool:
 def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
     """In a PyTorch trace that has stacks, a block with none is from the autograd engine."""
     label, frames = stack.site.label, stack.frames
-    if label == "(backward pass)" or (label == "(no stack)" and stackless_is_backward):
+    if label == BACKWARD_PASS.label or (label == NO_SITE.label and stackless_is_backward):
         return BACKWARD
     python = [frame for frame in frames if frame[0].endswith(".py")]
     if any(_is_backward_call(frame) for frame in python if frame[2].endswith("backward")):
@@ -62,3 +65,9 @@ def describe(frame: Frame) -> str:
     if is_cell(frame):
         return f"{frame[0]}, line {frame[1]} in {frame[2]}".removesuffix(" in <module>")
     return f"{shorten(f'{frame[0]}:{frame[1]}')} in {frame[2]}"
+
+
+def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
+    """It is if some allocations have stacks and some have none."""
+    made = (row.stack for row in pool.stacks if row.allocations and pool.name == "pytorch")
+    return len({stack_of(stack).site == NO_SITE for stack in made}) == 2

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from memviz.analysis.findings.finding import Finding, MiB, listed
+from memviz.analysis.findings.finding import Finding, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
 from memviz.core.tables import Passages, Prose, Table, Tabular
-from memviz.core.units import counted, format_bytes, format_count
+from memviz.core.units import MiB, counted, format_bytes, format_count
 
 # A rank is unlike the rest if its peak is this far from the median, and by this share of it.
 LEAST_GAP_BYTES, LEAST_GAP_SHARE = MiB, 0.25

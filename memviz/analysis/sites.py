@@ -1,7 +1,7 @@
 """Which lines hold a pool's memory, now and at its peak."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from memviz.core.readings import PoolReading, StackRow
@@ -69,3 +69,7 @@ def summarize_sites(
         site = UNATTRIBUTED_SITE if counters.unseen_bytes or pool.polled else BEFORE_THE_WATCH
         sites.append(SiteSummary(pool.name, pool.device, *site, *unseen, None, None, None))
     return sites
+
+
+def ranked(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))

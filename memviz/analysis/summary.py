@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from memviz.analysis.breakdown import Breakdown, at_peak, break_down, with_lists
+from memviz.analysis.breakdown import Breakdown, at_peak, break_down
 from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.findings import diagnose
@@ -16,7 +16,7 @@ from memviz.analysis.pools import PoolSummary, summarize_pool
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
 from memviz.core.readings import PoolReading, Reading
 from memviz.core.sites import Site, Stack, shorten
-from memviz.core.tables import Passages, Table, Tabular
+from memviz.core.tables import Passages, Table, Tabular, with_lists
 from memviz.core.units import format_bytes, format_count, format_duration, format_hit_rate
 
 MAX_ROWS_PRINTED = 10

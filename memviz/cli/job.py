@@ -83,8 +83,8 @@ class Job:
         settings = self._settings
         self._libraries = dict.fromkeys(choose(tuple(settings.watch)).libraries)
         # The script may have begun one while another of its threads was importing a library.
-        self._scripts_watch = api._active is not None
-        watch = api._active or api.watch(*settings.watch, detail=self._detail)
+        self._scripts_watch = api.running() is not None
+        watch = api.running() or api.watch(*settings.watch, detail=self._detail)
         if self.is_first and self._recording is not None:
             self._recording.begin_as_first(settings.overwrite)
         self.watch_started(watch)

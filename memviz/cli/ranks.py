@@ -12,7 +12,7 @@ from memviz.cli.files import print_and_judge
 from memviz.cli.messages import say, sentence
 from memviz.core.errors import FormatError
 from memviz.core.names import text
-from memviz.formats.opening import kind_of
+from memviz.formats.opening import RECORDING, kind_of
 from memviz.formats.progress import Progress
 from memviz.formats.source import opened
 
@@ -56,10 +56,8 @@ def _files_at(path: str) -> dict[str, bool]:
         return {path: True}
     names = sorted(name for name in os.listdir(path) if not name.startswith("."))
     files = filter(os.path.isfile, (os.path.join(path, name) for name in names))
-    kinds = {
-        file: "a recording" if _NAMED_LIKE_OURS.search(file) else _kind(file) for file in files
-    }
-    if recordings := [file for file, kind in kinds.items() if kind == "a recording"]:
+    kinds = {file: RECORDING if _NAMED_LIKE_OURS.search(file) else _kind(file) for file in files}
+    if recordings := [file for file, kind in kinds.items() if kind == RECORDING]:
         return dict.fromkeys(recordings, True)
     if deeper := sorted(glob.glob(os.path.join(glob.escape(path), "*", "*.memviz"))):
         return dict.fromkeys(deeper, True)  # a folder for each machine

@@ -4,13 +4,14 @@ import argparse
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, get_args
 from urllib.parse import urlsplit
 
 from memviz.core.recorder import LIBRARIES
 from memviz.core.units import format_exact, parse_size
 from memviz.formats.files import resolved
 from memviz.metrics.bounds import MOST_SITES, MOST_WINDOW_SECONDS, WINDOW_SECONDS
+from memviz.sources.source import DetailLevel
 
 # The variable that holds the pid of the script's own process. Any other process is a worker.
 FIRST = "_MEMVIZ_RUN_PID"
@@ -28,7 +29,7 @@ class Settings:
     overwrite: bool = False
     max_size: int = CAP_BYTES
     watch: tuple[str, ...] = ()
-    detail: Literal["full", "counters"] | None = None
+    detail: DetailLevel | None = None
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
     metrics_file_sd: str | None = None
@@ -128,7 +129,7 @@ OPTIONS = (
     Option(
         "--detail",
         "LEVEL",
-        _one_of("full", "counters"),
+        _one_of(*get_args(DetailLevel)),
         "full, or counters with no sites (default: full, but for PyTorch with only metrics)",
     ),
     Option(

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from memviz.core._history cimport HIT, MISS
 from memviz.core._spans cimport SIZE_CLASSES, Spans, size_class
 from memviz.core._table cimport Table
 
@@ -13,8 +14,8 @@ cdef inline void count(
     row.blocks += sign
     row.in_use_bytes += sign * size
     row.requested_bytes += sign * requested
-    row.hits += outcome == 1
-    row.misses += outcome == 2
+    row.hits += outcome == HIT
+    row.misses += outcome == MISS
 
 
 cdef inline void restart(BucketRow* row) noexcept:

@@ -79,7 +79,8 @@ cdef class BufferLedger:
 
     def __cinit__(self, History history not None, HeadTotals totals not None, uint32_t number=0):
         global last_number
-        last_number += number == 0
+        if number == 0:
+            last_number = last_number % 0xFFFFFFFFU + 1
         self.number, self.history, self.totals = number or last_number, history, totals
         self.timeline = Timeline(256)
 

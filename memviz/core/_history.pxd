@@ -28,6 +28,12 @@ cdef enum Cause:
     REFUSED
     CLOSED
 
+# The same numbers as events.Outcome.
+cdef enum:
+    UNKNOWN = 0
+    HIT = 1
+    MISS = 2
+
 cdef struct Record:
     int64_t time_ns, address, size, amount, stream
     uint32_t subject, stack, thread

@@ -57,9 +57,10 @@ cdef class History:
         """A pool's events from a cursor on were not made by the thread that added them."""
         cdef int64_t index
         cdef Record* record
-        for index in range(max(cursor, self.first, self.cursor - self.capacity), self.cursor):
+        for index in range(max(cursor, <int64_t>self.oldest), self.cursor):
             record = self.ring + (index - self.first) % self.capacity
-            if record.subject == subject and record.kind != MARK:
+            is_a_pools = record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE)
+            if record.subject == subject and is_a_pools:
                 record.thread = 0
 
     @property
@@ -71,7 +72,7 @@ cdef class History:
         """(records, events lost, next cursor) for all that came from one cursor to another."""
         until = min(until, self.cursor)
         cursor = min(cursor, until)
-        cdef int64_t start = min(max(cursor, self.first, self.cursor - self.capacity), until)
+        cdef int64_t start = min(max(cursor, <int64_t>self.oldest), until)
         cdef Py_ssize_t before_wrap, position, count = until - start
         records = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
         cdef Record* out = <Record*>PyBytes_AS_STRING(records)

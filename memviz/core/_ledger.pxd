@@ -10,25 +10,19 @@ from memviz.core._table cimport Table
 from memviz.core._timeline cimport Timeline
 from memviz.core._vitals cimport Vitals
 
-# The same numbers as events.Outcome.
-cdef enum:
-    UNKNOWN = 0
-    HIT = 1
-    MISS = 2
-
 # Recordings hold these by name. One may be added, as 0 in older files, but none renamed.
 cdef struct Counters:
     int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks, pending_bytes
     # What a library's own counters show beyond the blocks and segments that we saw.
     int64_t unattributed_bytes, unattributed_reserved_bytes, unattributed_requested_bytes
-    int64_t limit_bytes, plan_cache_bytes
+    int64_t limit_bytes, plan_cache_bytes, lost_events
     # The rest starts again with each window.
     int64_t peak_requested_bytes, peak_in_use_bytes, peak_reserved_bytes
     int64_t unattributed_at_peak_bytes, most_unattributed_bytes
     int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
     int64_t allocations, frees, hits, misses, flushes, failures, retries, gaps
     int64_t forced_flushes, forced_bytes, forced_ns, forced_stack, releasing_ns, refilling_ns
-    int64_t lost_events, changed_ns
+    int64_t changed_ns
     int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
     int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
 

@@ -1,14 +1,14 @@
 """The exact account of one pool on one device."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
 from memviz.core._deferred cimport raise_later
 from memviz.core._floors cimport Floors
 from memviz.core._history cimport (
-    ALLOCATE, FAILURE, FLUSH, FREE, GAP, HEADROOM, PENDING, REFUSED, RELEASE, RESERVE, SAMPLE,
-    History, Record
+    ALLOCATE, FAILURE, FLUSH, FREE, GAP, HEADROOM, HIT, MISS, PENDING, REFUSED, RELEASE, RESERVE,
+    SAMPLE, UNKNOWN, History, Record
 )
 from memviz.core._spans cimport EXPANDABLE, Segment, Spans
 from memviz.core._survey cimport stranded_and_largest, survey
@@ -23,6 +23,11 @@ cdef enum:
     MAX_SCENES = 8
 
 cdef uint32_t last_number = 0
+
+
+cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept:
+    """A month of taking one large workspace again and again can pass 2**63 bytes."""
+    return INT64_MAX if total > 0 and size > INT64_MAX - total else total + size
 
 
 @cython.final
@@ -51,6 +56,8 @@ cdef class PoolLedger:
         uint32_t stack, int outcome,
     ) noexcept:
         """Gives the block's serial number."""
+        if address == 0:  # an empty request has no block
+            return 0
         cdef Counters* counters = &self.counters
         cdef BlockRow* block = <BlockRow*>self.blocks.insert(address)
         if block != NULL and block.serial:
@@ -74,6 +81,7 @@ cdef class PoolLedger:
         counters.allocations += 1
         counters.hits += outcome == HIT
         counters.misses += outcome == MISS
+        counters.releasing_ns = 0
         self.buckets.block(1, size, requested, outcome)
         see_request(self.vitals, requested)
         self.charge(stack, 1, size, now)
@@ -135,7 +143,7 @@ cdef class PoolLedger:
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
         int64_t tag=0,
     ) noexcept:
-        if not self.has_segments:
+        if not self.has_segments or size <= 0:
             return
         if self.spans.overlaps(address, size):
             # Segments can't overlap: what we knew of the layout is out of date.
@@ -259,7 +267,7 @@ cdef class PoolLedger:
         cdef Py_ssize_t _, cursor = 0
         cdef int64_t total = 0
         for _ in range(self.stacks.count):
-            total += (<StackRow*>self.stacks.next(&cursor)).allocated_bytes
+            total = saturating_sum(total, (<StackRow*>self.stacks.next(&cursor)).allocated_bytes)
         return total
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
@@ -310,7 +318,7 @@ cdef class PoolLedger:
             row.first_ns = row.first_ns or new_ns
             row.last_ns, row.last_count = new_ns, self.counters.allocations
             row.allocations += 1
-            row.allocated_bytes += size
+            row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
 
     cdef void changed(self, int64_t now, bint failed) noexcept:
         cdef Counters* counters = &self.counters
@@ -342,7 +350,7 @@ cdef class PoolLedger:
         """Starts the peaks, counts and timeline again, from the blocks now live."""
         cdef Counters* c = &self.counters
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
-        c.retries = c.gaps = c.failure_ns = 0
+        c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
         self.scenes = []
         self.floors.begin_window(self.stacks)
@@ -423,3 +431,8 @@ def read_together(list ledgers, frozenset parts):
     finally:
         if collecting:
             PyGC_Enable()
+
+
+def scratch_ledger():
+    """One that is no pool's, and keeps no events."""
+    return PoolLedger(History(0, live=False), has_segments=True, number=1)

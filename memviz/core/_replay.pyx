@@ -11,9 +11,10 @@ from memviz.core._restate cimport find, find_segment, lose, tally
 from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE
 
-from memviz.core.events import Tally
+from memviz.core.events import Call, Cause, Edge, Head, Outcome, Tally
 
-cdef int LAST_TALLY = max(Tally)
+cdef int LAST_CALL = max(Call), LAST_CAUSE = max(Cause), LAST_EDGE = max(Edge)
+cdef int LAST_HEAD = len(Head) - 1, LAST_OUTCOME = max(Outcome), LAST_TALLY = max(Tally)
 
 
 def check(const unsigned char[::1] records):
@@ -27,13 +28,13 @@ def check(const unsigned char[::1] records):
         record = <const Record*>&records[offset]
         good = ALLOCATE <= record.kind <= TALLY and record.time_ns > 0 and record.subject > 0
         if record.kind in (ALLOCATE, PENDING, FREE, LOST, FOUND):
-            good &= is_range(record.address, record.size) and record.code <= 2
+            good &= is_range(record.address, record.size) and record.code <= LAST_OUTCOME
         elif record.kind in (RESERVE, RELEASE, FOUND_SEGMENT):
             good &= is_range(record.address, record.size) and record.size > 0
         elif record.kind in (TRANSITION, COPY):
-            good &= record.before < 4 and record.after < 4 and 1 <= record.code <= 7
+            good &= max(record.before, record.after) <= LAST_HEAD and 1 <= record.code <= LAST_CALL
         elif record.kind in (FLUSH, MARK):
-            good &= record.code <= (4 if record.kind == FLUSH else 2)
+            good &= record.code <= (LAST_CAUSE if record.kind == FLUSH else LAST_EDGE)
         elif record.kind == TALLY:
             good &= 1 <= record.code <= LAST_TALLY
         if not good:

@@ -6,8 +6,8 @@ So the totals change only with a sample, and the counts only with a tally.
 
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, Record
-from memviz.core._ledger cimport UNKNOWN, Counters, PoolLedger, describe
+from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, UNKNOWN, Record
+from memviz.core._ledger cimport Counters, PoolLedger, describe
 from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE, Segment, Span
 from memviz.core._vitals cimport see_level

@@ -77,6 +77,7 @@ cdef class Turns:
 
     def keep_asking(self):
         global asked, queued
+        cdef int64_t late_us
         with nogil:
             while self.wanted and now_ns() // 1000 < self.end_us and not is_finalizing():
                 if now_ns() // 1000 >= self.due_us:
@@ -85,4 +86,6 @@ cdef class Turns:
                         queued = True
                         if Py_AddPendingCall(on_main_thread, NULL) != 0:
                             queued = False
-                sleep(max(self.due_us - now_ns() // 1000, <int64_t>ASKING_US))
+                # One that stays overdue is more likely waiting for a disk or a network.
+                late_us = now_ns() // 1000 - self.due_us
+                sleep(max(-late_us, <int64_t>ASKING_US, min(late_us // 20, <int64_t>GRACE_US)))

@@ -16,7 +16,8 @@ cdef class Vitals:
     cdef Slot slots[SLOTS]
     cdef int64_t in_use_bytes, reserved_bytes
     cdef int64_t sizes[SIZE_CLASSES]
-    cdef int64_t requested_bytes, reserves, releases
+    cdef int64_t reserves, releases
+    cdef double requested_bytes  # which can pass 2**63
     cdef bint has_level, is_told
 
     cdef void begin_window(self) noexcept

@@ -26,8 +26,10 @@ def start_thread(work: Callable[[], object], turns: Turns, most_seconds: float =
             turns.stop()
 
     can_mask = hasattr(signal, "pthread_sigmask")
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS) if can_mask else set()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ()) if can_mask else set()
     try:
+        if can_mask:  # a handler that is due may raise as soon as this returns
+            signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
         turns.start(most_seconds)
         _thread.start_new_thread(run, ())
     except BaseException:

@@ -4,7 +4,7 @@
  * we know, we walk the interpreter's own frames.
  */
 #include <patchlevel.h>
-#define KNOWN_LAYOUT (PY_VERSION_HEX < 0x030F0000)
+#define KNOWN_LAYOUT (PY_VERSION_HEX < 0x03100000)
 
 #if KNOWN_LAYOUT
 #define Py_BUILD_CORE_MODULE 1

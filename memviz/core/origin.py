@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 # For torchrun, Open MPI, other MPIs, Slurm and an indexed Kubernetes Job: a rank, and the number of
@@ -99,3 +100,13 @@ def this_process() -> dict[str, Any]:
         "ranks": rank_count(),
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
     }
+
+
+def is_running(pid: int) -> bool:
+    if os.name == "posix":  # elsewhere, any signal kills
+        with suppress(PermissionError):
+            try:
+                os.kill(pid, 0)
+            except ProcessLookupError:
+                return False
+    return True

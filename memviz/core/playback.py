@@ -197,7 +197,7 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
         unknown=texts("unknown"),
         estimates=texts("estimates"),
         lower_bounds=texts("lower_bounds"),
-        settings=saved["settings"] and text(saved["settings"]),
+        settings=None if saved["settings"] is None else text(saved["settings"]),
         polled=bool(saved.get("polled")),
         resident=bool(saved.get("resident", True)),
         host_number=_natural(saved.get("host_number", 0)),

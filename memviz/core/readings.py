@@ -16,12 +16,15 @@ Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence",
 
 # Fields of a pool's summary, for PoolFacts to name.
 PEAKS = ("peak_requested_bytes", "peak_in_use_bytes", "peak_reserved_bytes")
+REQUESTED = ("requested_bytes", "peak_requested_bytes")
 RESERVED = ("cached_bytes", "reserved_bytes", "peak_reserved_bytes")
 COUNTS = ("allocations", "frees", "hits", "misses", "flushes", "failures")
 
 UNTIMED_STEP_NS = 1_000_000
 OPTIMIZER_STEP = "optimizer step"
 """The name of the marks that memviz makes by itself."""
+PYTORCHS_STEP = "Optimizer.step#"
+"""How the names of PyTorch's own annotations of a step begin."""
 
 
 class Counters(NamedTuple):
@@ -157,7 +160,7 @@ class Vitals(NamedTuple):
     """For each recent second with events: its end, the least and most in use, the most reserved."""
     sizes: list[int]
     """The requests in each size class."""
-    requested_bytes: int
+    requested_bytes: float
     reserves: int
     releases: int
     calls_are_told: bool

@@ -19,7 +19,6 @@ from memviz.core.sites import stack_of
 HISTORY_EVENTS = 1_000_000
 MAX_NAMES = 4096
 LIBRARIES = ("cupy", "pytorch", "rmm", "numba", "numpy")
-_RESERVED_NAMES = ("cupy", "numpy", "pytorch", "rmm")
 
 
 @dataclass(eq=False)
@@ -139,7 +138,7 @@ class Recorder(Accounts):
         return next(
             name
             for name in itertools.chain([pool.wanted_name], suffixed)
-            if name not in _RESERVED_NAMES and self._names.setdefault(name, pool) is pool
+            if name not in LIBRARIES and self._names.setdefault(name, pool) is pool
         )
 
     def add_buffer(self, name: str | None, device: str, nbytes: int) -> Buffer:
@@ -225,11 +224,6 @@ class Recorder(Accounts):
 
 
 RECORDER = Recorder()
-
-
-def scratch_ledger() -> PoolLedger:
-    """One that is no pool's, and keeps no events."""
-    return PoolLedger(History(0, live=False), has_segments=True, number=1)
 
 
 class Registration:

@@ -27,6 +27,7 @@ class Stack(NamedTuple):
 
 NO_SITE = Site("(no stack)")
 UNATTRIBUTED_SITE = Site("(unattributed)")
+BACKWARD_PASS = Site(_stacks.BACKWARD_SITE[0])
 OTHER_SITES = Site("(other)")
 BEFORE_THE_WATCH = Site("(before the watch)")
 NO_STACK = Stack(NO_SITE, ())
@@ -41,7 +42,7 @@ def site_of(stack: int) -> Site:
         return _WITHOUT_A_LINE.get(stack, NO_SITE)
     file, line, function = frame
     if frame is _stacks.BACKWARD_SITE:
-        return Site(file)
+        return BACKWARD_PASS
     cell = _cell_number(file)
     label = f"{file}:{line}" if cell is None else f"Cell [{cell}], line {line}"
     return Site(label, function, linecache.getline(file, line).strip() or None)

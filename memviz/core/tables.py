@@ -39,7 +39,7 @@ class Table:
                 for cell, align in zip(cells, aligns, strict=True)
             )
 
-        parts = [f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>']
+        parts = [self._title_html()]
         if self.rows:
             head = row("th", [column.removeprefix(">") for column in self.columns])
             body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self.rows)
@@ -49,6 +49,9 @@ class Table:
             )
         parts += [f'<div style="opacity:.75">{_escape(note)}</div>' for note in self.notes]
         return "".join(parts)
+
+    def _title_html(self) -> str:
+        return f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
 
 
 class Passages(Table):
@@ -70,7 +73,7 @@ class Passages(Table):
             + "</li>"
             for heading, first, *rest in self.rows
         )
-        title = f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
+        title = self._title_html()
         return f'{title}<ol style="margin:0;max-width:70em">{"".join(items)}</ol>'
 
 
@@ -83,7 +86,7 @@ class Prose(Table):
         return "\n".join([*[printable(self.title)] * bool(self.title), *notes, *code])
 
     def html(self) -> str:
-        title = f'<div style="font-weight:600;margin-top:.6em">{_escape(self.title)}</div>'
+        title = self._title_html()
         style = "max-width:70em" + ";opacity:.75" * (not self.title)
         notes = "".join(f'<div style="{style}">{_escape(note)}</div>' for note in self.notes)
         code = "".join(
@@ -169,3 +172,7 @@ def _width(text: str) -> int:
 def _pad(cell: str, width: int, column: str) -> str:
     padding = " " * (width - _width(cell))
     return padding + cell if column.startswith(">") else cell + padding
+
+
+def with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}

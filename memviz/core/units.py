@@ -5,6 +5,10 @@ import re
 from fractions import Fraction
 from typing import NamedTuple
 
+MiB = 2**20
+MOST_BYTES = 2**60
+"""Of any request or limit: above any device, and low enough for rounding not to overflow."""
+
 UNKNOWN = "unknown"
 
 
@@ -105,3 +109,7 @@ def whole_number(name: str, value: object, least: int = 0, most: int | None = No
         allowed = f"{least} or more" if most is None else f"from {least} to {most}"
         raise ValueError(f"{name} must be {allowed}, not {number}.")
     return number
+
+
+def format_change(nbytes: int) -> str:
+    return "+" * (nbytes > 0) + format_bytes(nbytes)

@@ -1,4 +1,4 @@
-"""Where memory comes from: a CUDA GPU or the host's RAM.
+"""Where memory comes from: a CUDA GPU, the host's RAM, or a simulation that has only addresses.
 
 Getting and returning memory is compiled. Python code in between could be cut short by Ctrl-C,
 and the address would be lost.

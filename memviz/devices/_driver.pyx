@@ -4,6 +4,8 @@ A free can come from a finaliser at a moment when the driver must not be called.
 postponed until the next call.
 """
 
+from memviz.core.interpreter cimport is_finalizing
+
 from memviz.core.errors import OutOfMemoryError
 
 cdef enum:
@@ -98,6 +100,10 @@ cdef class PinnedMemory:
 
     def __init__(self, host, cuda, lock):
         self.host, self.cuda, self.lock, self.postponed = host, cuda, lock, []
+
+    def __del__(self):
+        if self.postponed and not is_finalizing():
+            self.catch_up()
 
     def malloc(self, nbytes):
         self.catch_up()

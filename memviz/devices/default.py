@@ -13,8 +13,8 @@ from memviz.devices.host import HostDevice
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu")
 
 
-def cupy_is_installed() -> bool:
-    return sys.modules.get("cupy") is not None or importlib.util.find_spec("cupy") is not None
+def is_installed(module: str) -> bool:
+    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
 
 
 def gpu_is_present() -> bool:
@@ -25,7 +25,7 @@ def gpu_is_present() -> bool:
 
 
 def cuda_is_usable() -> bool:
-    if "cupy" not in sys.modules and not (gpu_is_present() and cupy_is_installed()):
+    if "cupy" not in sys.modules and not (gpu_is_present() and is_installed("cupy")):
         return False
     try:
         return bool(load_cupy().cuda.runtime.getDeviceCount())

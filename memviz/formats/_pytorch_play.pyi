@@ -1,5 +1,5 @@
-from memviz.allocators._pytorch_sizes import Sizes
 from memviz.core._ledger import PoolLedger
+from memviz.core._pytorch_sizes import Sizes
 from memviz.formats._pytorch_rewind import Device
 
 def could_have_begun(device: Device) -> bool: ...

@@ -3,14 +3,14 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
-from memviz.core._history cimport REFUSED
-from memviz.core._ledger cimport HIT, MISS, UNKNOWN, PoolLedger
+from memviz.core._history cimport HIT, MISS, REFUSED, UNKNOWN
+from memviz.core._ledger cimport PoolLedger
 from memviz.core._spans cimport EXPANDABLE, Segment, Span
 from memviz.formats._pytorch_rewind cimport (
     ALLOC, ALLOC_UNENDED, FREE_COMPLETED, FREE_REQUESTED, OOM, SEGMENT_ALLOC, SEGMENT_FREE, Device,
     Held, Step
 )
-from memviz.allocators._pytorch_sizes cimport Sizes
+from memviz.core._pytorch_sizes cimport Sizes
 
 
 cdef list addresses_in(Device device):

@@ -5,11 +5,12 @@ from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
 
-from memviz.core._history cimport History
-from memviz.core._ledger cimport PoolLedger, is_range
+from memviz.core._ledger cimport is_range
 from memviz.core._spans cimport EXPANDABLE, Segment
 from memviz.core._table cimport Table
 from memviz.formats._pytorch_stacks cimport StackNumbers
+
+from memviz.core._ledger import scratch_ledger
 
 from operator import index as index_of
 
@@ -52,7 +53,7 @@ cdef class Device:
     def __cinit__(self, StackNumbers stacks not None, dict private_pools not None):
         """Each private pool that is met gets a number in `private_pools`."""
         self.stacks, self.private_pools, self.blocks = stacks, private_pools, Table(sizeof(Held))
-        self.layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
+        self.layout = scratch_ledger()
         self.knows_requested, self.pending_at_end = True, []
 
     def __dealloc__(self):

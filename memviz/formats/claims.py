@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memviz.core import origin
+from memviz.core.origin import is_running
 from memviz.formats import chunks
 
 # A recording that is being written changes more often than this, even when its process is idle.
@@ -84,13 +85,3 @@ def _is_anothers(path: Path) -> bool:
         return bool(writer["host"] != platform.node() or is_running(writer["pid"]))
     except (OSError, LookupError, TypeError, ValueError, chunks.Cut, chunks.Damage):
         return False
-
-
-def is_running(pid: int) -> bool:
-    if os.name == "posix":  # elsewhere, any signal kills
-        with suppress(PermissionError):
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                return False
-    return True

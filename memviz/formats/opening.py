@@ -17,7 +17,7 @@ from memviz.formats.source import Source, opened
 # Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
 
-_RECORDING, _SNAPSHOT, _LOG = "a recording", "a pickle", "an RMM log"
+RECORDING, _SNAPSHOT, _LOG = "a recording", "a pickle", "an RMM log"
 
 _OTHERS = {
     b"PK\x03\x04": "a zip archive, as torch.save() and spreadsheets write",
@@ -49,7 +49,7 @@ def read_source(source: object, limit: int) -> tuple[Playback, str]:
 def kind_of(start: bytes) -> str | None:
     """What a file that begins with these bytes is, if it is anything that memviz reads."""
     if start and chunks.MAGIC[:7].startswith(start[:7]):
-        return _RECORDING
+        return RECORDING
     if _PICKLE.match(start):
         return _SNAPSHOT
     from memviz.formats.rmm_rows import layout_of
@@ -69,7 +69,7 @@ def _read(source: Source, name: str) -> Playback:
     if kind == _SNAPSHOT:
         snapshot = _plain_pickle.loads(source.read_all(), source.progress)
         return read_snapshot(snapshot, source.progress, source.spend)
-    if kind == _RECORDING:
+    if kind == RECORDING:
         from memviz.formats.reader import read_recording
 
         return read_recording(source)

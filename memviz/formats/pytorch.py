@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from memviz.allocators._pytorch_sizes import Sizes
+from memviz.core._pytorch_sizes import Sizes
 from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
 from memviz.core.events import RECORD, Edge
 from memviz.core.names import text
 from memviz.core.playback import Playback
-from memviz.core.readings import COUNTS, PEAKS, UNTIMED_STEP_NS, PoolFacts, Remarks
+from memviz.core.readings import COUNTS, PEAKS, REQUESTED, UNTIMED_STEP_NS, PoolFacts, Remarks
 from memviz.core.sites import EARLIER
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device
@@ -176,7 +176,7 @@ def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[s
             "the peak in use is an estimate, since the trace does not fix every block's size"
         )
     if not device.knows_requested:
-        estimates += ["requested_bytes", "peak_requested_bytes"]
+        estimates += REQUESTED
         notes.append("requested bytes are an estimate, since some blocks give only their size")
     return {
         "notes": tuple(notes),

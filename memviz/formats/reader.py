@@ -21,6 +21,8 @@ from memviz.formats.chunks import Chunk
 from memviz.formats.polls import apply_polls
 from memviz.formats.source import Source
 
+_OF_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 
 @dataclasses.dataclass
 class _Contents:
@@ -67,7 +69,7 @@ def _making_sense() -> Iterator[None]:
         yield
     except FormatError:
         raise
-    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except _OF_NONSENSE as error:
         raise FormatError(f"this recording is malformed: {error!r:.200}") from None
 
 
@@ -109,7 +111,7 @@ def _names(contents: _Contents, source: Source) -> Names:
         frames = [(text(f), operator.index(line), text(name)) for f, line, name in table["frames"]]
         for number, label, *more, indices in table["stacks"]:
             if number not in stacks:
-                site = Site(text(label), *(part and text(part) for part in more))
+                site = Site(text(label), *(None if part is None else text(part) for part in more))
                 stacks[number] = Stack(site, tuple(map(frames.__getitem__, indices)))
         for found, group in ((pools, "pools"), (buffers, "buffers")):
             found.update((n, (text(name), text(device))) for n, name, device in table[group])

@@ -7,7 +7,7 @@ from memviz.core.accounts import Names
 from memviz.core.errors import FormatError
 from memviz.core.events import Kind, Outcome
 from memviz.core.playback import Playback
-from memviz.core.readings import PEAKS, RESERVED, UNTIMED_STEP_NS, PoolFacts, Remarks
+from memviz.core.readings import PEAKS, REQUESTED, RESERVED, UNTIMED_STEP_NS, PoolFacts, Remarks
 from memviz.core.sites import EARLIER, NO_STACK
 from memviz.formats.rmm_rows import Row, Rows, layout_of
 from memviz.formats.source import Source
@@ -126,7 +126,7 @@ def _facts(log: _Log, device: int | None) -> PoolFacts:
     if in_mid_run:
         notes.append("the log starts in mid-run, so all its figures are lower bounds")
     if log.first_doubt:
-        estimates += ["requested_bytes", "peak_requested_bytes"]
+        estimates += REQUESTED
         notes.append(
             f"line {log.first_doubt:,} does not follow from those before it, as if rows were "
             "missing or out of order, so requested is an estimate too"

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import memviz
 from memviz.core._checkpoint import stacks_in
 from memviz.core.accounts import Checkpoint, Names
 from memviz.core.playback import Piece, Playback
 from memviz.core.sites import Frame
+from memviz.core.version import __version__
 from memviz.formats import _packing, chunks
 from memviz.formats.files import written_whole
 
@@ -18,7 +18,7 @@ STACKS_IN_A_CHUNK = 1024
 
 
 def opening(origin: Mapping[str, Any]) -> bytes:
-    described = chunks.encode({**origin, "memviz": memviz.__version__})
+    described = chunks.encode({**origin, "memviz": __version__})
     return chunks.header() + chunks.chunk(chunks.ORIGIN, data=described)
 
 

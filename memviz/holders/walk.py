@@ -22,6 +22,7 @@ PART = 1024
 
 _LEAVES = frozenset({int, float, complex, bool, str, bytes, type(None), range, CodeType})
 _LEAVES |= {BuiltinFunctionType}
+_STDLIB = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -147,7 +148,7 @@ def _is_users(kind: type) -> bool:
 
 def _is_installed(module: object) -> bool:
     file = vars(module).get("__file__") if type(module) is ModuleType else None
-    return not isinstance(file, str) or "-packages" in file or file.startswith(sys.base_prefix)
+    return not isinstance(file, str) or "-packages" in file or file.startswith(_STDLIB)
 
 
 def _running_variables(main: dict[str, Any]) -> Iterator[tuple[str, object]]:
@@ -156,7 +157,7 @@ def _running_variables(main: dict[str, Any]) -> Iterator[tuple[str, object]]:
         while True:
             file = frame.f_code.co_filename
             is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
-            if not (is_ours or "-packages" in file or file.startswith(sys.base_prefix)):
+            if not (is_ours or "-packages" in file or file.startswith(_STDLIB)):
                 yield from _named(frame, "")
             if frame.f_back is None:
                 break

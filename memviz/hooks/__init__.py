@@ -1,1 +1,1 @@
-"""The ways into other libraries, shared by `watch()` and `install()` so that they compose."""
+"""The ways into other libraries, of which `watch()` and `install()` share some."""

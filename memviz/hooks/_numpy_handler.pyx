@@ -15,7 +15,8 @@ from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from memviz.core._deferred cimport raise_later
-from memviz.core._ledger cimport UNKNOWN, PoolLedger
+from memviz.core._history cimport UNKNOWN
+from memviz.core._ledger cimport PoolLedger
 from memviz.core._stacks cimport current_stack
 from memviz.core.interpreter cimport is_finalizing, now_ns
 
@@ -139,6 +140,8 @@ cdef void record(void* data, size_t size) noexcept:
     if not recording or is_ours():
         return
     stack = current_stack()
+    if not recording:  # a new stack runs Python code, and so other threads
+        return
     if data == NULL:
         ledger.failure(now_ns(), size, 0, stack)
     else:

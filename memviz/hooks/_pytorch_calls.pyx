@@ -62,7 +62,7 @@ def take_quietly(take_snapshot):
     original = names.get("__getattr__")
     if original is not None:
         names["__getattr__"] = WithoutInductor(original)
-    collections_held = PyGC_Disable()
+    collections_held |= PyGC_Disable()
     try:
         return take_snapshot()
     finally:

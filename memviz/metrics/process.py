@@ -1,4 +1,4 @@
-"""The metrics of a process beyond its pools: its devices, its synced buffers, and memviz itself."""
+"""The metrics of a process beyond its pools: its devices and its synced buffers."""
 
 from collections.abc import Iterator
 

@@ -1,9 +1,8 @@
 """What each site and each size class of a pool held over a run, in bounded space."""
 
 cimport cython
-from cpython.array cimport array, clone
 from libc.stdint cimport INT64_MIN, int64_t, uint16_t, uint32_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from memviz.core._history cimport (
@@ -14,6 +13,7 @@ from memviz.core._rows cimport StackRow
 from memviz.core._spans cimport SIZE_CLASSES, size_class
 from memviz.core._table cimport Table
 from memviz.core.processor cimport prefetch
+from memviz.past._columns cimport Column, Columns, widen
 
 from memviz.core.events import Tally
 
@@ -25,7 +25,6 @@ cdef enum:
 MAX_SLOTS = SLOTS
 
 cdef int PEAK_IN_USE = Tally.PEAK_IN_USE
-cdef array FLOATS = array("f"), DOUBLES = array("d")
 
 cdef struct Slot:
     # As in the ledger, `at_peak` is saved at the first change after the peak numbered `peak`.
@@ -34,38 +33,25 @@ cdef struct Slot:
 cdef struct Named:
     int64_t key, slot
 
-cdef struct Column:
-    int64_t first_ns, last_ns, peak_ns, peak_cursor, last_cursor
-    int64_t peak, last, reserved_high, reserved
-    int64_t class_high[SIZE_CLASSES]
-    int64_t class_last[SIZE_CLASSES]
-    # For each of so many slots: its bytes at the peak, and at the end.
-    int64_t* held
-    Py_ssize_t slots
-
 
 @cython.final
-cdef class Chronicle:
-    """Columns of time, which double in length as a timeline's intervals do. Each keeps what every
-    site held at its highest moment, so no spike is lost, and at its end.
+cdef class Chronicle(Columns):
+    """Fills its columns from a pool's events.
 
     `slot_of(stack)` numbers the sites from 1. Slot 0 is what no block explains. Sums run from the
     first event read, until `settle` makes them agree with the ledger.
     """
 
-    cdef readonly uint32_t number
+    cdef uint32_t number
     cdef readonly list failures
     cdef object slot_of
     cdef Table named
     # A stack's slot plus 1, or 0 if it has none yet. Those past these are only in `named`.
     cdef uint16_t* low_stacks
     cdef Slot* slots
-    cdef Column* columns
-    cdef Py_ssize_t count, bound, used, settled
     cdef int64_t in_use, reserved, peak, offset
     cdef int64_t classes[SIZE_CLASSES]
     cdef bint has_segments, knows_offset
-    cdef int shift
 
     def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound):
         self.number, self.has_segments = ledger.number, ledger.has_segments
@@ -78,15 +64,8 @@ cdef class Chronicle:
             raise MemoryError
 
     def __dealloc__(self):
-        cdef Py_ssize_t index
-        for index in range(self.count):
-            free(self.columns[index].held)
-        free(self.columns)
         free(self.slots)
         free(self.low_stacks)
-
-    def __len__(self):
-        return self.count
 
     cdef inline Py_ssize_t slot(self, uint32_t stack) except -1:
         cdef Named* named = <Named*>self.named.find(<int64_t>stack + 1)
@@ -240,26 +219,6 @@ cdef class Chronicle:
         memcpy(column.class_last, self.classes, sizeof(self.classes))
         return 0
 
-    cdef int coarsen(self) except -1:
-        cdef Py_ssize_t index, kept, settled
-        for index in range(self.count):
-            widen(self.columns + index, self.used)
-        while self.count * 4 > self.bound * 3:
-            self.shift += 1
-            kept, settled = 0, min(self.settled, 1)
-            for index in range(1, self.count):
-                if index != self.settled and (
-                    self.columns[kept].first_ns >> self.shift
-                    == self.columns[index].first_ns >> self.shift
-                ):
-                    absorb(self.columns + kept, self.columns + index)
-                else:
-                    kept += 1
-                    self.columns[kept] = self.columns[index]
-                    settled += index < self.settled
-            self.count, self.settled = kept + 1, settled
-        return 0
-
     def begin(self, int64_t time_ns, int64_t cursor):
         """Events follow that may not go on from the last, so need settling on their own."""
         if self.count > self.settled:
@@ -324,110 +283,6 @@ cdef class Chronicle:
         self.in_use, self.reserved = ledger.counters.in_use_bytes, ledger.counters.reserved_bytes
         self.offset, self.knows_offset = 0, True
 
-    def highest(self):
-        """(bytes, time, cursor) of the first moment with most in use."""
-        cdef Py_ssize_t index, best = 0
-        for index in range(self.count):
-            best = index if self.columns[index].peak > self.columns[best].peak else best
-        return self.columns[best].peak, self.columns[best].peak_ns, self.columns[best].peak_cursor
-
-    def most_held(self):
-        """By slot: the most that it held at any column's peak or end."""
-        cdef Py_ssize_t index, slot
-        cdef array most = clone(DOUBLES, self.used, True)
-        self.write_last()
-        for index in range(self.count):
-            for slot in range(2 * self.columns[index].slots):
-                most.data.as_doubles[slot >> 1] = max(
-                    most.data.as_doubles[slot >> 1], self.columns[index].held[slot]
-                )
-        return most
-
-    def swings(self, Py_ssize_t slot):
-        """How many times over a slot has given back the most that it held."""
-        cdef Py_ssize_t index
-        cdef int64_t level, last = 0, most = 1
-        cdef double fallen = 0
-        for index in range(2 * self.count):
-            if 0 <= slot < self.columns[index >> 1].slots:
-                level = self.columns[index >> 1].held[2 * slot + (index & 1)]
-                fallen, last, most = fallen + max(last - level, 0), level, max(most, level)
-        return fallen / most
-
-    def held_at_peak(self):
-        """By slot."""
-        self.write_last()
-        cdef Py_ssize_t index, slot, best = 0
-        for index in range(self.count):
-            best = index if self.columns[index].peak > self.columns[best].peak else best
-        return [self.columns[best].held[2 * slot] for slot in range(self.columns[best].slots)]
-
-    def read(self, list chosen, int64_t start_ns):
-        """For each column: doubles of its first, last and peak times and its peak and last cursors;
-        floats of reserved, in use and each chosen slot, at the peak and at the end; and the same of
-        each size class used."""
-        cdef Py_ssize_t index, n, slot, width = 2 * len(chosen) + 4
-        cdef Column* column
-        cdef int exponent, low = SIZE_CLASSES, high = 0
-        self.write_last()
-        for index in range(self.count):
-            for exponent in range(<int>SIZE_CLASSES):
-                if self.columns[index].class_high[exponent] > 0:
-                    low, high = min(low, exponent), max(high, exponent + 1)
-        low = min(low, high)
-        cdef array times = clone(DOUBLES, 5 * self.count, False)
-        cdef array levels = clone(FLOATS, width * self.count, True)
-        cdef array classes = clone(FLOATS, 2 * (high - low) * self.count, False)
-        cdef double* time = times.data.as_doubles
-        cdef float* level = levels.data.as_floats
-        cdef float* heat = classes.data.as_floats
-        for index in range(self.count):
-            column = self.columns + index
-            time[0], time[1] = (column.first_ns - start_ns) / 1e9, (column.last_ns - start_ns) / 1e9
-            time[2], time[3] = (column.peak_ns - start_ns) / 1e9, column.peak_cursor
-            time[4] = column.last_cursor
-            level[0], level[1] = column.reserved_high, column.reserved
-            level[2], level[3] = column.peak, column.last
-            for n in range(len(chosen)):
-                if 0 <= (slot := chosen[n]) < column.slots:
-                    level[4 + 2 * n] = column.held[2 * slot]
-                    level[5 + 2 * n] = column.held[2 * slot + 1]
-            for exponent in range(low, high):
-                heat[0], heat[1] = column.class_high[exponent], column.class_last[exponent]
-                heat += 2
-            time += 5
-            level += width
-        return times.tobytes(), levels.tobytes(), classes.tobytes(), range(low, high)
-
-
-cdef int widen(Column* column, Py_ssize_t slots) except -1:
-    if column.slots >= slots:
-        return 0
-    cdef int64_t* held = <int64_t*>realloc(column.held, 2 * slots * sizeof(int64_t))
-    if held == NULL:
-        raise MemoryError
-    memset(held + 2 * column.slots, 0, 2 * (slots - column.slots) * sizeof(int64_t))
-    column.held, column.slots = held, slots
-    return 0
-
-
-cdef void absorb(Column* into, Column* later) noexcept:
-    """The two have equally many slots."""
-    cdef Py_ssize_t index
-    cdef bint is_higher = later.peak > into.peak
-    if is_higher:
-        into.peak, into.peak_ns, into.peak_cursor = later.peak, later.peak_ns, later.peak_cursor
-    for index in range(2 * into.slots):
-        if is_higher or index & 1:
-            into.held[index] = later.held[index]
-    for index in range(<int>SIZE_CLASSES):
-        into.class_high[index] = max(into.class_high[index], later.class_high[index])
-        into.class_last[index] = later.class_last[index]
-    into.last_ns, into.last, into.reserved = later.last_ns, later.last, later.reserved
-    into.last_cursor = later.last_cursor
-    into.reserved_high = max(into.reserved_high, later.reserved_high)
-    free(later.held)
-
 
 cdef Py_ssize_t take_some(
     const Record* records, Py_ssize_t count, int64_t cursor, dict chronicles
@@ -479,7 +334,7 @@ def follow(History history not None, int64_t cursor, dict chronicles, list to_se
 
 def oldest(History history not None, int64_t cursor):
     """(cursor, time) of the first event from this cursor on that the history still holds."""
-    cursor = min(max(cursor, history.first, history.cursor - history.capacity), history.cursor)
+    cursor = min(max(cursor, history.oldest), history.cursor)
     if cursor == history.cursor:
         return cursor, None
     return cursor, history.ring[(cursor - history.first) % history.capacity].time_ns

@@ -7,12 +7,14 @@ from libc.stdlib cimport qsort
 
 from memviz.core._history cimport (
     ALLOCATE, CLOSE, COPY, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN, PENDING, RELEASE,
-    RESERVE, SAMPLE, TRANSITION, History, Record
+    RESERVE, SAMPLE, TRANSITION, UNKNOWN, Record
 )
-from memviz.core._ledger cimport UNKNOWN, PoolLedger
+from memviz.core._ledger cimport PoolLedger
 from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE, Segment
 from memviz.core._table cimport Table
+
+from memviz.core._ledger import scratch_ledger
 
 cdef enum:
     MAX_BYTES = 200 << 20
@@ -144,7 +146,7 @@ cdef class Waypoints:
     cdef find_segments(self):
         """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
         but for those that events tell of."""
-        cdef PoolLedger layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
+        cdef PoolLedger layout = scratch_ledger()
         cdef Change* changes = <Change*>PyByteArray_AS_STRING(self.changes)
         cdef Py_ssize_t count = len(self.changes) // sizeof(Change)
         cdef Py_ssize_t index = 0 if self.has_gap else count

@@ -1,7 +1,7 @@
 """Keeps a chronicle of each pool up to date, from a file's events or from the recorder's."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from memviz.core._history import History
 from memviz.core._ledger import PoolLedger
@@ -23,6 +23,15 @@ class Sites:
     def find(self, label: str) -> int:
         """Its slot, or -1."""
         return self._slots.get(label, -1)
+
+    def rename(self, sites: Mapping[str, Site]) -> None:
+        """They are given by their old labels, and keep their slots."""
+        with self._lock:
+            slots = {
+                self._slots.pop(old): site for old, site in sites.items() if old in self._slots
+            }
+            for slot, site in slots.items():
+                self.by_slot[slot], self._slots[site.label] = site, slot
 
     def slot_of(self, stack: int) -> int:
         site = self._site_of(stack)
@@ -64,10 +73,9 @@ class Chronicles:
         self.cursor, self._time_ns = cursor, time_ns
         for ledger in ledgers:
             if ledger.number in self._unsettled:
-                self.by_pool[ledger.number] = self._new(ledger)
-            else:
-                self.by_pool[ledger.number].begin(time_ns, cursor)
-                self._unsettled.add(ledger.number)
+                self.by_pool[ledger.number].drop_unsettled()
+            self.by_pool[ledger.number].begin(time_ns, cursor)
+            self._unsettled.add(ledger.number)
 
     def follow(self, history: History, ledgers: Sequence[PoolLedger], now_ns: int) -> None:
         self.keep(ledgers)

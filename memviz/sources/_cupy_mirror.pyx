@@ -7,7 +7,8 @@ either a miss or a hit in memory from before. CuPy's counters tell which, and wi
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.core._ledger cimport HIT, MISS, UNKNOWN, Counters, PoolLedger
+from memviz.core._history cimport HIT, MISS, UNKNOWN
+from memviz.core._ledger cimport Counters, PoolLedger
 from memviz.core._table cimport Table
 from memviz.core._spans cimport Segment
 from memviz.core.interpreter cimport now_ns

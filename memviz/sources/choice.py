@@ -1,12 +1,11 @@
 """Makes sense of what `watch()` is asked to watch."""
 
-import importlib.util
 import sys
 from typing import NamedTuple
 
 from memviz.allocators.allocator import Allocator
 from memviz.core.recorder import LIBRARIES
-from memviz.devices.default import gpu_is_present
+from memviz.devices.default import gpu_is_present, is_installed
 
 GPU_LIBRARIES = tuple(name for name in LIBRARIES if name != "numpy")
 
@@ -41,8 +40,7 @@ def _checked(name: str) -> str:
 
 
 def _is_installed(library: str) -> bool:
-    module = _MODULES.get(library, library)
-    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
+    return is_installed(_MODULES.get(library, library))
 
 
 def _is_from_cupy(thing: object) -> bool:

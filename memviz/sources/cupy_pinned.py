@@ -7,11 +7,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from memviz.core._ledger import scratch_ledger
 from memviz.core._restate import become
 from memviz.core._stacks import EARLIER, current_stack
 from memviz.core.events import Outcome
 from memviz.core.faults import report_fault
-from memviz.core.recorder import RECORDER, Pool, scratch_ledger
+from memviz.core.readings import REQUESTED
+from memviz.core.recorder import RECORDER, Pool
 from memviz.hooks.patches import Patches
 
 _pool = Pool("cupy-pinned", library="cupy", shown_when_idle=False)
@@ -76,7 +78,7 @@ class PinnedPools:
             self._lose_requested()
 
     def _lose_requested(self) -> None:
-        unknown = ("flushes", "failures", "requested_bytes", "peak_requested_bytes")
+        unknown = ("flushes", "failures", *REQUESTED)
         _pool.facts["host"] = {"unknown": unknown}
 
     def _on_new_allocator(self, original: Callable[..., None], allocator: Any = None) -> None:

@@ -32,6 +32,12 @@ def note(text: str, holds: bool = True) -> None:
         _standing.pop(text, None)
 
 
+def withdraw(beginning: str) -> None:
+    for text in _standing.copy():
+        if text.startswith(beginning):
+            note(text, holds=False)
+
+
 def warn(text: str) -> None:
     """A note that is also a warning, once in a process."""
     note(text)
@@ -48,7 +54,8 @@ def lacks(library: str, what: object, loss: str) -> None:
     module: Any = sys.modules.get(library)
     version = f"{library} {getattr(module, '__version__', '')}".strip()
     if isinstance(what, BaseException):
-        if not any(text.startswith(version) and text.endswith(f"{loss}.") for text in _standing):
+        standing = _standing.copy()
+        if not any(text.startswith(version) and text.endswith(f"{loss}.") for text in standing):
             warn(f"{version} did not answer as memviz expects ({what!r:.200}), so {loss}.")
     else:
         warn(f"{version} has no {what}, so {loss}.")

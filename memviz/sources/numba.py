@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
+from memviz.core._ledger import scratch_ledger
 from memviz.core._restate import become
 from memviz.core._stacks import EARLIER, current_stack
 from memviz.core.events import Outcome
 from memviz.core.faults import report_fault
-from memviz.core.recorder import RECORDER, Pool, scratch_ledger
+from memviz.core.recorder import RECORDER, Pool
 from memviz.hooks.imports import when_imported
 from memviz.hooks.patches import Patches
 from memviz.sources import notices
@@ -22,7 +23,7 @@ from memviz.sources.upstreams import is_counting, library_behind
 _DRIVER = "numba.cuda.cudadrv.driver"
 _OUT_OF_MEMORY = 2
 
-_pool = Pool("numba", library="numba", shown_when_idle=False)
+_pool = Pool("numba", library="numba", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
 
 _endings = ExitStack()
@@ -99,7 +100,10 @@ class _Account:
 
     def settle(self) -> None:
         for address in self._freed.copy() - self._put_off().keys():
-            self._freed.discard(address)
+            try:
+                self._freed.remove(address)
+            except KeyError:  # another thread has settled it, and the address may be in use again
+                continue
             self._managed.discard(address)
             self._ledger.release(time.monotonic_ns(), address)
         _pool.facts[self._device] = {

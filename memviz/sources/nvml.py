@@ -26,11 +26,11 @@ def _library(process: int) -> Any:
 
 
 @functools.cache
-def _handle(nvml: Any, uuid: str, process: int) -> tuple[str, Any] | None:
+def _handle(nvml: Any, uuid: str, process: int) -> tuple[str, Any]:
     for name in (f"GPU-{uuid}", f"MIG-{uuid}"):
         with suppress(nvml.NVMLError):
             return name, nvml.nvmlDeviceGetHandleByUUID(name)
-    return None
+    raise nvml.NVMLError(nvml.NVML_ERROR_NOT_FOUND)
 
 
 def read_gpus(with_pools: Collection[str]) -> list[Gpu]:
@@ -48,21 +48,17 @@ def read_gpus(with_pools: Collection[str]) -> list[Gpu]:
         return []
     gpus = []
     for device, uuid in used.items():
+        subject = f"NVML does not tell the memory of {device} "
+        notices.withdraw(subject)
         try:
             gpus.append(_read(nvml, device, uuid))
         except Exception as error:
-            notices.note(
-                f"NVML does not tell the memory of {device} ({error}), so what lies outside its "
-                "pools is unknown."
-            )
+            notices.note(f"{subject}({error}), so what lies outside its pools is unknown.")
     return gpus
 
 
 def _read(nvml: Any, device: str, uuid: str) -> Gpu:
-    found = _handle(nvml, uuid, os.getpid())
-    if found is None:
-        raise nvml.NVMLError(nvml.NVML_ERROR_NOT_FOUND)
-    name, handle = found
+    name, handle = _handle(nvml, uuid, os.getpid())
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
         capacity = memory.total - memory.reserved

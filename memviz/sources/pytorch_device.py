@@ -8,10 +8,10 @@ and they fill any gap that the history turns out to have.
 import time
 from typing import Any
 
-from memviz.core._ledger import PoolLedger
+from memviz.core._ledger import PoolLedger, scratch_ledger
 from memviz.core._restate import become, holds_the_same, keep_only, restate, tally
 from memviz.core.events import Tally
-from memviz.core.recorder import RECORDER, Pool, scratch_ledger
+from memviz.core.recorder import RECORDER, Pool
 from memviz.formats._pytorch_rewind import Device
 from memviz.formats.pytorch import settings_as_json
 from memviz.sources.polling import Poll, meter_for

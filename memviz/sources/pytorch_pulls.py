@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memviz.allocators._pytorch_sizes import Sizes
-from memviz.core._ledger import PoolLedger
+from memviz.core._ledger import PoolLedger, scratch_ledger
+from memviz.core._pytorch_sizes import Sizes
 from memviz.core._stacks import NO_STACK, number_frames
-from memviz.core.recorder import scratch_ledger
 from memviz.core.sites import Frame
 from memviz.formats._pytorch_play import Player, could_have_begun
 from memviz.formats._pytorch_rewind import Device

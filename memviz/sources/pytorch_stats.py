@@ -1,15 +1,14 @@
 """PyTorch's counters, as polls."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from memviz.core.readings import COUNTS
+from memviz.core.readings import COUNTS, REQUESTED
 from memviz.sources.polling import Level, Poll
+from memviz.sources.source import is_at_least
 
 Stats = Mapping[str, Any]
 
-_REQUESTED = ("requested_bytes", "peak_requested_bytes")
 _IN_USE = ("in_use_bytes", "peak_in_use_bytes", "cached_bytes", "unattributed_bytes")
 
 
@@ -42,12 +41,12 @@ def async_poll(stats: Stats) -> Poll:
     return Poll(Level(0), used, reserved, {})
 
 
-ASYNC_UNKNOWN = (*_REQUESTED, *COUNTS, "retries")
+ASYNC_UNKNOWN = (*REQUESTED, *COUNTS, "retries")
 
 
 def tells_pinned_use(version: str) -> bool:
     """Before 2.13, PyTorch's count of the pinned bytes in use misses most frees."""
-    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= (2, 13)
+    return is_at_least(version, 2, 13)
 
 
 def pinned_poll(stats: Stats, tells_use: bool) -> Poll:
@@ -63,5 +62,5 @@ def pinned_poll(stats: Stats, tells_use: bool) -> Poll:
 
 
 def pinned_unknown(tells_use: bool) -> tuple[str, ...]:
-    always = (*_REQUESTED, "flushes", "failures", "retries")
+    always = (*REQUESTED, "flushes", "failures", "retries")
     return always if tells_use else (*always, *_IN_USE, *COUNTS)

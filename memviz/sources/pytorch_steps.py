@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from memviz.core.readings import PYTORCHS_STEP
 from memviz.hooks._pytorch_calls import Uncompiled
 from memviz.hooks.patches import Patches
 
@@ -41,7 +42,7 @@ def listen(torch: Any, listener: Callable[[], None]) -> Callable[[], None]:
     patches = Patches()
 
     def on_exit(original: Callable[..., Any], scope: Any, *error: Any) -> Any:
-        if scope.name.startswith("Optimizer.step#") and not any(error):
+        if scope.name.startswith(PYTORCHS_STEP) and not any(error):
             listener()
         return original(scope, *error)
 

@@ -6,6 +6,7 @@ at that resource are patched to work on the user's own, so that code never meets
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -160,8 +161,8 @@ def refresh(need: Need) -> None:
             cover = device.current
             if cover and cover.adaptor() is not _real["get_per_device_resource"](index):
                 device.doubts[_REPLACED] = None
-        # Only a caller's own thread may swap a resource, or free the pool of an old one.
-        if need == "history":
+        # No thread of memviz's may swap a resource, or free the pool of an old one.
+        if need == "history" and threading.get_ident() == threading.main_thread().ident:
             _cover_all(len(_devices))
             for device in _devices.values():
                 device.let_go()

@@ -1,11 +1,12 @@
 """A statistics adaptor of ours over one of the user's resources."""
 
 import functools
-import re
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from memviz.sources.source import is_at_least
 
 
 class Counts(NamedTuple):
@@ -35,7 +36,7 @@ def _adaptor_class(base: Any) -> Any:
 
 
 def buffers_own_their_resource(version: str) -> bool:
-    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= (26, 8)
+    return is_at_least(version, 26, 8)
 
 
 class Cover:

@@ -10,7 +10,7 @@ from typing import Any
 from memviz.analysis.devices import summarize_devices
 from memviz.core.accounts import Place
 from memviz.core.readings import PoolReading
-from memviz.core.recorder import RECORDER
+from memviz.core.recorder import LIBRARIES, RECORDER
 from memviz.core.units import parse_size
 from memviz.sources.outside import account_for_gpus
 
@@ -68,6 +68,16 @@ def out_of_memory_in(error: BaseException | None) -> BaseException | None:
             return error
         error = error.__cause__ or error.__context__
     return None
+
+
+def mark_uncaught(since_ns: int) -> tuple[str, str] | None:
+    """The last failure, if it came since then, ended a cell. Gives its pool and device."""
+    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
+    last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
+    if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
+        return None
+    last.ledger.scenes[-1]["was_uncaught"] = True
+    return last.facts.name, last.facts.device
 
 
 def explain_earlier_failure(

@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from memviz.analysis.findings.finding import stackless_is_backward
+from memviz.analysis.choices import time_of
+from memviz.analysis.phases import stackless_is_backward
 from memviz.core._history import History
-from memviz.core._stacks import BACKWARD_SITE
 from memviz.core.accounts import Place
 from memviz.core.budget import Budget
 from memviz.core.readings import PoolReading, Reading
-from memviz.core.sites import NO_SITE, Site, Stack
-from memviz.formats.moments import time_of
+from memviz.core.sites import BACKWARD_PASS, NO_SITE, Stack
 from memviz.past.chronicles import Chronicles, Sites
 from memviz.views.parts import Part, seconds
 from memviz.views.parts.columns import columns_of
@@ -75,10 +74,14 @@ class Board:
         with self._lock:
             if self.is_final:
                 return
-            self.is_behind = findings is None and self._drawn.get("findings") != _state(reading)
+            state = _state(reading), reading.gpus
+            self.is_behind = findings is None and self._drawn.get("findings") != state
             if findings is not None:
                 self._put("findings", findings)
+            self._follow_cell_numbers(thoroughly)
             self._update(reading, label, thoroughly)
+            if thoroughly:  # or many short cells would leave a debt for the next long one
+                self._budgets |= {use: Budget(*use) for use in (BLOCKS, FINDINGS)}
             self.is_final = label is not None
         if label is None:
             self.keep_jumps()
@@ -131,7 +134,7 @@ class Board:
         return parts | {"run": run, "heads": heads_part(reading, site_of)}
 
     def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
-        state, budget = _state(reading), self._budgets[FINDINGS]
+        state, budget = (_state(reading), reading.gpus), self._budgets[FINDINGS]
         failures = sum(pool.counters.failures for pool in reading.pools)
         is_urgent = thoroughly or (failures > 0 and not self._drawn.get("failures"))
         if not is_urgent and (self._drawn.get("findings") == state or not budget.allows()):
@@ -139,6 +142,13 @@ class Board:
         self._drawn |= {"findings": state, "failures": failures}
         with budget.spending():
             return findings_part(self._run._findings(in_full=is_urgent))
+
+    def _follow_cell_numbers(self, thoroughly: bool) -> None:
+        """A cell that runs again goes by the number now beside it."""
+        has_news = self._is_new("cell", [*self._run._cells()][-1:]) or thoroughly
+        if has_news and (renamed := self._moments.renumber_cells()):
+            self._chronicles.sites.rename(renamed)
+            self._drawn = {k: v for k, v in self._drawn.items() if k[:4] not in ("pool", "now_")}
 
     def _update(self, reading: Reading, label: str | None, thoroughly: bool) -> None:
         self._frames += 1
@@ -307,11 +317,11 @@ def _stacks_of(run: "Run") -> Callable[[int], Stack]:
 
     def stack_of(number: int) -> Stack:
         stack = run._stack_of(number)
-        return stack._replace(site=Site(BACKWARD_SITE[0])) if stack.site == NO_SITE else stack
+        return stack._replace(site=BACKWARD_PASS) if stack.site == NO_SITE else stack
 
     return stack_of
 
 
 def _state(reading: Reading) -> object:
-    """What findings depend on."""
-    return [pool.counters for pool in reading.pools], reading.traffic, len(reading.marks)
+    """It changes with each event."""
+    return [pool.counters for pool in reading.pools], reading.traffic, reading.marks[-1:]

@@ -9,7 +9,7 @@ from memviz.core.readings import Counters, PoolReading
 from memviz.core.recorder import RECORDER
 from memviz.core.sites import Site, shorten, site_of
 from memviz.core.tables import Table, Tabular
-from memviz.core.units import format_bytes, format_count, format_duration
+from memviz.core.units import format_bytes, format_change, format_count, format_duration
 from memviz.past.chronicles import Chronicles, Sites
 
 if TYPE_CHECKING:
@@ -40,12 +40,8 @@ class PoolChange:
 
     @property
     def peak(self) -> str:
-        rise = signed(self.peak_bytes - self.before_bytes)
+        rise = format_change(self.peak_bytes - self.before_bytes)
         return f"{'≥ ' * self.is_lower_bound}{format_bytes(self.peak_bytes)} ({rise})"
-
-
-def signed(nbytes: int) -> str:
-    return "+" * (nbytes > 0) + format_bytes(nbytes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +53,8 @@ class CellReport(Tabular):
     def in_one_line(self) -> str:
         def told(pool: PoolChange) -> str:
             top = f", most from {shorten(pool.lines[0].site.label)}" if pool.lines else ""
-            return (
-                f"{pool.name} on {pool.device} peak {pool.peak}, net {signed(pool.net_bytes)}{top}"
-            )
+            net = format_change(pool.net_bytes)
+            return f"{pool.name} on {pool.device} peak {pool.peak}, net {net}{top}"
 
         return f"memviz: {'; '.join(map(told, self.pools[:3]))}"
 
@@ -72,7 +67,7 @@ class CellReport(Tabular):
                 p.name,
                 p.device,
                 p.peak,
-                signed(p.net_bytes),
+                format_change(p.net_bytes),
                 format_bytes(p.reserved_bytes),
                 format_count(p.allocations),
             ]
@@ -83,8 +78,8 @@ class CellReport(Tabular):
             [
                 shorten(line.site.label),
                 pool.name,
-                signed(line.at_peak_bytes),
-                signed(line.net_bytes),
+                format_change(line.at_peak_bytes),
+                format_change(line.net_bytes),
                 (line.site.code or "")[:60],
             ]
             for pool in self.pools

@@ -41,8 +41,11 @@ class Recall:
         blocks = sum(place.ledger.counters["live_blocks"] for place in playback.places)
         return min(playback.cursor - playback.start_cursor, 250_000) + 3 * blocks + 1
 
-    def _past_with(self, number: int, cursor: int) -> Past:
+    def _past_with(self, number: int, cursor: int | None) -> Past:
+        """With no cursor, as far as the run has got."""
         past = self._past
+        if cursor is None:
+            cursor = 0 if self._is_final else 2**63
         if past is None or not (past.has(number) and cursor <= past.playback.cursor):
             playback = self._run._freeze()
             places = [place for place in playback.places if place.ledger.number == number]
@@ -56,7 +59,7 @@ class Recall:
     def moment(self, number: int, when: Part) -> Part:
         """`when` has a cursor and a time. If it is of the kind "peak", it has its bytes too."""
         part = {"cursor": (cursor := when["cursor"]), "pool": number, "time": when["time"]}
-        past = self._past_with(number, cursor or 0)
+        past = self._past_with(number, cursor)
         end = next((p for p in past.playback.places if p.ledger.number == number), None)
         if end is None:
             return part | {"missing": _NOT_KEPT}
@@ -73,7 +76,7 @@ class Recall:
         self, number: int, first: int | None, last: int | None, first_ns: int, sites: Sites
     ) -> Chronicle | None:
         """From one cursor to another, where None is as far as there is."""
-        past = self._past_with(number, 2**63 if last is None and not self._is_final else last or 0)
+        past = self._past_with(number, last)
         first = past.first if first is None else first
         last = min(last or 2**63, past.playback.cursor)
         then = past.place_at(number, first) if 0 < last - first <= MAX_ZOOMED_EVENTS else None

@@ -8,9 +8,8 @@ from typing import Any
 from memviz.analysis.findings.finding import Finding
 from memviz.analysis.summary import Summary, told
 from memviz.core.faults import report_fault
-from memviz.core.recorder import LIBRARIES, RECORDER
 from memviz.core.tables import Table, Tabular
-from memviz.sources.witness import out_of_memory_in
+from memviz.sources.witness import mark_uncaught, out_of_memory_in
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +20,9 @@ class _Answer(Tabular):
         return told(self.findings, "memviz: why it ran out of memory")
 
 
-def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], None]:
+def explain_errors(
+    shell: Any, catch_up: Callable[[], None], summary: Callable[[], Summary]
+) -> Callable[[], None]:
     """Gives a function that ends it."""
     began_ns = [time.monotonic_ns()]
 
@@ -31,6 +32,7 @@ def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], N
     def after(result: Any) -> None:
         try:
             if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
+                catch_up()
                 _display(_answer(summary, began_ns[0]))
         except Exception as error:
             report_fault("explaining an out-of-memory error", error)
@@ -44,8 +46,11 @@ def explain_errors(shell: Any, summary: Callable[[], Summary]) -> Callable[[], N
     return end
 
 
-def explain_after_this_cell(shell: Any, summary: Callable[[], Summary]) -> None:
+def explain_after_this_cell(
+    shell: Any, catch_up: Callable[[], None], summary: Callable[[], Summary]
+) -> None:
     """For a watch that the error is about to stop."""
+    catch_up()
     answer = _answer(summary, 0)
 
     def after(result: Any) -> None:
@@ -57,13 +62,8 @@ def explain_after_this_cell(shell: Any, summary: Callable[[], Summary]) -> None:
 
 
 def _answer(summary: Callable[[], Summary], since_ns: int) -> _Answer | None:
-    summary()  # which pulls any history that has the failure in it
-    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
-    last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
-    if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
+    if (here := mark_uncaught(since_ns)) is None:
         return None
-    last.ledger.scenes[-1]["was_uncaught"] = True
-    here = last.facts.name, last.facts.device
     findings = [f for f in summary().findings if (f.pool, f.device) == here]
     return _Answer(
         tuple(f for kind in ("out_of_memory", "leak") for f in findings if f.kind == kind)

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core cimport _history as events
-from memviz.core._history cimport History, Record
+from memviz.core._history cimport Record
 from memviz.core._ledger cimport PoolLedger
 from memviz.core._rows cimport BlockRow
 from memviz.core._spans cimport EXPANDABLE, Segment
@@ -15,6 +15,7 @@ from memviz.whatif._steps cimport (
     Steps
 )
 
+from memviz.core._ledger import scratch_ledger
 from memviz.devices._addresses import FOR_RECORDED
 
 cdef struct Live:
@@ -47,7 +48,8 @@ cdef class Extraction:
     cdef readonly Steps steps
     cdef readonly list earlier
     cdef readonly int64_t requests, gaps, change, highest
-    cdef readonly bint has_private_pools, has_pages
+    cdef bint has_private_pools
+    cdef readonly bint has_pages
 
     def __cinit__(self, PoolLedger end not None):
         self.end, self.steps, self.live = end, Steps(), Table(sizeof(Live))
@@ -223,7 +225,7 @@ cdef class Extraction:
         return self.new_slot()
 
     cdef void rewind(self) noexcept:
-        self.layout = PoolLedger(History(0, live=False), has_segments=True, number=1)
+        self.layout = scratch_ledger()
         cdef Segment* segment = self.end.spans.next_segment(0)
         cdef Py_ssize_t index
         while segment != NULL:

@@ -14,7 +14,7 @@ from memviz.allocators.bucket import BucketPool
 from memviz.allocators.cupy_pool import CuPyPool
 from memviz.allocators.direct import DirectAllocator
 from memviz.allocators.pytorch_pool import PyTorchPool
-from memviz.allocators.pytorch_settings import PyTorchSettings
+from memviz.core.pytorch_settings import PyTorchSettings
 from memviz.core.units import parse_size
 from memviz.devices.simulated import SimulatedDevice
 from memviz.whatif.devices import QuietDevice

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from memviz.analysis.choices import matching_pools
 from memviz.core.playback import Playback
 from memviz.core.readings import PoolReading
-from memviz.formats.moments import matching_pools
 from memviz.formats.progress import Progress
 from memviz.whatif import notes
 from memviz.whatif.as_run import as_playback

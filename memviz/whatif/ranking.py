@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from memviz.analysis.findings.finding import at
+from memviz.core.sites import NO_SITE
 from memviz.core.tables import Prose, Table
 from memviz.core.units import UNKNOWN, Scale, format_bytes
 from memviz.whatif.figures import Baseline, Candidate
@@ -80,7 +81,7 @@ def _failures(candidates: Sequence[Candidate]) -> list[str]:
     for c in candidates:
         request = "the blocks that were live at the start"
         if c.failed_request_bytes is not None:
-            where = at(c.failed_site or "(no stack)")
+            where = at(c.failed_site or NO_SITE.label)
             request = f"a request for {format_bytes(c.failed_request_bytes)}{where}"
         if not c.fits:
             failing.setdefault(request, []).append(c.allocator)

@@ -4,8 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memviz.analysis.breakdown import with_lists
-from memviz.core.tables import Prose, Table, Tabular, untypeset
+from memviz.core.tables import Prose, Table, Tabular, untypeset, with_lists
 from memviz.views.figures.own_arrays import own_arrays
 from memviz.whatif.figures import Advice, Baseline, Candidate
 from memviz.whatif.ranking import ranking

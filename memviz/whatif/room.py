@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from memviz.allocators.pytorch_settings import SMALL_BYTES, MiB
 from memviz.core.events import Cause
+from memviz.core.pytorch_settings import SMALL_BYTES
 from memviz.core.readings import Gpu, PoolReading
+from memviz.core.units import MiB
 from memviz.whatif._steps import Steps
 from memviz.whatif.models import Model
 from memviz.whatif.requests import Requests

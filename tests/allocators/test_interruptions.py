@@ -109,7 +109,7 @@ def test_finalisers_that_allocate_across_two_pools_do_not_deadlock(host):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
-@pytest.mark.parametrize("through", ["the pool", "a buffer"])
+@pytest.mark.parametrize("through", ["the pool", "a buffer", "a new thread"])
 def test_a_child_forked_while_another_thread_allocates_can_allocate(host, through):
     inside, go_on = threading.Event(), threading.Event()
 
@@ -127,6 +127,10 @@ def test_a_child_forked_while_another_thread_allocates_can_allocate(host, throug
     thread.start()
     inside.wait()
     if (child := os.fork()) == 0:
+        if through == "a new thread":  # which is given the number of the one that is gone
+            threading.Thread(target=lambda: os._exit(use().nbytes)).start()
+            time.sleep(20)
+            os._exit(1)
         threading.Timer(20, os._exit, [1]).start()
         os._exit(use().nbytes)
     go_on.set()

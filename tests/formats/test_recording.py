@@ -41,7 +41,9 @@ def figures_in(run):
     """All that a run's ledgers hold, with each stack as its site."""
     reading = run._read(*PARTS)
     stacks = {row.stack for pool in reading.pools for row in pool.stacks}
-    return dataclasses.replace(state(reading), remarks=None), {s: run._site_of(s) for s in stacks}
+    return dataclasses.replace(state(reading), remarks=None), {
+        s: run._stack_of(s).site for s in stacks
+    }
 
 
 @given(before=STEPS, during=STEPS)

@@ -1,7 +1,11 @@
 """`watch.holders()`, each in a process of its own so that no other test's arrays are about."""
 
+import sys
+
+import numpy as np
 import pytest
 
+import memviz
 from tests.support.tools import needs, run_job
 
 
@@ -207,3 +211,11 @@ def test_arrays_inside_other_things_are_found_and_following_the_advice_frees_the
             exec("head = head.copy()" if holder.is_view else holder.fix)
         assert pool_of(watch, "numpy", "host").in_use_bytes < MiB, holders
     """)
+
+
+def test_a_program_beside_the_interpreter_is_not_taken_for_a_library():
+    """As /usr/src/app is, with Debian's Python."""
+    names = {"np": np, "watch": memviz.watch("numpy")}
+    code = "def main():\n    big = np.zeros(2**26)\n    return watch.holders(1)[0].name"
+    exec(compile(code, f"{sys.base_prefix}/src/app/train.py", "exec"), names)
+    assert names["main"]() == "main(): big"

@@ -131,7 +131,7 @@ def test_a_spike_is_seen_by_every_scrape_until_the_window_has_passed(host):
 
 
 def test_the_window_forgets_what_its_ring_has_lapped():
-    ledger = memviz.core.recorder.scratch_ledger()
+    ledger = memviz.core._ledger.scratch_ledger()
     for second, level in ((1, 900), (2, 5), (129, 7), (130, 6)):
         ledger.sample(second * 2**30, level, level)
     vitals = ledger.read(frozenset(["vitals"]))[-1]

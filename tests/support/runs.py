@@ -21,7 +21,7 @@ def environment(**more):
     return {**os.environ, "PYTHONPATH": paths, **more}
 
 
-def call(command, folder, stdin="", **more):
+def call(command, folder, stdin="", seconds=120, **more):
     return subprocess.run(
         list(map(str, command)),
         cwd=folder,
@@ -29,7 +29,7 @@ def call(command, folder, stdin="", **more):
         input=stdin,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=seconds,
     )
 
 

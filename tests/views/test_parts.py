@@ -8,9 +8,11 @@ from array import array
 
 import memviz
 from memviz import api
+from memviz.core.recorder import Pool, Registration
+from memviz.views.board import Board
 from memviz.views.parts.columns import columns_in
 from tests.support.live import frame_of
-from tests.support.tools import KiB, MiB, here
+from tests.support.tools import KiB, MiB, here, run_python
 
 
 def doubles(columns, name):
@@ -109,3 +111,31 @@ def test_the_most_recently_active_buffers_get_the_lanes(host):
     heads = frame_of(watch)["heads"]
     assert [int(lane["name"]) for lane in heads["lanes"]] == [0, *range(293, 300)]
     assert heads["more_lanes"] == 292
+
+
+def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
+    run_python(
+        """
+        import sys
+        from IPython.core.interactiveshell import InteractiveShell
+        from ipykernel.compiler import XCachingCompiler
+        import memviz
+        from memviz.views.board import Board
+        shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
+        board = Board(memviz.watch("numpy"))
+        for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:
+            shell.run_cell(cell, store_history=True)
+            board.update(thoroughly=True)
+        for sites in (board.parts["now_0"]["sites"], board.parts["pool_0"]["sites"]):
+            assert [site["key"] for site in sites if site] == ["Cell [4], line 1"], sites
+        """,
+        str(tmp_path),
+    )
+
+
+def test_memory_from_before_the_watch_has_one_row():
+    _registration = Registration(pool := Pool("library"))
+    pool.ledger_on("host").sample(1, 2**30, 2**30)
+    (board := Board(memviz.watch("numpy"))).update()
+    now = board.parts["now_0"]
+    assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]

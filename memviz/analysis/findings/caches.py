@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from memviz.analysis.findings.failures import unpinning
-from memviz.analysis.findings.finding import Case, Finding, MiB, at, listed
+from memviz.analysis.findings.finding import Case, Finding, at, listed
 from memviz.core.events import SHARED_STREAM
-from memviz.core.units import counted, format_bytes, format_duration
+from memviz.core.units import MiB, counted, format_bytes, format_duration
 
 LEAST_UNUSED_BUCKETS = 12
 LEAST_FLUSHES = 5

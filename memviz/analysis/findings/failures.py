@@ -17,7 +17,7 @@ from memviz.analysis.findings.finding import (
 from memviz.analysis.findings.roles import lever, roles_at
 from memviz.analysis.phases import FORWARD
 from memviz.core.evidence import Neighbour, Scene
-from memviz.core.units import counted, format_bytes
+from memviz.core.units import MOST_BYTES, counted, format_bytes
 
 # A program that gets so far after a failure has got over it.
 ALLOCATIONS_TO_RECOVER, STEPS_TO_RECOVER = 20, 3
@@ -99,7 +99,7 @@ def _segment_for(case: Case, scene: Scene) -> int:
         return size
     if (settings := case.pytorch_settings).expandable_segments:
         return max(size + -size % settings.page_bytes(size), settings.page_bytes(1))
-    return settings.segment_bytes(min(size, 2**60))
+    return settings.segment_bytes(min(size, MOST_BYTES))
 
 
 def judge(case: Case, scene: Scene) -> Verdict:

@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from memviz.allocators.pytorch_settings import PyTorchSettings
-from memviz.analysis.phases import phase_of
+from memviz.analysis.phases import phase_of, stackless_is_backward
+from memviz.analysis.sites import ranked
 from memviz.core.events import SHARED_STREAM
 from memviz.core.evidence import Evidence
+from memviz.core.pytorch_settings import PyTorchSettings
 from memviz.core.readings import Gpu, PoolReading, Reading
-from memviz.core.sites import NO_SITE, Stack, shorten
-from memviz.core.units import format_bytes
+from memviz.core.sites import BACKWARD_PASS, NO_SITE, Stack, shorten
+from memviz.core.units import MiB, format_bytes
 
 Kind = Literal[
     "out_of_memory",
@@ -31,8 +32,6 @@ Kind = Literal[
     "recovered",
 ]
 KINDS: tuple[str, ...] = get_args(Kind)
-
-MiB = 2**20
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,7 @@ class Case:
 
     def label(self, stack: int) -> str:
         site = self.stack_of(stack).site
-        return "(backward pass)" if site == NO_SITE and self.stackless_is_backward else site.label
+        return BACKWARD_PASS.label if site == NO_SITE and self.stackless_is_backward else site.label
 
     def by_site(self, sizes: Iterable[tuple[int, int]]) -> list[tuple[str, int]]:
         """Sums (stack, bytes) pairs, largest first."""
@@ -166,16 +165,6 @@ class Case:
         return Finding(kind, message, as_site(label), nbytes, pool.name, pool.device, figures)
 
 
-def ranked(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
-    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))
-
-
-def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
-    """It is if some allocations have stacks and some have none."""
-    made = (row.stack for row in pool.stacks if row.allocations and pool.name == "pytorch")
-    return len({stack_of(stack).site == NO_SITE for stack in made}) == 2
-
-
 def release_call(pool: str) -> str:
     if pool == "pytorch":
         return "torch.cuda.empty_cache()"
@@ -194,7 +183,7 @@ def as_site(label: str | None) -> str | None:
 
 
 def at(label: str) -> str:
-    if label == "(backward pass)":
+    if label == BACKWARD_PASS.label:
         return " in the backward pass"
     return f" at {shorten(label)}" if as_site(label) else ""
 

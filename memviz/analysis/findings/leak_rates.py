@@ -7,6 +7,7 @@ from memviz.analysis.findings.finding import Case, Finding, as_site, at
 from memviz.analysis.findings.growth import Point, slope
 from memviz.analysis.phases import FORWARD
 from memviz.core.accounts import MAX_MARKS
+from memviz.core.sites import NO_SITE
 from memviz.core.units import counted, format_bytes, format_duration
 
 
@@ -28,7 +29,8 @@ def _rates(case: Case, rising: list[Point], steps: list[int]) -> tuple[float | N
     times, lows = [point.time_ns for point in rising], [point.low_bytes for point in rising]
     per_second = slope([time_ns / 1e9 for time_ns in times], lows)
     per_step = slope([bisect_right(steps, time_ns) for time_ns in times], lows)
-    if len(steps) > MAX_MARKS / 4 and times[0] < steps[0] and per_second:  # earlier marks are gone
+    may_lack_steps = len(steps) > 1 and len(case.reading.marks) >= MAX_MARKS
+    if may_lack_steps and times[0] < steps[0] and per_second:
         per_step = per_second * (steps[-1] - steps[0]) / 1e9 / (len(steps) - 1)
     return per_step, per_second if case.reading.remarks.timed else None
 
@@ -65,7 +67,7 @@ def describe_leak(
         f"It went from {format_bytes(rising[0].low_bytes)} to {format_bytes(max(held, grown))}"
         f"{', and was freed at the end' if held < grown / 2 else ''}. {outlook or ''}".rstrip(),
         None
-        if as_site(label) or (stacks and label != "(no stack)")
+        if as_site(label) or (stacks and label != NO_SITE.label)
         else "No line is known for it.",
         f"Fix: {fix}. In a live process, watch.holders() names what keeps them.",
         bytes_per_step=round(per_step) if per_step else None,

@@ -7,12 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from memviz.analysis.findings.finding import Case, Finding, MiB
+from memviz.analysis.findings.finding import Case, Finding
 from memviz.analysis.findings.growth import Point, steady_growth
 from memviz.analysis.findings.leak_rates import describe_leak, held_by
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER, is_module_call
 from memviz.core.accounts import MAX_MARKS
-from memviz.core.readings import OPTIMIZER_STEP, StackRow
+from memviz.core.readings import OPTIMIZER_STEP, PYTORCHS_STEP, StackRow
+from memviz.core.sites import NO_SITE
+from memviz.core.units import MiB
 
 MAX_LEAKS = 5
 LEAST_BYTES, LEAST_SHARE, ALWAYS_BYTES = 16 * 1024, 0.002, 64 * MiB
@@ -56,7 +58,7 @@ def _step_times(case: Case) -> tuple[list[int], bool]:
     """An optimiser's steps if there are any, or else the user's marks of the commonest name."""
     marks = [(re.sub(r"\d+", "", mark.name), mark.time_ns) for mark in case.reading.marks]
     counts = Counter(name for name, _ in marks)
-    of_optimiser = [n for n in counts if n == OPTIMIZER_STEP or n.startswith("Optimizer.step#")]
+    of_optimiser = [n for n in counts if n == OPTIMIZER_STEP or n.startswith(PYTORCHS_STEP)]
     name = max(of_optimiser or counts, key=counts.__getitem__, default=None)
     times = sorted(time_ns for each, time_ns in marks if each == name)
     has_trained = any(name.startswith("Optimizer.") for name in counts) or bool(of_optimiser)
@@ -65,7 +67,7 @@ def _step_times(case: Case) -> tuple[list[int], bool]:
 
 def _floors_by_site(case: Case) -> dict[str, Series]:
     if case.pool.detail == "counters":
-        return {} if "in_use_bytes" in case.pool.unknown else {"(no stack)": _sampled(case)}
+        return {} if "in_use_bytes" in case.pool.unknown else {NO_SITE.label: _sampled(case)}
     by_line: defaultdict[str, list[int]] = defaultdict(list)
     for stack in case.evidence.floors:
         if case.phase(stack) != LOAD:
@@ -105,7 +107,7 @@ def _never_freed(case: Case, steps: list[int]) -> Iterator[tuple[str, Series]]:
             # From the first step's block to the last one's, it gained all but one step's worth.
             each = made // (within + 1)
             points = [Point(first_ns, start), Point(last_ns, start + made - each)]
-            if before or len(steps) < MAX_MARKS or blocks == within + 1:
+            if before or len(case.reading.marks) < MAX_MARKS or blocks == within + 1:
                 yield label, Series([row.stack for row in rows], points)
 
 

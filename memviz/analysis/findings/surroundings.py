@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from memviz.analysis.devices import summarize_devices
-from memviz.analysis.findings.finding import Case, Finding, MiB, as_site, at
+from memviz.analysis.findings.finding import Case, Finding, as_site, at
 from memviz.core.readings import BufferReading, Reading
 from memviz.core.sites import Stack
-from memviz.core.units import format_bytes, format_duration
+from memviz.core.units import MiB, format_bytes, format_duration
 
 # A context with cuBLAS and cuDNN loaded takes up to about 1 GiB.
 LEAST_OUTSIDE_BYTES = 1536 * MiB

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from memviz.analysis.breakdown import UNATTRIBUTED, path_of
-from memviz.analysis.sites import summarize_sites
+from memviz.analysis.sites import MAX_SITES, summarize_sites
 from memviz.core.accounts import Place, read_pools
 from memviz.core.events import SHARED_STREAM
 from memviz.core.readings import PoolReading
@@ -15,7 +15,7 @@ from memviz.views.parts import Part, seconds
 from memviz.views.parts.buckets import bucket_rows
 from memviz.views.parts.pool import site_entry
 
-MAX_SITES, MAX_FLAMES, MAX_DEPTH = 100, 500, 24
+MAX_FLAMES, MAX_DEPTH = 500, 24
 LEAST_SHARE_IN_FLAMES = 0.002
 NO_SITE = -1
 PIECE_FIELDS = ("size", "state", "stream", "blocks", "in_use", "requested", "site", "made")
@@ -31,10 +31,20 @@ class Moments:
         self._known: dict[int, tuple[Site, tuple[str, ...]]] = {}
 
     def _about(self, number: int) -> tuple[Site, tuple[str, ...]]:
-        if number not in self._known:
+        if (about := self._known.get(number)) is None:
             stack = self._stack_of(number)
-            self._known[number] = stack.site, path_of(stack) or (shorten(stack.site.label),)
-        return self._known[number]
+            about = self._known[number] = stack.site, path_of(stack) or (shorten(stack.site.label),)
+        return about
+
+    def renumber_cells(self) -> dict[str, Site]:
+        """Gives the sites that have a new label, by their old one."""
+        renamed = {}
+        for number, (site, path) in self._known.copy().items():
+            if site.label.startswith("Cell [") or any("Cell [" in name for name in path):
+                del self._known[number]
+                if (now := self.site_of(number)).label != site.label:
+                    renamed[site.label] = now
+        return renamed
 
     def site_of(self, number: int) -> Site:
         return self._about(number)[0]
@@ -43,9 +53,9 @@ class Moments:
         """With the figures of each site over the whole run."""
         (pool,) = read_pools([place], ["stacks"])
         whole_run = [
-            site_entry(Site(site.site, site.function, site.code))
-            | {"at_peak": site.at_peak_bytes, "allocations": site.allocations}
-            for site in summarize_sites(pool, self.site_of)
+            site_entry(Site(UNATTRIBUTED if s.blocks is None else s.site, s.function, s.code))
+            | {"at_peak": s.at_peak_bytes, "allocations": s.allocations}
+            for s in summarize_sites(pool, self.site_of)
         ]
         return self._of(place, pool) | {"whole_run": whole_run}
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.findings.finding import Finding
-from memviz.core.readings import OPTIMIZER_STEP, Cell, Reading
+from memviz.core.readings import OPTIMIZER_STEP, PYTORCHS_STEP, Cell, Reading
 from memviz.views.parts import Part, seconds
 
 MAX_MARKS, MAX_FINDINGS = 200, 20
 
 # A snapshot has PyTorch's own annotations of each step.
-_STEPS, _ZERO_GRAD = (OPTIMIZER_STEP, "Optimizer.step#"), "Optimizer.zero_grad#"
+_STEPS, _ZERO_GRAD = (OPTIMIZER_STEP, PYTORCHS_STEP), "Optimizer.zero_grad#"
 
 
 def run_part(

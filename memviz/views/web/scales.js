@@ -3,7 +3,7 @@
 import { svg } from "./dom.js";
 import { formatMoment } from "./format.js";
 
-export const MARGIN = { left: 66, right: 14 };
+const MARGIN = { left: 66, right: 14 };
 
 const [IDLE_WIDTH, MAX_IDLE, LEAST_IDLE_SECONDS] = [26, 12, 1];
 const decoded = new WeakMap();

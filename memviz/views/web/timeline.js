@@ -32,7 +32,9 @@ export function drawTimeline(scene) {
 }
 
 function drawRanges({ run, state, idle }) {
-  const ranges = run.running && run.timed ? RANGES.filter(([, seconds]) => seconds < run.time) : [];
+  // Late in a long run, a short range would hold only a column or two.
+  const isFine = (seconds) => state.range === seconds || seconds > run.time / 100;
+  const ranges = run.running && run.timed ? RANGES.filter(([, seconds]) => seconds < run.time && isFine(seconds)) : [];
   return html("span", { class: "mv-group" },
     !ranges.length && !state.zoom && html("small", {}, "Drag to zoom, click for a moment"),
     idle.length > 0 && toggle("Skip idle", state.skipsIdle, { skipsIdle: !state.skipsIdle }, { "data-tip": "Shorten the long waits on the time axis" }),

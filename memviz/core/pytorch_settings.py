@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from memviz.allocators._pytorch_sizes import Sizes
+from memviz.core._pytorch_sizes import Sizes
+from memviz.core.units import MiB
 
-MiB = 2**20
 SMALL_BYTES, SMALL_SEGMENT_BYTES, MIDDLING_BYTES = MiB, 2 * MiB, 10 * MiB
 
 _INTERVALS = 16

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import memviz
+from memviz.core import faults
+from memviz.views.board import Board
+from memviz.views.widget import Dashboard
+from tests.support.tools import figures, wait_for
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Board, "update"), (Dashboard, "show_parts")])
+def test_an_error_in_a_view_is_logged_once_and_the_job_and_the_view_go_on(
+    owner, method, monkeypatch, caplog
+):
+    def broken(*_, **__):
+        calls.append(np.empty(1000, "uint8"))
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(faults, "_reported", set())
+    monkeypatch.setattr(Dashboard, "is_on_a_page", True)
+    watch, calls = memviz.watch("numpy"), []
+    kept = [np.empty(1000, "uint8")]
+    widget = watch.widget()
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, method, broken)
+        wait_for(lambda: len(calls) >= 3 or kept.append(np.empty(1000, "uint8")))
+    kept.append(np.empty(1000, "uint8"))
+    wait_for(lambda: widget.pool_0["allocations"] == len(kept) + len(calls))
+    monkeypatch.setattr(owner, method, broken)
+    watch.stop()
+    assert figures(watch, "numpy").in_use_bytes >= 1000 * len(kept)
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
+    widget.close()
