@@ -37,6 +37,14 @@ def loops_of(xp: ModuleType, finish: Callable[[], None]) -> dict[str, Loop]:
     }
 
 
+def parts_of(library: str) -> dict[str, Setting]:
+    """To tell where the time goes."""
+    return {
+        "  with no recording or scrapes": functools.partial(memviz.watch, library),
+        "  and no stacks": functools.partial(memviz.watch, library, detail="counters"),
+    }
+
+
 def run(title: str, loop: Loop, settings: Mapping[str, Setting]) -> None:
     compare(title, {name: (setting, loop) for name, setting in settings.items()})
 
@@ -55,7 +63,7 @@ def on_the_gpu() -> None:
         for pool in (memviz.BucketPool, memviz.ArenaPool)
     }
     add, step = loops_of(cupy, wait).items()
-    large = cupy.ones(2**29, "float32")
+    large = cupy.ones(2**28, "float32")
 
     def long_kernels(steps: int) -> None:
         """Each waits for its kernel, or the queue would hide any cost at all."""
@@ -63,9 +71,9 @@ def on_the_gpu() -> None:
             large + 1
             wait()
 
-    run(*add, watched | others | {"LineProfileHook": LineProfileHook})
+    run(*add, watched | parts_of("cupy") | others | {"LineProfileHook": LineProfileHook})
     run(*step, watched)
-    run("cupy: a kernel over 2 GiB", long_kernels, watched)
+    run("cupy: a kernel over 1 GiB", long_kernels, watched)
 
 
 @contextmanager
@@ -87,6 +95,7 @@ def on_the_host() -> None:
     settings: dict[str, Setting] = {
         "unwatched": nullcontext,
         "memviz": functools.partial(in_service, "numpy"),
+        **parts_of("numpy"),
         "memray": memray_on,
         "tracemalloc": tracemalloc_on,
     }

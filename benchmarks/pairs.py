@@ -52,11 +52,15 @@ def copies() -> None:
     def bare(to: int, source: int) -> None:
         cupy.cuda.runtime.memcpy(to, source, COPY_BYTES, cupy.cuda.runtime.memcpyDefault)
 
+    def write_and_upload() -> None:
+        synced.mutable_cpu_data()[0] ^= 1
+        synced.gpu_data()
+
     # Each first takes the side that it has for writing, which copies nothing.
     ways = {
         "to the device": (
             functools.partial(bare, on_gpu.data.ptr, pinned.ctypes.data),
-            lambda: (synced.mutable_cpu_data(), synced.gpu_data()),
+            write_and_upload,
         ),
         "to the host": (
             functools.partial(bare, pinned.ctypes.data, on_gpu.data.ptr),

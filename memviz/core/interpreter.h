@@ -4,6 +4,7 @@
 
 #include <Python.h>
 #include <stdint.h>
+#include <time.h>
 
 #ifdef Py_GIL_DISABLED
 #error "memviz relies on the GIL to keep its ledger exact: use a Python build that has one"
@@ -17,7 +18,11 @@
 
 /* The clock of time.monotonic_ns(). */
 static inline int64_t memviz_now_ns(void) {
-#if PY_VERSION_HEX >= 0x030D0000
+#if defined(__linux__)
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+#elif PY_VERSION_HEX >= 0x030D0000
     PyTime_t now;
     PyTime_MonotonicRaw(&now);
     return now;
@@ -29,6 +34,17 @@ static inline int64_t memviz_now_ns(void) {
 /* threading.get_native_id(), without its system call. */
 static inline uint32_t memviz_thread_id(void) {
     return (uint32_t)PyThreadState_Get()->native_thread_id;
+}
+
+/* Before 3.12 the current thread state is not the calling thread's own, so this can't tell. */
+static inline int memviz_has_gil(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    return PyThreadState_GetUnchecked() != NULL;
+#elif PY_VERSION_HEX >= 0x030C0000
+    return _PyThreadState_UncheckedGet() != NULL;
+#else
+    return 0;
+#endif
 }
 
 static inline int memviz_is_finalizing(void) {

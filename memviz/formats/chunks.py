@@ -5,11 +5,10 @@ docs/format.md specifies it.
 
 import json
 import struct
-import zlib
 from typing import Any, BinaryIO, NamedTuple
 
+from memviz.core.deflate import zlib
 from memviz.core.errors import FormatError
-from memviz.formats.source import zlib as fast_zlib
 
 MAGIC = b"\x89memviz\r\n\x1a\n\0"
 VERSION = 2
@@ -40,8 +39,8 @@ class Chunk(NamedTuple):
 
     def unpack(self) -> bytes:
         try:
-            data: bytes = fast_zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
-        except fast_zlib.error as error:
+            data: bytes = zlib.decompressobj().decompress(self.packed, self.unpacked_bytes + 1)
+        except zlib.error as error:
             raise ValueError(f"a chunk does not unpack ({error})") from None
         if len(data) != self.unpacked_bytes:
             raise ValueError("a chunk is not of the size that it gives")
@@ -57,7 +56,7 @@ def header(version: int = VERSION) -> bytes:
 
 
 def chunk(kind: bytes, time_ns: int = 0, cursor: int = 0, data: bytes = b"") -> bytes:
-    packed = fast_zlib.compress(data, 2) if data else b""
+    packed = zlib.compress(data, 2) if data else b""
     fields = _FIELDS.pack(kind, time_ns, cursor, len(data), len(packed), zlib.crc32(packed))
     return _sealed(fields) + packed
 

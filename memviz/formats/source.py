@@ -5,17 +5,12 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, BinaryIO
 
+from memviz.core.deflate import gzip, zlib
 from memviz.core.errors import FormatError
 from memviz.core.units import format_bytes
 from memviz.formats.progress import Progress
-
-# zlib-ng counts a bomb's bytes some thirty times as fast. zlib serves an install that lacks it.
-_NAMES = ("zlib_ng.gzip_ng", "zlib_ng.zlib_ng") if find_spec("zlib_ng") else ("gzip", "zlib")
-gzip, zlib = map(import_module, _NAMES)
 
 _STEP_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"

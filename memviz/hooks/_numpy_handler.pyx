@@ -7,7 +7,7 @@ which every context falls back on. It stays there until the last array that it k
 
 import warnings
 
-from cpython.exc cimport PyErr_Fetch, PyErr_Restore
+from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_SetPointer
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -18,7 +18,7 @@ from memviz.core._deferred cimport raise_later
 from memviz.core._history cimport UNKNOWN
 from memviz.core._ledger cimport PoolLedger
 from memviz.core._stacks cimport current_stack
-from memviz.core.interpreter cimport is_finalizing, now_ns
+from memviz.core.interpreter cimport has_gil, is_finalizing, now_ns
 
 from memviz.core.faults import report_fault
 
@@ -60,11 +60,20 @@ unwatched_threads = set()
 cdef set unwatched = unwatched_threads
 
 
+# The two that nearly every array goes through save taking a GIL that they already have.
+ctypedef void* (*Allocate)(size_t, bint) noexcept nogil
+ctypedef void (*Release)(void*, size_t) noexcept nogil
+cdef Allocate allocate_with_gil = <Allocate><void*>allocate
+cdef Release release_with_gil = <Release><void*>release
+
+
 # NumPy may call these four without the GIL, and with an exception on its way up.
 
 cdef void* on_malloc(void* context, size_t size) noexcept nogil:
     if is_finalizing():
         return plain.malloc(plain.ctx, size)
+    if has_gil():
+        return allocate_with_gil(size, False)
     with gil:
         return allocate(size, False)
 
@@ -95,7 +104,15 @@ cdef void* on_realloc(void* context, void* data, size_t size) noexcept with gil:
     return moved
 
 
-cdef void on_free(void* context, void* data, size_t size) noexcept with gil:
+cdef void on_free(void* context, void* data, size_t size) noexcept nogil:
+    if has_gil():
+        release_with_gil(data, size)
+        return
+    with gil:
+        release(data, size)
+
+
+cdef void release(void* data, size_t size) noexcept:
     cdef Pending pending
     cdef bint pooled = False
     if pool_blocks:
@@ -113,7 +130,9 @@ cdef void on_free(void* context, void* data, size_t size) noexcept with gil:
 cdef void* allocate(size_t size, bint zeroed) noexcept:
     cdef Pending pending
     cdef void* data
-    PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
+    cdef bint is_raising = PyErr_Occurred() != NULL
+    if is_raising:
+        PyErr_Fetch(&pending.kind, &pending.value, &pending.traceback)
     if is_ours():
         data = plain.calloc(plain.ctx, size, 1) if zeroed else plain.malloc(plain.ctx, size)
     elif routes:
@@ -122,12 +141,17 @@ cdef void* allocate(size_t size, bint zeroed) noexcept:
             memset(data, 0, size)
     else:
         data = from_numpy(size, zeroed)
-    PyErr_Restore(pending.kind, pending.value, pending.traceback)
+    if is_raising:
+        PyErr_Restore(pending.kind, pending.value, pending.traceback)
     return data
 
 
 cdef inline bint is_ours() noexcept:
-    return len(unwatched) and PyThread_get_thread_ident() in unwatched
+    return len(unwatched) != 0 and is_unwatched()
+
+
+cdef bint is_unwatched() noexcept:
+    return PyThread_get_thread_ident() in unwatched
 
 
 cdef void* from_numpy(size_t size, bint zeroed) noexcept:

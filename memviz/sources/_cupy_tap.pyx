@@ -20,6 +20,7 @@ from memviz.core.interpreter cimport is_finalizing, now_ns
 from memviz.hooks._cupy_chain cimport Layer
 from memviz.sources._cupy_mirror cimport Mirror
 
+from memviz.allocators._lease import Lease
 from memviz.core.faults import report_fault
 
 
@@ -68,7 +69,8 @@ mirrors = {}
 cdef dict by_pool = mirrors
 cdef Table live_blocks = Table(sizeof(LiveBlock))
 
-cdef object pooled_type = None, device_field, pool_field, address_field, size_field
+cdef object pooled_type = None, device_field, pool_field, address_field, size_field, owner_field
+cdef int unowned_kind = -1
 cdef tuple memory_types = ()
 cdef destructor destroy_block = NULL
 cdef destructor destroy_memory[7]
@@ -145,6 +147,17 @@ cdef void on_memory_death(PyObject* memory, int kind) noexcept:
     under_way -= 1
 
 
+cdef bint is_only_lent(PyObject* memory, int kind, int64_t address) except -1:
+    """Whether it is an array's block from an installed pool, and no segment of one of CuPy's."""
+    cdef Mirror mirror
+    if kind != unowned_kind or type(read(owner_field, memory)) is not Lease:
+        return False
+    for mirror in by_pool.values():
+        if mirror.ledger.spans.segment_at(address) != NULL:
+            return False
+    return True
+
+
 cdef before_memory_death(PyObject* memory, int kind):
     global any_unsettled
     cdef int64_t address = read(address_field, memory), size = read(size_field, memory)
@@ -153,7 +166,7 @@ cdef before_memory_death(PyObject* memory, int kind):
     cdef Mirror mirror
     if live_blocks.find(<uint64_t>memory) != NULL:
         end_block(<uint64_t>memory)
-    elif address:
+    elif address and not is_only_lent(memory, kind, address):
         stack = current_stack()
         for mirror in list(by_pool.values()):
             # Of these types only the first is sure not to be a view of someone else's memory.
@@ -193,7 +206,7 @@ cdef update_destructors():
 
 def start(memory_module):
     global pooled_type, memory_types, destroy_block, on_death, watching
-    global device_field, pool_field, address_field, size_field
+    global device_field, pool_field, address_field, size_field, owner_field, unowned_kind
     cdef Py_ssize_t kind
     if pooled_type is None:
         pooled = memory_module.PooledMemory
@@ -204,6 +217,8 @@ def start(memory_module):
         memory_types = tuple(filter(None, found))
         for kind, memory_type in enumerate(memory_types):
             destroy_memory[kind] = (<PyTypeObject*>memory_type).tp_dealloc
+            if memory_type is memory_module.UnownedMemory and hasattr(memory_type, "_owner"):
+                unowned_kind, owner_field = kind, memory_type._owner
         pooled_type = pooled
     watching = True
     update_destructors()

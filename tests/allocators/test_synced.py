@@ -1,12 +1,15 @@
 import copy
 import gc
+import types
 import weakref
+import zlib
 
 import numpy as np
 import pytest
 
 import memviz
 from memviz import Head
+from memviz.allocators import writes
 from memviz.core.events import Call, Kind
 from memviz.core.recorder import RECORDER
 from memviz.core.sites import site_of
@@ -301,3 +304,25 @@ class TestOnGpu:
                 buffer.set_gpu_data(bad)
         with pytest.raises(TypeError, match="host memory"):
             buffer.set_cpu_data(cupy.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("written", "told", "whole_checksums"),
+    [(slice(0), True, 6), (slice(None), False, 0), (slice(5000, 5001), False, 6)],
+    ids=["nothing", "all of it", "a byte between the stripes"],
+)
+def test_a_large_copy_is_read_whole_only_where_its_stripes_show_no_write(
+    host, monkeypatch, written, told, whole_checksums
+):
+    def crc32(data, *start):
+        sizes.append(len(data))
+        return zlib.crc32(data, *start)
+
+    sizes, watch = [], memviz.watch("numpy")
+    monkeypatch.setattr(writes, "zlib", types.SimpleNamespace(crc32=crc32))
+    buffer = memviz.SyncedMemory(2**22, device=host)
+    for _ in range(40):
+        buffer.mutable_cpu_data()[written] += 1
+        buffer.gpu_data()
+    assert [finding.kind for finding in watch.summary().findings] == ["ping_pong"] * told
+    assert sizes.count(2**22) == whole_checksums

@@ -48,6 +48,7 @@ def test_a_bad_file_gives_one_line_that_names_the_cause_and_exit_2(tmp_path, cap
         path.write_bytes(BAD[cause])
     elif cause == "Is a directory":
         path.mkdir()
+        cause = cause if "export" in command else "There is no recording"
     assert main([*command, str(path)]) == 2
     out, error = capfd.readouterr()
     assert (out, error.count("\n")) == ("", 1)

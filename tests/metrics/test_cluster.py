@@ -57,7 +57,7 @@ def shipped_prometheus(folder, name, target=None, *others):
     """One job of our config, and our rules with each minute cut to three seconds."""
     rules = (FOLDER / "alerts.yml").read_text()
     rules = re.sub(r"(?<=[ \[])(\d+)m\b", lambda minutes: f"{int(minutes[1]) * 3}s", rules)
-    (folder / "alerts.yml").write_text(rules.replace("_seconds > 180", "_seconds > 9"))
+    (folder / "alerts.yml").write_text(rules.replace("} > 180", "} > 9"))
     config = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
     (job,) = (job for job in config["scrape_configs"] if job["job_name"] == name)
     if target is None:

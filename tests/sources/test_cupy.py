@@ -5,7 +5,6 @@ import ctypes
 import gc
 import gzip
 import random
-import urllib.request
 
 import pytest
 from hypothesis import given
@@ -15,6 +14,7 @@ import memviz
 from memviz.core.events import Cause, Kind
 from memviz.core.recorder import RECORDER
 from memviz.core.sites import site_of
+from tests.support.live import scrape
 from tests.support.tools import (
     HAS_GPU,
     ROOT,
@@ -308,12 +308,12 @@ def test_each_device_has_its_own_figures_and_a_scrape_calls_no_driver(fake_gpus)
         earlier = cupy.empty(2 * MiB, "uint8")
     watch = memviz.watch("cupy")
     later = cupy.empty(MiB, "uint8")
-    url = watch.serve_metrics(port=0).url
+    server = watch.serve_metrics(port=0)
     del earlier
     fake_gpus.callers.clear()
-    text = urllib.request.urlopen(url).read().decode()
+    told = scrape(server, pool="cupy", device="cuda:1")
     assert fake_gpus.callers == set()
-    assert 'memviz_in_use_bytes{device="cuda:1",pool="cupy"} 0.0' in text
+    assert told["in_use_bytes"] == 0
     assert figures(watch, "cupy", "cuda:1").reserved_bytes == 2 * MiB
     assert figures(watch, "cupy", "cuda:0").in_use_bytes == later.nbytes
 

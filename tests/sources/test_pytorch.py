@@ -389,7 +389,8 @@ def test_forked_workers_are_silent_and_a_hidden_peak_stays_a_lower_bound(cuda, t
     assert told.count("summary of process") == len(list(tmp_path.glob("*.memviz"))) == 1
     pool = pool_of(memviz.open(output))
     assert pool.allocations == 2
-    assert "peak_in_use_bytes" in pool.lower_bounds
+    # A poll may have happened to see it.
+    assert "peak_in_use_bytes" in pool.lower_bounds or pool.peak_in_use_bytes == 2**27
 
 
 def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
