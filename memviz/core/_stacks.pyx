@@ -17,9 +17,11 @@ cdef extern from *:
     """
     int memviz_frames_init(void);
     uint64_t memviz_stack_fingerprint(void);
+    uint64_t memviz_stack_glance(void);
     """
     bint memviz_frames_init()
     uint64_t memviz_stack_fingerprint()
+    uint64_t memviz_stack_glance()
     PyObject* current_frame "(PyObject*)PyEval_GetFrame" ()
 
 cdef struct Seen:
@@ -35,6 +37,7 @@ cdef enum:
     MAX_STACKS = 20480
     MAX_SEEN = 40960
     MAX_FILES = 8192
+    GLANCES = 4096
 
 # How good a site a file makes, best first.
 cdef enum Rank:
@@ -54,6 +57,7 @@ BACKWARD_SITE = ("(backward pass)", 0, "")
 cdef bint usable = memviz_frames_init()
 cdef bint capturing = usable
 cdef Table seen = Table(sizeof(Seen))
+cdef Seen glanced[GLANCES]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}
 
@@ -142,6 +146,16 @@ cpdef uint32_t current_stack() except? 0:
     give_way()
     if not capturing:
         return 0
+    cdef uint64_t glance = memviz_stack_glance()
+    cdef Seen* recent = glanced + glance % GLANCES
+    cdef uint32_t stack = recent.stack
+    if recent.fingerprint != glance:
+        stack = look_closely()
+        recent[0] = Seen(glance, stack)
+    return stack
+
+
+cdef uint32_t look_closely() except? 0:
     cdef uint64_t fingerprint = memviz_stack_fingerprint()
     cdef Seen* row = <Seen*>seen.find(fingerprint)
     if row != NULL:

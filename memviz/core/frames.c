@@ -1,7 +1,8 @@
 /* A 64-bit fingerprint of the calling thread's Python stack.
  *
  * The public frame API creates an object for each frame, so on the Python versions whose layout
- * we know, we walk the interpreter's own frames.
+ * we know, we walk the interpreter's own frames. A glance is quicker still: it reads only where each
+ * frame is in its code, and so holds only until some code that we have met dies.
  */
 #include <patchlevel.h>
 #define KNOWN_LAYOUT (PY_VERSION_HEX < 0x03100000)
@@ -25,9 +26,12 @@
 
 static Py_ssize_t serial_slot = -1;
 static uintptr_t last_serial = 0;
+static uint64_t deaths = 0;
+
+static void count_death(void *serial) { deaths += serial != NULL; }
 
 int memviz_frames_init(void) {
-    serial_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL);
+    serial_slot = PyUnstable_Eval_RequestCodeExtraIndex(count_death);
     return serial_slot >= 0;
 }
 
@@ -58,44 +62,56 @@ static inline uint64_t serial_of(PyCodeObject *code) {
     return (uintptr_t)serial;
 }
 
-/* `instruction` is its offset in the code, or its address. */
-static inline uint64_t mix(uint64_t hash, PyCodeObject *code, uintptr_t instruction) {
-    hash ^= serial_of(code) + instruction;
-    hash *= 0x9E3779B97F4A7C15ULL;
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15ULL;
     return hash << 32 | hash >> 32;
 }
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define INNERMOST(thread) (thread)->current_frame
+#define CODE_OF(frame) _PyFrame_GetCode(frame)
+#define PLACE_OF(frame) (uintptr_t)(frame)->instr_ptr
+#else
+#define INNERMOST(thread) (thread)->cframe->current_frame
+#define CODE_OF(frame) (frame)->f_code
+#define PLACE_OF(frame) (uintptr_t)(frame)->prev_instr
+#endif
 
 uint64_t memviz_stack_fingerprint(void) {
     uint64_t hash = 0x243F6A8885A308D3ULL;
     PyThreadState *thread = PyThreadState_Get();
 #if KNOWN_LAYOUT
-#if PY_VERSION_HEX >= 0x030D0000
-    _PyInterpreterFrame *frame = thread->current_frame;
-#else
-    _PyInterpreterFrame *frame = thread->cframe->current_frame;
-#endif
-    for (; frame != NULL; frame = frame->previous) {
+    for (_PyInterpreterFrame *frame = INNERMOST(thread); frame != NULL; frame = frame->previous) {
 #if PY_VERSION_HEX >= 0x030C0000
         if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT) { /* the interpreter's own, with no code */
             continue;
         }
 #endif
-#if PY_VERSION_HEX >= 0x030D0000
-        hash = mix(hash, _PyFrame_GetCode(frame), (uintptr_t)frame->instr_ptr);
-#else
-        hash = mix(hash, frame->f_code, (uintptr_t)frame->prev_instr);
-#endif
+        hash = mix(hash, serial_of(CODE_OF(frame)) + PLACE_OF(frame));
     }
 #else
     PyFrameObject *frame = PyThreadState_GetFrame(thread);
     while (frame != NULL) {
         PyCodeObject *code = PyFrame_GetCode(frame);
         PyFrameObject *caller = PyFrame_GetBack(frame);
-        hash = mix(hash, code, PyFrame_GetLasti(frame));
+        hash = mix(hash, serial_of(code) + PyFrame_GetLasti(frame));
         Py_DECREF(code);
         Py_DECREF(frame);
         frame = caller;
     }
 #endif
     return hash ? hash : 1;
+}
+
+uint64_t memviz_stack_glance(void) {
+#if KNOWN_LAYOUT
+    uint64_t hash = scattered(deaths + 1);
+    _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
+    for (; frame != NULL; frame = frame->previous) {
+        hash = mix(hash, PLACE_OF(frame));
+    }
+    return hash ? hash : 1;
+#else
+    return memviz_stack_fingerprint();
+#endif
 }

@@ -60,7 +60,7 @@ def test_a_taken_port_is_named_and_the_old_server_stays():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_forked_child_leaves_the_port_alone():
-    watch = memviz.watch()
+    watch = memviz.watch("numpy")
     server = watch.serve_metrics(port=0)
     if (child := os.fork()) == 0:
         threading.Timer(20, os._exit, [2]).start()

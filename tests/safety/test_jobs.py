@@ -184,7 +184,8 @@ def test_a_thousand_watches_leave_nothing_behind(library):
             process = psutil.Process()
             return process.num_threads(), process.num_fds(), len(gc.get_objects())
 
-        pool, where = memviz.BucketPool(name="own"), "host" if "{library}" == "numpy" else "cuda:0"
+        pool = memviz.BucketPool(memviz.HostDevice(), name="own")
+        where = "host" if "{library}" == "numpy" else "cuda:0"
         for n in range(1020):
             if n == 20:
                 before = holdings()
@@ -195,7 +196,7 @@ def test_a_thousand_watches_leave_nothing_behind(library):
                 pool.free(pool.allocate(100))
             told = pool_of(watch, "{library}", where)
             assert (told.allocations, told.in_use_bytes) == (1, kept.nbytes), (n, told)
-            assert pool_of(watch, "own", where).allocations == 1
+            assert pool_of(watch, "own", "host").allocations == 1
         threads, files, objects = (now - then for now, then in zip(holdings(), before))
         assert threads <= 0 and files <= 0 and objects < 500, (threads, files, objects)
     """)
