@@ -12,6 +12,8 @@ from memviz.formats.files import scratch_beside
 SECTIONS = 16
 # Compaction copies so much between two updates, so that events never wait long for it.
 STEP_BYTES = 32 * 2**20
+# After larger reads, the C heap of the writer's thread would keep as much for good.
+_READ_BYTES = 2**20
 
 
 class _Output:
@@ -68,8 +70,9 @@ class _Copy:
             with suppress(OSError):
                 os.chmod(self.path, stat.S_IMODE(original.status().st_mode))
             self.output.write(self.opening)
-        if self.position < original.size:
-            data = original.read(self.position, min(original.size - self.position, STEP_BYTES))
+        end = min(original.size, self.position + STEP_BYTES)
+        while self.position < end:
+            data = original.read(self.position, min(end - self.position, _READ_BYTES))
             self.output.write(data)
             self.position += len(data)
         self.output.sync()
