@@ -9,6 +9,7 @@ import itertools
 import os
 import random
 import resource
+import statistics
 import sys
 import threading
 from collections import Counter
@@ -33,7 +34,7 @@ LIVE_BLOCKS = 1000
 LINES_IN_A_BATCH = 50
 GENERATED = """
 def step_{n}(work, depth):
-    return step_{n}(work, depth - 1) if depth else work()
+    return step_{n}(work, depth - 1) if depth else (work(), np.empty(1))
 """
 
 
@@ -62,7 +63,7 @@ class Work:
 
     def batch(self) -> None:
         for _ in range(LINES_IN_A_BATCH):
-            n, names = next(self.numbers), {}
+            n, names = next(self.numbers), {"np": np}
             exec(compile(GENERATED.format(n=n), f"/generated/module_{n}.py", "exec"), names)
             names[f"step_{n}"](self.churn, self.chance.randrange(40))
             names.clear()
@@ -96,14 +97,15 @@ def main(events: int) -> None:
     with memviz.watch("numpy") as watch, recorded(watch, 2**26), scraped(watch):
         work = Work(watch)
         for tenth in range(1, 11):
+            sizes = []
             while RECORDER.history.cursor < events * tenth // 10:
                 (thread := threading.Thread(target=work.batch)).start()
                 thread.join()
-            before = resident_mb() - BARE_MB
+                sizes.append(resident_mb() - BARE_MB)
             work.check()
             print(
                 f"{RECORDER.history.cursor:>13,} events, {next(work.numbers):>9,} functions: "
-                f"{before:.0f} MB, and {resident_mb() - BARE_MB:.0f} MB after a summary",
+                f"median {statistics.median(sizes):.0f} MB, at most {max(sizes):.0f} MB",
                 flush=True,
             )
         most_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6 - BARE_MB

@@ -32,7 +32,7 @@ cdef struct Seen:
 # becomes OTHER.
 cdef enum:
     MAX_DEPTH = 128
-    MAX_FULL_STACKS = 12288
+    MAX_FULL_STACKS = 10240
     MAX_FRAMES = 32768
     MAX_STACKS = 20480
     MAX_SEEN = 40960

@@ -2,14 +2,18 @@
 
 import operator
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from memviz.core.names import text
 
 EPOCHS = 32
 
+T = TypeVar("T")
+Row = tuple[int, ...]
+
+_LOW_ROW = struct.Struct("<5q")
 _FLOOR_ROW = struct.Struct(f"<{1 + EPOCHS}q")
 
 
@@ -120,15 +124,36 @@ class Activity(NamedTuple):
     last_count: int
 
 
+class _ByStack(Mapping[int, T]):
+    """Rows that stay packed until they are asked for, since a large program has very many."""
+
+    def __init__(
+        self, layout: struct.Struct, table: bytes, make: Callable[[Row], tuple[int, T] | None]
+    ) -> None:
+        self._layout, self._table, self._make = layout, table, make
+        made = enumerate(map(make, _rows(layout.format, table)))
+        self._places = {pair[0]: place for place, pair in made if pair}
+
+    def __getitem__(self, stack: int) -> T:
+        row = self._layout.unpack_from(self._table, self._places[stack] * self._layout.size)
+        return cast(tuple[int, T], self._make(row))[1]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
 @dataclass(frozen=True)
 class Evidence:
     scenes: tuple[Scene, ...]
     """The last failure of each of a few stacks, oldest first."""
     now: Survey
     epoch_ends_ns: tuple[int, ...]
-    floors: dict[int, tuple[int, ...]]
+    floors: Mapping[int, Row]
     """For each stack that was ever above nothing for a whole epoch: the least it held in each."""
-    activity: dict[int, Activity]
+    activity: Mapping[int, Activity]
 
     @classmethod
     def from_ledger(cls, scenes: list[dict[str, Any]], now: Any, floors: dict[str, Any]) -> Self:
@@ -137,9 +162,15 @@ class Evidence:
             tuple(map(Scene.from_ledger, scenes)),
             Survey.from_ledger(now),
             ends,
-            {row[0] - 1: row[1 : 1 + len(ends)] for row in _FLOOR_ROW.iter_unpack(floors["rows"])},
-            {row[0]: Activity._make(row[2:]) for row in _rows("<5q", floors["lows"]) if row[3]},
+            _ByStack(_FLOOR_ROW, floors["rows"], lambda row: (row[0] - 1, row[1 : 1 + len(ends)])),
+            _ByStack(
+                _LOW_ROW, floors["lows"], lambda r: (r[0], Activity(*r[2:])) if r[3] else None
+            ),
         )
+
+
+def _activity_in(row: Row) -> tuple[int, Activity] | None:
+    return (row[0], Activity(*row[2:])) if row[3] else None
 
 
 def stacks_in_evidence(pool: dict[str, Any]) -> set[int]:

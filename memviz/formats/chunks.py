@@ -55,9 +55,12 @@ def header(version: int = VERSION) -> bytes:
     return _sealed(MAGIC + _NUMBER.pack(version))
 
 
-def chunk(kind: bytes, time_ns: int = 0, cursor: int = 0, data: bytes = b"") -> bytes:
-    packed = zlib.compress(data, 2) if data else b""
-    fields = _FIELDS.pack(kind, time_ns, cursor, len(data), len(packed), zlib.crc32(packed))
+def chunk(kind: bytes, time_ns: int = 0, cursor: int = 0, data: bytes | list[bytes] = b"") -> bytes:
+    """Data in parts is never joined, which saves a copy of a checkpoint."""
+    parts = [data] if isinstance(data, bytes) else data
+    size, packer = sum(map(len, parts)), zlib.compressobj(2)
+    packed = b"".join([*map(packer.compress, parts), packer.flush()]) if size else b""
+    fields = _FIELDS.pack(kind, time_ns, cursor, size, len(packed), zlib.crc32(packed))
     return _sealed(fields) + packed
 
 
@@ -91,7 +94,7 @@ def read_chunk(file: BinaryIO, most_bytes: int) -> Chunk:
     return Chunk(kind, time_ns, cursor, unpacked_bytes, packed)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any) -> list[bytes]:
     """A line of JSON, where `{"$bytes": n}` stands for the next n of the bytes that follow it."""
     tables: list[bytes] = []
 
@@ -100,7 +103,7 @@ def encode(value: Any) -> bytes:
         return {"$bytes": len(table)}
 
     line = json.dumps(value, default=set_aside, separators=(",", ":"))
-    return b"".join([line.encode(), b"\n", *tables])
+    return [f"{line}\n".encode(), *tables]
 
 
 def decode(data: bytes) -> Any:

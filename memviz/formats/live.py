@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 
 from memviz.core.accounts import Names, Place
 from memviz.core.events import RECORD
+from memviz.core.heap import trim_heap
 from memviz.core.playback import pieces_of
 from memviz.core.recorder import RECORDER
 from memviz.formats import chunks
@@ -17,6 +18,7 @@ from memviz.formats.writer import Section
 CHECKPOINT_EVENTS = 500_000
 # Larger copies would leave the writer's thread holding many megabytes of the C heap.
 EVENTS_IN_A_CHUNK = 2**15
+STACKS_OF_A_LARGE_PROGRAM = 8192
 
 _SECOND_NS = 10**9
 
@@ -97,6 +99,9 @@ class LiveRecording:
         self._checkpointed = cursor
         self._next_checkpoint = cursor + max(CHECKPOINT_EVENTS, 16 * blocks)
         self._active_ns = self._alive_ns = checkpoint["time_ns"]
+        if self._section.stacks_named > STACKS_OF_A_LARGE_PROGRAM:
+            del checkpoint
+            trim_heap()
         return cursor
 
     def _show_life(self, active: bool) -> None:

@@ -28,6 +28,10 @@ class Section:
     def __init__(self) -> None:
         self._named: defaultdict[str, set[int]] = defaultdict(set)
 
+    @property
+    def stacks_named(self) -> int:
+        return len(self._named["stacks"])
+
     def checkpoint(self, checkpoint: Checkpoint, names: Names) -> bytes:
         time_ns, cursor = checkpoint["time_ns"], checkpoint["cursor"]
         return self._names({"stacks": stacks_in(checkpoint)}, names) + chunks.chunk(

@@ -105,7 +105,7 @@ def recording(chance):
         elif part[0] == chunks.EVENTS:
             part[3] = other_events(chance, part[3])
         elif part[3]:
-            part[3] = chunks.encode(other_value(chance, chunks.decode(part[3])))
+            part[3] = b"".join(chunks.encode(other_value(chance, chunks.decode(part[3]))))
     return chunks.header() + b"".join(chunks.chunk(*part) for part in parts)
 
 

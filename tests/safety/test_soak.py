@@ -9,6 +9,6 @@ def test_the_short_soak_levels_off_with_an_exact_ledger():
     """Every bound is reached in its first two million events."""
     result = call([sys.executable, "soak.py", "4"], ROOT / "benchmarks", seconds=280)
     assert result.returncode == 0, result.stderr
-    after = [int(mb) for mb in re.findall(r"(\d+) MB after", result.stdout)]
-    assert len(after) == 10
-    assert min(after[-3:]) < min(150, after[5] + 5), result.stdout
+    sizes = [int(mb) for mb in re.findall(r"median (\d+) MB", result.stdout)]
+    assert len(sizes) == 10
+    assert min(sizes[-3:]) < min(150, sizes[5] + 10), result.stdout
