@@ -163,9 +163,7 @@ class Evidence:
             Survey.from_ledger(now),
             ends,
             _ByStack(_FLOOR_ROW, floors["rows"], lambda row: (row[0] - 1, row[1 : 1 + len(ends)])),
-            _ByStack(
-                _LOW_ROW, floors["lows"], lambda r: (r[0], Activity(*r[2:])) if r[3] else None
-            ),
+            _ByStack(_LOW_ROW, floors["lows"], _activity_in),
         )
 
 
