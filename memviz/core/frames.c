@@ -82,12 +82,10 @@ uint64_t memviz_stack_fingerprint(void) {
     PyThreadState *thread = PyThreadState_Get();
 #if KNOWN_LAYOUT
     for (_PyInterpreterFrame *frame = INNERMOST(thread); frame != NULL; frame = frame->previous) {
-#if PY_VERSION_HEX >= 0x030C0000
-        if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT) { /* the interpreter's own, with no code */
-            continue;
+        /* The interpreter's own frames are incomplete. Their code, if any, is read-only. */
+        if (!_PyFrame_IsIncomplete(frame)) {
+            hash = mix(hash, serial_of(CODE_OF(frame)) + PLACE_OF(frame));
         }
-#endif
-        hash = mix(hash, serial_of(CODE_OF(frame)) + PLACE_OF(frame));
     }
 #else
     PyFrameObject *frame = PyThreadState_GetFrame(thread);

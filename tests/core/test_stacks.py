@@ -65,6 +65,16 @@ def test_code_that_dies_is_neither_kept_nor_mistaken_for_new_code():
         assert code() is None
 
 
+def test_a_constructor_that_the_interpreter_has_specialised_keeps_its_stack():
+    """From Python 3.13 on, such a call runs under a frame of the interpreter's own."""
+
+    class Made:
+        def __init__(self):
+            self.stack = current_stack()
+
+    assert len({Made().stack for _ in range(1000)}) == 1
+
+
 def test_a_frames_variables_are_not_kept():
     class Big:
         pass
