@@ -7,6 +7,7 @@ signal that the script's own threads block or wait for.
 import _thread
 import atexit
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -25,21 +26,22 @@ def start_thread(work: Callable[[], object], turns: Turns, most_seconds: float =
         finally:
             turns.stop()
 
-    can_mask = hasattr(signal, "pthread_sigmask")
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ()) if can_mask else set()
+    before = _mask(signal.SIG_BLOCK, ()) if _mask else set()
     try:
-        if can_mask:  # a handler that is due may raise as soon as this returns
-            signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+        if _mask:
+            _mask(signal.SIG_BLOCK, _ALL_SIGNALS)
         turns.start(most_seconds)
         _thread.start_new_thread(run, ())
     except BaseException:
         turns.stop()
         raise
     finally:
-        if can_mask:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        if _mask:
+            _mask(signal.SIG_SETMASK, before)
 
 
+# The compiled function: in `signal`'s wrapper, a handler could raise before the mask is put back.
+_mask = getattr(sys.modules["_signal"], "pthread_sigmask", None)
 _ALL_SIGNALS = frozenset(map(int, signal.valid_signals()))
 
 

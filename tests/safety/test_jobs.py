@@ -116,17 +116,20 @@ INTERRUPTED = """
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     gc.disable()  # Python itself drops an error that is raised in a finaliser
     watch, chance, kept = memviz.watch(xp.__name__), random.Random(0), [None] * 20
+    def allocate():
+        signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 3e-4))
+        for n in range(10**7):
+            kept[n % 20] = xp.empty(512 * chance.randrange(1, 4000), "uint8")
+            if n % 10 == 0:
+                flush()
     for _ in range(2000):
         try:
-            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 3e-4))
-            for n in range(10**7):
-                kept[n % 20] = xp.empty(512 * chance.randrange(1, 4000), "uint8")
-                if n % 10 == 0:
-                    flush()
+            allocate()
             raise AssertionError("the interrupt was lost")
         except KeyboardInterrupt:
             pass
     pool = pool_of(watch, xp.__name__, where)
+    kept = [array for array in kept if array is not None]
     assert pool.in_use_bytes == sum(array.nbytes for array in kept)
     assert pool.allocations - pool.frees == len(kept)
     sites = sites_of(watch, pool.name).values()

@@ -8,6 +8,11 @@ from memviz.views.widget import Dashboard
 from tests.support.tools import figures, wait_for
 
 
+def allocations_shown(widget):
+    pools = (getattr(widget, f"pool_{slot}") for slot in widget.run["slots"])
+    return next(pool["allocations"] for pool in pools if pool and pool["name"] == "numpy")
+
+
 @pytest.mark.parametrize(("owner", "method"), [(Board, "update"), (Dashboard, "show_parts")])
 def test_an_error_in_a_view_is_logged_once_and_the_job_and_the_view_go_on(
     owner, method, monkeypatch, caplog
@@ -25,7 +30,7 @@ def test_an_error_in_a_view_is_logged_once_and_the_job_and_the_view_go_on(
         patch.setattr(owner, method, broken)
         wait_for(lambda: len(calls) >= 3 or kept.append(np.empty(1000, "uint8")))
     kept.append(np.empty(1000, "uint8"))
-    wait_for(lambda: widget.pool_0["allocations"] == len(kept) + len(calls))
+    wait_for(lambda: allocations_shown(widget) == len(kept) + len(calls))
     monkeypatch.setattr(owner, method, broken)
     watch.stop()
     assert figures(watch, "numpy").in_use_bytes >= 1000 * len(kept)

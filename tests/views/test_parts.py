@@ -137,5 +137,5 @@ def test_memory_from_before_the_watch_has_one_row():
     _registration = Registration(pool := Pool("library"))
     pool.ledger_on("host").sample(1, 2**30, 2**30)
     (board := Board(memviz.watch("numpy"))).update()
-    now = board.parts["now_0"]
+    now = board.parts[f"now_{board._slots[pool.ledger_on('host').number]}"]
     assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]
