@@ -70,14 +70,19 @@ cdef class Turns:
         self.end_us = now_ns() // 1000 + <int64_t>(most_seconds * 1e6)
         self.wanted, queued = True, False  # a forked child may have lost the queue
         self.next_in(0)
-        _thread.start_new_thread(self.keep_asking, ())
+        # The helper needs the GIL once, to begin, and nobody would ask for it.
+        begun = _thread.allocate_lock()
+        begun.acquire()
+        _thread.start_new_thread(self.keep_asking, (begun,))
+        begun.acquire(True, 1)
 
     def stop(self):
         self.wanted = False
 
-    def keep_asking(self):
+    def keep_asking(self, begun):
         global asked, queued
         cdef int64_t late_us
+        begun.release()
         with nogil:
             while self.wanted and now_ns() // 1000 < self.end_us and not is_finalizing():
                 if now_ns() // 1000 >= self.due_us:
