@@ -8,6 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA_MAJOR := $(if $(filter 12,$(CUDA)),12,13)
 CUPY := cupy-cuda$(CUDA_MAJOR)x
+# An extra's packages alone: to ask pip for the extra would compile memviz again.
+extra = $(shell $(PYTHON) -c 'import shlex, tomllib; print(shlex.join(tomllib.load(open(\
+	"pyproject.toml", "rb"))["project"]["optional-dependencies"]["$(1)"]))')
 COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
 
 .PHONY: demo lab test lint benchmark libraries sanitize fuzz
@@ -79,15 +82,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.memviz: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
-	@echo "Building memviz in $(VENV). This takes a minute."
+	@echo "Building memviz in $(VENV). This compiles for two minutes or so."
 	$(PIP) --editable . $(if $(filter-out 10 11,$(CUDA)),'$(CUPY)[ctk]')
 	@touch $@
 
 $(VENV)/.lab $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(VENV)/.memviz
-	$(PIP) --editable '.[$*]'
+	$(PIP) $(call extra,$*)
 	@touch $@
 
 # Without a GPU, the tests run CuPy's real pool over a faked driver.
 $(VENV)/.test: pyproject.toml | $(VENV)/.memviz
-	$(PIP) --editable '.[test]' '$(CUPY); sys_platform == "linux"'
+	$(PIP) $(call extra,test) '$(CUPY); sys_platform == "linux"'
 	@touch $@

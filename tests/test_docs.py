@@ -27,3 +27,12 @@ def test_the_examples_run(code):
 def test_the_output_shown_is_real(shown):
     command, _, output = shown.partition("\n")
     assert output.strip("…\n") in call([*MEMVIZ, *command.split()], ROOT).stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

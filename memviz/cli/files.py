@@ -121,6 +121,10 @@ def _print(result: Any, as_json: bool) -> None:
 
 def report(file: str, output: str, max_unpacked_bytes: int) -> None:
     check_that_nothing_is_lost(output)
+    if (target := resolved(output)).suffix.lower() not in (".html", ".htm") and target.exists():
+        with target.open("rb") as existing:
+            if existing.read(15).lower() not in (b"", b"<!doctype html>"):
+                raise FileExistsError(errno.EEXIST, "That exists, and is not HTML", output)
     memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).report(output, overwrite=True)
 
 

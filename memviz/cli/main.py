@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -80,6 +81,11 @@ def _run(options: argparse.Namespace) -> None:
     settings = settings_from(vars(options))
     if settings.output == os.path.realpath(options.command[0]):
         raise ValueError("-o names the script itself.")
+    pairs = itertools.pairwise(options.command)
+    if not settings.output and any(a == "-o" and b.endswith(".memviz") for a, b in pairs):
+        say("warning: -o after the script is the script's own, so nothing is recorded.")
+    if not settings.has_metrics and (options.metrics_host or options.metrics_sites):
+        say("warning: no metrics are served without --metrics-port.")
     run(options.command, settings)
 
 

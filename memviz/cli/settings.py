@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 from urllib.parse import urlsplit
 
-from memviz.core.recorder import LIBRARIES
+from memviz.core.recorder import ALIASES, LIBRARIES
 from memviz.core.units import format_exact, parse_size
 from memviz.formats.files import resolved
 from memviz.metrics.bounds import MOST_SITES, MOST_WINDOW_SECONDS, WINDOW_SECONDS
@@ -70,7 +70,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _libraries(text: str) -> tuple[str, ...]:
-    return tuple(_one_of(*LIBRARIES)(name.strip()) for name in text.split(","))
+    names = (name.strip() for name in text.split(","))
+    return tuple(_one_of(*LIBRARIES)(ALIASES.get(name, name)) for name in names)
 
 
 def _number(what: str, least: int, most: int) -> Callable[[str], int]:

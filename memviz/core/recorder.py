@@ -19,6 +19,7 @@ from memviz.core.sites import stack_of
 HISTORY_EVENTS = 1_000_000
 MAX_NAMES = 4096
 LIBRARIES = ("cupy", "pytorch", "rmm", "numba", "numpy")
+ALIASES = {"torch": "pytorch"}
 
 
 @dataclass(eq=False)

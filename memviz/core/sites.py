@@ -6,6 +6,7 @@ import sys
 from typing import Any, NamedTuple
 
 from memviz.core import _stacks
+from memviz.core.cell_magics import captured, timed_line
 
 
 class Site(NamedTuple):
@@ -37,15 +38,19 @@ _WITHOUT_A_LINE = {_stacks.OTHER: OTHER_SITES, _stacks.EARLIER: BEFORE_THE_WATCH
 
 
 def site_of(stack: int) -> Site:
-    frame, _ = _stacks.look_up(stack)
+    frame, frames = _stacks.look_up(stack)
     if frame is None:
         return _WITHOUT_A_LINE.get(stack, NO_SITE)
     file, line, function = frame
     if frame is _stacks.BACKWARD_SITE:
         return BACKWARD_PASS
-    cell = _cell_number(file)
-    label = f"{file}:{line}" if cell is None else f"Cell [{cell}], line {line}"
-    return Site(label, function, linecache.getline(file, line).strip() or None)
+    code = linecache.getline(file, line).strip()
+    if (found := _cell_of(file)) is None:
+        return Site(f"{file}:{line}", function, code or None)
+    cell, offset = found
+    if code.startswith("get_ipython().run_cell_magic("):
+        line, code = timed_line(ipython_shell(), cell, frames) or (line, code)
+    return Site(f"Cell [{cell}], line {line + offset}", function, code or None)
 
 
 def stack_of(stack: int) -> Stack:
@@ -58,8 +63,8 @@ def stack_of(stack: int) -> Stack:
 def _with_cell_named(frame: Frame) -> Frame:
     """A cell's code is in a temporary file, whose name tells nothing."""
     is_like_a_cell = "ipykernel_" in frame[0] or frame[0].startswith("<ipython-input")
-    cell = _cell_number(frame[0]) if is_like_a_cell else None
-    return frame if cell is None else (f"Cell [{cell}]", frame[1], frame[2])
+    found = _cell_of(frame[0]) if is_like_a_cell else None
+    return frame if found is None else (f"Cell [{found[0]}]", frame[1] + found[1], frame[2])
 
 
 def is_cell(frame: Frame) -> bool:
@@ -72,11 +77,13 @@ def ipython_shell() -> Any:
     return get_ipython() if get_ipython else None
 
 
-def _cell_number(file: str) -> str | None:
-    """Looked up on reading, so that a cell that ran again goes by the number now beside it."""
+def _cell_of(file: str) -> tuple[int, int] | None:
+    """Its number, and the lines in it before the file's. It is looked up on reading, so that a
+    cell that ran again goes by the number now beside it."""
     compiler: Any = getattr(ipython_shell(), "compile", None)
     name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None
-    return name[1].removeprefix("In").strip(" []") if name else None
+    number = name[1].removeprefix("In").strip(" []") if name else ""
+    return captured(ipython_shell(), int(number), file) if number.isdecimal() else None
 
 
 def shorten(label: str) -> str:

@@ -1,5 +1,6 @@
 """Tells a file's format from its content, and hands it to the right reader."""
 
+import errno
 import gc
 import os
 import re
@@ -41,6 +42,8 @@ def read_source(source: object, limit: int) -> tuple[Playback, str]:
                 f"source must be a path or a PyTorch snapshot, not a {type(source).__name__}."
             )
         path = os.path.expanduser(os.fsdecode(source))
+        if os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory. Give one of its files", path)
         with _about(f"Can't open {path}"), opened(path, limit, progress) as file:
             name = text(os.path.basename(path))
             return _read(file, name), name

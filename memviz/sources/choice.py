@@ -4,13 +4,12 @@ import sys
 from typing import NamedTuple
 
 from memviz.allocators.allocator import Allocator
-from memviz.core.recorder import LIBRARIES
+from memviz.core.recorder import ALIASES, LIBRARIES
 from memviz.devices.default import gpu_is_present, is_installed
 
 GPU_LIBRARIES = tuple(name for name in LIBRARIES if name != "numpy")
 
 _MODULES = {"pytorch": "torch"}
-_ALIASES = {"torch": "pytorch"}
 
 
 class Choice(NamedTuple):
@@ -31,7 +30,7 @@ def choose(asked: tuple[object, ...]) -> Choice:
 
 
 def _checked(name: str) -> str:
-    library = _ALIASES.get(name, name)
+    library = ALIASES.get(name, name)
     if library not in LIBRARIES:
         raise _cannot_watch(name)
     if not _is_installed(library):

@@ -8,12 +8,15 @@ from typing import Any
 from memviz.core.faults import report_fault
 from memviz.core.readings import OPTIMIZER_STEP
 from memviz.core.recorder import RECORDER
+from memviz.devices.default import gpu_is_present
 from memviz.hooks._pytorch_calls import Uncompiled
 from memviz.hooks.imports import when_imported
 from memviz.sources import notices, pytorch_steps
 from memviz.sources.pytorch_allocator import Allocator
 from memviz.sources.pytorch_pinned import PinnedPool
 from memviz.sources.source import Need, Wishes
+
+_ON_THE_CPU = "There is no GPU, and memviz does not see PyTorch's CPU tensors."
 
 _ONLY_METRICS = (
     'it is watched by its counters, since this job serves metrics. For sites, ask for detail="full"'
@@ -139,7 +142,9 @@ def _tell(call: Callable[[Allocator], None], doing: str) -> None:
 
 def refresh(need: Need) -> None:
     cuda = sys.modules.get("torch.cuda")
-    if (watching := _watching) is None or not getattr(cuda, "is_initialized", bool)():
+    is_started = getattr(cuda, "is_initialized", bool)()
+    notices.note(_ON_THE_CPU, holds=cuda is not None and not is_started and not gpu_is_present())
+    if (watching := _watching) is None or not is_started:
         return
     _attach()
     _tell(lambda allocator: allocator.refresh(need), "reading PyTorch's counters")

@@ -13,7 +13,7 @@ class CellTimes:
     def __init__(self) -> None:
         self._cells: deque[Cell] = deque(maxlen=MAX_CELLS)
         self._shell: Any = None
-        self._number = self.revision = 0
+        self._number = self._nested = self.revision = 0
 
     def start(self, shell: Any) -> None:
         """From within a cell."""
@@ -32,11 +32,16 @@ class CellTimes:
             self._shell = None
 
     def _before(self, info: object = None) -> None:
-        self._cells.append(Cell(self._number, time.monotonic_ns(), None))
+        if self._cells and self._cells[-1].end_ns is None and not getattr(info, "store_history", 1):
+            self._nested += 1  # as under %%capture
+        else:
+            self._cells.append(Cell(self._number, time.monotonic_ns(), None))
 
     def _after(self, result: object = None) -> None:
         """A cell's end is worth a new frame, but its start is not: it may change nothing."""
-        if self._cells and self._cells[-1].end_ns is None:
+        if self._nested and result is not None:
+            self._nested -= 1
+        elif self._cells and self._cells[-1].end_ns is None:
             number = getattr(result, "execution_count", None) or self._number
             self._cells[-1] = Cell(number, self._cells[-1].start_ns, time.monotonic_ns())
             self._number = number + 1

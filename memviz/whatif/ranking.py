@@ -87,7 +87,7 @@ def _failures(candidates: Sequence[Candidate]) -> list[str]:
             failing.setdefault(request, []).append(c.allocator)
     lines: list[str] = []
     for request, names in sorted(failing.items(), key=lambda pair: len(pair[1])):
-        who = " and ".join(names)
+        who = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         if len(names) > 2 and len(lines) == len(failing) - 1:
             who = "The rest that do not fit" if lines else "All that do not fit"
         lines.append(f"{who} {'fails' if len(names) == 1 else 'fail'} on {request}.")

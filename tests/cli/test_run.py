@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 from tests.support.runs import MEMVIZ, call, environment, script
+from tests.support.tools import needs
 
 RUN = [*MEMVIZ, "run", "--watch", "numpy"]
 
@@ -180,3 +181,23 @@ def test_bad_usage_exits_2_before_the_script_runs(tmp_path, arguments, message):
     ours = call([*MEMVIZ, "run", *arguments], tmp_path)
     assert (ours.returncode, ours.stdout) == (2, "")
     assert message in ours.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warning"),
+    [
+        (["--watch", "numpy", "job.py", "-o", "run.memviz"], "nothing is recorded"),
+        (["--metrics-sites", "3", "job.py"], "no metrics are served"),
+    ],
+)
+def test_an_option_that_does_nothing_is_warned_of(tmp_path, arguments, warning):
+    script(tmp_path, "print('ran')")
+    result = call([*MEMVIZ, "run", *arguments], tmp_path)
+    assert (result.returncode, result.stdout, warning in result.stderr) == (0, "ran\n", True)
+
+
+def test_pytorch_with_no_gpu_is_said_to_be_unseen(tmp_path):
+    needs("torch")
+    job = script(tmp_path, "import torch; kept = torch.ones(1000)")
+    result = call([*MEMVIZ, "run", "--watch", "torch", job], tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert "does not see PyTorch's CPU tensors" in result.stderr

@@ -118,3 +118,30 @@ def test_an_event_has_its_time_thread_stream_and_site(host):
     assert {(e.address, e.stream, site_of(e.stack).label) for e in happened[:3]} == {
         (block.address, 5, line)
     }
+
+
+def test_the_lines_of_timed_and_captured_cells_are_those_on_the_page(tmp_path):
+    run_python(
+        r"""
+        import sys, memviz
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(ipython_dir=sys.argv[1])
+        for cell in [
+            "import memviz, numpy as np; watch = memviz.watch('numpy')",
+            "%%time\n\nu = np.ones(1000)\nv = np.ones(2000)",
+            "%%capture\nx = np.ones(3000)\n%env A=1\ndef later(): return np.ones(4000)",
+            "z = np.ones(5000)\nw = later()",
+        ]:
+            shell.run_cell(cell, store_history=True)
+        watch = shell.user_ns["watch"]
+        assert [(s.site, s.code, s.in_use_bytes // 8) for s in watch.summary().sites] == [
+            ("Cell [4], line 1", "z = np.ones(5000)", 5000),
+            ("Cell [3], line 4", "def later(): return np.ones(4000)", 4000),
+            ("Cell [3], line 2", "x = np.ones(3000)", 3000),
+            ("Cell [2], line 4", "v = np.ones(2000)", 2000),
+            ("Cell [2], line 3", "u = np.ones(1000)", 1000),
+        ], watch.summary()
+        assert [cell.number for cell in watch._cells()] == [1, 2, 3, 4]
+        """,
+        str(tmp_path),
+    )

@@ -66,3 +66,14 @@ def test_a_report_never_takes_the_place_of_its_recording(tmp_path):
     assert done.returncode == 2
     assert "run.memviz" in done.stderr
     assert (tmp_path / "run.memviz").read_bytes() == data
+
+
+def test_a_report_replaces_only_html(tmp_path):
+    (tmp_path / "train.py").write_text("mine")
+    command = [*MEMVIZ, "report", DATA / "pytorch" / "oomfrag.pickle.gz", "-o"]
+    assert [call([*command, name], tmp_path).returncode for name in ("r", "r", "train.py")] == [
+        0,
+        0,
+        2,
+    ]
+    assert (tmp_path / "train.py").read_text() == "mine"

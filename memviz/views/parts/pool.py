@@ -27,7 +27,7 @@ def recolour(slots: list[int], chronicle: Chronicle) -> list[int]:
     top = heapq.nlargest(
         len(SITES),
         (slot for slot in range(2, len(most)) if most[slot] >= least),
-        key=lambda slot: most[slot] * (1.5 if slot in slots else 1),
+        key=lambda slot: most[slot] * (1.25 if slot in slots else 1),
     )
     new = iter([slot for slot in top if slot not in slots])
     return [slot if slot in top else next(new, -1) for slot in slots or [-1] * len(SITES)]

@@ -1,0 +1,40 @@
+"""`%%time` and `%%capture` run a cell's body as code of its own. This finds its lines again."""
+
+import linecache
+from collections.abc import Sequence
+from typing import Any
+
+
+def _body(shell: Any, number: int, magic: str) -> tuple[list[str], int]:
+    """The lines that the magic runs, and how many of the cell's come before them."""
+    typed = getattr(getattr(shell, "history_manager", None), "input_hist_raw", ())
+    text = typed[number] if 0 < number < len(typed) else ""
+    if not text.lstrip().startswith(magic) or text.split()[0] != magic:
+        return [], 0
+    lines = text.rstrip().splitlines()
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    return (lines[filled[1] :], filled[1]) if len(filled) > 1 else ([], 0)
+
+
+def captured(shell: Any, number: int, file: str) -> tuple[int, int]:
+    """The cell that a file's code is in, and its offset there. IPython numbers a captured body
+    as the next cell, or before version 9 as its own."""
+    for cell in (number - 1, number):
+        body, offset = _body(shell, cell, "%%capture")
+        lines = "".join(linecache.getlines(file)).rstrip().splitlines() if body else []
+        if body and len(lines) == len(body) and "run_cell_magic('capture'" not in lines[0]:
+            pairs = zip(body, lines, strict=True)
+            if all(a.strip() == b.strip() or "get_ipython()" in b for a, b in pairs):
+                return cell, offset
+    return number, 0
+
+
+def timed_line(
+    shell: Any, number: int, frames: Sequence[tuple[str, int, str]]
+) -> tuple[int, str] | None:
+    """The line that a `%%time` cell was running, and its code. The frames are innermost first."""
+    body, offset = _body(shell, number, "%%time")
+    lines = [line for file, line, _ in frames if file.startswith("<timed ")] if body else []
+    if lines and 0 < lines[-1] <= len(body):
+        return offset + lines[-1], body[lines[-1] - 1].strip()
+    return None
