@@ -59,6 +59,8 @@ class Playback(Accounts):
             bool(remarks["timed"]),
             bool(remarks.get("ends_at_exit")),
         )
+        if len({pool["number"] for pool in checkpoint["pools"]}) < len(checkpoint["pools"]):
+            raise ValueError("two pools have one number")
         for pool in checkpoint["pools"]:
             ledger = self.add_pool(_facts(pool["facts"]), pool["number"], pool["keys"] is not None)
             _checkpoint.restore(ledger, pool)

@@ -31,10 +31,11 @@ def changed(tmp_path, kind, change):
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
+        (chunks.CHECKPOINT, lambda c: c | {"pools": c["pools"] * 2}),
         (chunks.CHECKPOINT, lambda c: c | {"pools": [p | {"facts": b""} for p in c["pools"]]}),
         (chunks.NAMES, lambda n: n | {"stacks": [[*s[:2], {}, *s[3:]] for s in n["stacks"]]}),
     ],
-    ids=["facts that are bytes", "a function that is an object"],
+    ids=["a pool twice", "facts that are bytes", "a function that is an object"],
 )
 def test_what_fuzzing_found_in_recordings_is_refused(tmp_path, kind, change):
     with pytest.raises(memviz.FormatError, match="malformed"):

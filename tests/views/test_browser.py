@@ -114,6 +114,16 @@ def test_running_a_cell_fifty_times_leaves_one_updater(lab):
     assert [text[:4] for text in page.locator(".mv-status").all_inner_texts()] == ["stop", "live"]
 
 
+def test_an_array_of_a_later_cell_is_shown_with_its_line(lab):
+    """`.ci/release` runs this one, so it needs nothing but memviz and JupyterLab."""
+    page = lab.open("import memviz, numpy as np\nmemviz.watch('numpy')", "array = np.ones(2**20)")
+    run_cell(page, 0)
+    shows(page, ".mv-status", "live")
+    run_cell(page, 1)
+    shows(page, ".mv-holders", "8.0 MiB in use now")
+    shows(page, ".mv-holders", "Cell [2], line 1")
+
+
 def test_a_closed_view_stops_its_updates(lab):
     page = lab.open(
         "import memviz, numpy as np\nmemviz.watch('numpy')",
