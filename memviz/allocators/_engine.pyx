@@ -236,6 +236,8 @@ cdef class Engine:
             return shard.reserve(nbytes, stream, self.stack), nbytes
         cdef int64_t size = shard.cache.rounded(nbytes)
         while not (address := shard.cache.take(&size, stream)):
+            if size <= 0:  # from a damaged file: no segment would ever meet it
+                raise ValueError(f"Can't replay a request for {nbytes:,} B.")
             self._miss(size, stream, shard)
         return address, size
 

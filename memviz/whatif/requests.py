@@ -67,7 +67,7 @@ def requests_of(playback: Playback, pool: PoolReading) -> Requests:
         extraction.read(piece.unpack())
     segments = tuple(map(Segment._make, extraction.finish(pool.name.startswith("cupy"))))
     blocks = sorted(map(Earlier._make, extraction.earlier))
-    unseen = 0 if pool.polled else counters.earlier_unattributed_bytes
+    unseen = 0 if pool.polled else max(counters.earlier_unattributed_bytes, 0)
     if unseen:
         slot = extraction.new_slot_for_the_start()
         blocks.insert(0, Earlier(0, unseen, unseen, 0, 0, slot, False))

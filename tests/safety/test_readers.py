@@ -40,3 +40,14 @@ def changed(tmp_path, kind, change):
 def test_what_fuzzing_found_in_recordings_is_refused(tmp_path, kind, change):
     with pytest.raises(memviz.FormatError, match="malformed"):
         memviz.open(changed(tmp_path, kind, change))
+
+
+@pytest.mark.timeout(30)
+def test_less_than_nothing_from_before_the_watch_does_not_hang_a_replay(tmp_path):
+    def change(checkpoint):
+        for pool in checkpoint["pools"]:
+            pool["counters"]["earlier_unattributed_bytes"], pool["facts"]["polled"] = -1, False
+        return checkpoint
+
+    run = memviz.open(changed(tmp_path, chunks.CHECKPOINT, change))
+    assert run.what_if("cupy").candidates[0].peak_reserved_bytes > 0
