@@ -105,7 +105,8 @@ def _compiled(shell: Any, cell: str) -> list[CodeType]:
     """As the cell's own code, so that its lines keep their numbers and an error ends the cell."""
     __tracebackhide__ = True
     number = getattr(shell.displayhook.exec_result, "execution_count", shell.execution_count)
-    source = "\n" + shell.transform_cell(cell)
+    dropped = cell[: len(cell) - len(cell.lstrip())].count("\n")  # IPython drops blank first lines
+    source = "\n" * (1 + dropped) + shell.transform_cell(cell)
     if shell.should_run_async(cell, transformed_cell=source):
         raise UsageError("%%memviz can't run a cell that awaits. Use %memviz footer for it.")
     name = shell.compile.cache(source, number, raw_code=f"%%memviz\n{cell}")

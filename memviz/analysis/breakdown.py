@@ -166,9 +166,11 @@ def break_down(
 
 
 def path_of(stack: Stack) -> tuple[str, ...]:
-    """Outermost first. In a notebook it starts at the cell, and not in the kernel."""
+    """Outermost first. In a notebook it starts at the cell's line, not in the kernel or a magic."""
     frames = list(filter(_is_worth_a_row, reversed(stack.frames)))
-    start = next((index for index, frame in enumerate(frames) if is_cell(frame)), 0)
+    cells = [index for index, frame in enumerate(frames) if is_cell(frame)]
+    bodies = [index for index in cells if frames[index][2] == "<module>"]
+    start = bodies[-1] if bodies else min(cells, default=0)
     return tuple(map(describe, frames[start : start + MAX_DEPTH]))
 
 

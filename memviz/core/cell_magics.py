@@ -1,6 +1,8 @@
 """`%%time` and `%%capture` run a cell's body as code of its own. This finds its lines again."""
 
+import functools
 import linecache
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,12 +23,19 @@ def captured(shell: Any, number: int, file: str) -> tuple[int, int]:
     as the next cell, or before version 9 as its own."""
     for cell in (number - 1, number):
         body, offset = _body(shell, cell, "%%capture")
-        lines = "".join(linecache.getlines(file)).rstrip().splitlines() if body else []
-        if body and len(lines) == len(body) and "run_cell_magic('capture'" not in lines[0]:
-            pairs = zip(body, lines, strict=True)
-            if all(a.strip() == b.strip() or "get_ipython()" in b for a, b in pairs):
-                return cell, offset
+        if body and _as_python("\n".join(body)) == "".join(linecache.getlines(file)).strip():
+            return cell, offset
     return number, 0
+
+
+@functools.lru_cache(maxsize=64)
+def _as_python(body: str) -> str | None:
+    """Not by the shell's own transformers, which may run the user's code."""
+    transformers = sys.modules["IPython.core.inputtransformer2"]
+    try:
+        return str(transformers.TransformerManager().transform_cell(body)).strip()
+    except Exception:  # then IPython could not run it either
+        return None
 
 
 def timed_line(
