@@ -69,14 +69,19 @@ def test_ctrl_c_while_a_thread_is_started_leaves_signals_unblocked():
     class NoTurns:
         start, stop = raising(ValueError), int
 
-    turns, chance = NoTurns(), random.Random(0)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    def interrupt(*_):
+        rang.append(True)
+        raise KeyboardInterrupt
+
+    turns, chance, rang = NoTurns(), random.Random(0), []
+    previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         for _ in range(3000):
+            rang.clear()
             try:
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 1e-4))
-                fails(ValueError, background.start_thread, int, turns)
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                while not rang:  # a cancelled alarm can still come, by way of another thread
+                    fails(ValueError, background.start_thread, int, turns)
             except KeyboardInterrupt:
                 pass
             assert not signal.pthread_sigmask(signal.SIG_SETMASK, ())
