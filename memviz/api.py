@@ -6,8 +6,7 @@ import importlib
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Protocol, Self, cast, get_args
 
-from memviz.analysis.findings import diagnose
-from memviz.analysis.findings.finding import Finding
+from memviz.analysis.finding import Finding
 from memviz.analysis.summary import Summary
 from memviz.core._history import History
 from memviz.core._stacks import capture_stacks
@@ -16,14 +15,15 @@ from memviz.core.faults import report_fault
 from memviz.core.heap import trim_heap
 from memviz.core.locks import fork_safe_lock
 from memviz.core.names import checked_name
-from memviz.core.origin import this_process
-from memviz.core.playback import Playback, pieces_of
+from memviz.core.playback import Playback
 from memviz.core.readings import Cell, Part, PoolReading, Reading
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
 from memviz.core.sites import Stack, ipython_shell, stack_of
 from memviz.core.units import whole_number
+from memviz.findings import PARTS, diagnose
+from memviz.findings.advisor import Advisor
 from memviz.metrics.bounds import MOST_SITES
-from memviz.recording import Run, remedies_for
+from memviz.recording import Run
 from memviz.sources import notices, witness
 from memviz.sources.choice import GPU_LIBRARIES, choose
 from memviz.sources.outside import account_for_gpus
@@ -369,8 +369,7 @@ class Watch(Run):
     def _findings(self, *, in_full: bool) -> Sequence[Finding]:
         if in_full:
             return self.summary().findings
-        reading = self._glance("stacks", "buffers", "timeline", "buckets", "evidence")
-        return diagnose(reading, functools.cache(stack_of), remedies_for(self._freeze))
+        return diagnose(self._glance(*PARTS), stack_of, Advisor(self._freeze))
 
     def _catch_up(self) -> None:
         self._refresh("history")
@@ -390,12 +389,7 @@ class Watch(Run):
             if self._playback is not None:
                 return self._playback
             self._refresh("history")
-            checkpoint = RECORDER.checkpoint(RECORDER.places(self._sources))
-            records, lost, _ = RECORDER.history.since(RECORDER.start_cursor, checkpoint["cursor"])
-            playback = Playback.restore(checkpoint, RECORDER.names())
-            playback.pieces = list(pieces_of(records, RECORDER.start_cursor + lost))
-            playback.origin = this_process()
-            return playback
+            return RECORDER.as_playback(self._sources)
 
     def __enter__(self) -> Self:
         self._check_running()

@@ -43,7 +43,7 @@ def _gates(markers: list[pytest.Mark]) -> tuple[Collection[str], int | None]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if not (markers := list(item.iter_markers("memviz"))):
         return (yield)
-    from memviz.analysis.gates import broken_gates, doubts_of_gates
+    from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
 
     try:
         kinds, max_peak_bytes = _gates(markers)
@@ -61,5 +61,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if broken := broken_gates(summary, kinds, max_peak_bytes, start):
         own = dataclasses.replace(summary, sites=tuple(s for s in summary.sites if s.allocations))
         pytest.fail("\n\n".join([*broken, own._site_table(10).text()]), pytrace=False)
-    for doubt in doubts_of_gates(summary, kinds, max_peak_bytes is not None):
-        item.warn(pytest.PytestWarning(f"@pytest.mark.memviz: {doubt}."))
+    blind = blind_spots(summary, kinds, max_peak_bytes, start)
+    if not has_seen_work(summary):
+        cure = 'Name the library that the test uses, as in @pytest.mark.memviz("numpy", ...).'
+        blind.append(nothing_was_seen(summary, cure))
+    if blind:
+        pytest.fail("\n".join(f"@pytest.mark.memviz can't tell: {b}" for b in blind), pytrace=False)

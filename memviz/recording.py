@@ -1,5 +1,6 @@
 """`open()`, and what a recording and a watch have in common."""
 
+import dataclasses
 import functools
 import os
 import warnings
@@ -9,15 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from memviz.analysis.breakdown import Breakdown, break_down
 from memviz.analysis.choices import choose_pool, matching_pools
 from memviz.analysis.comparison import Comparison, compare
-from memviz.analysis.findings.finding import Finding, Predict
+from memviz.analysis.finding import Finding
 from memviz.analysis.summary import Summary, summarize
 from memviz.core._history import History
 from memviz.core.accounts import Place
-from memviz.core.locks import NO_FORK
 from memviz.core.playback import Playback
 from memviz.core.readings import Cell, Part, Reading
 from memviz.core.sites import Stack, ipython_shell
 from memviz.core.units import parse_size, whole_number
+from memviz.findings import PARTS, diagnose
+from memviz.findings.advisor import Advisor
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from memviz.allocators.allocator import Allocator
     from memviz.views.board import Board
     from memviz.views.live import LiveView
-    from memviz.whatif.remedies import Remedies
     from memviz.whatif.result import WhatIf
 
 MAX_UNPACKED_BYTES = 4 * 2**30
@@ -43,8 +44,8 @@ class Run:
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
-        reading = self._read("stacks", "buffers", "timeline", "buckets", "evidence")
-        return summarize(reading, self._stack_of, remedies_for(self._freeze))
+        reading, stack_of = self._read(*PARTS), functools.cache(self._stack_of)
+        return summarize(reading, stack_of, diagnose(reading, stack_of, Advisor(self._freeze)))
 
     def what_if(
         self,
@@ -68,15 +69,25 @@ class Run:
         >>> watch.what_if("bucket:round", pool="frames").candidates[0].peak_reserved_bytes
         4096
         """
+        from memviz.findings.advice import advise
         from memviz.whatif.models import models_of
-        from memviz.whatif.predict import predict
+        from memviz.whatif.predict import pick_pool, predict
+        from memviz.whatif.room import Room
 
         if isinstance(capacity_bytes, str):
             capacity_bytes = parse_size(capacity_bytes)
         if capacity_bytes is not None:
             capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 1)
-        models = models_of(allocators)
-        return predict(self._freeze(), models, capacity_bytes, (pool, device), Recording)
+        models, playback, was_given = models_of(allocators), self._freeze(), bool(capacity_bytes)
+        advisor = Advisor(lambda: playback)
+        studies, others = pick_pool(playback, pool, device, advisor.studies)
+        settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
+        result = predict(settings, models, others, Recording, was_given=was_given)
+        if models:
+            return result
+        findings = diagnose(playback.read(*PARTS), playback.names.stack, advisor)
+        advice, verdict = advise(settings, advisor, findings)
+        return dataclasses.replace(result, advice=advice, verdict=verdict)
 
     def breakdown(
         self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
@@ -176,7 +187,7 @@ class Run:
         Buckets and segments are as they were `at` the "peak", the last "failure", the "end", a
         mark, or seconds from the start. Left out, the pool is the one with the highest peak.
         """
-        from memviz.views.figures.own_arrays import own_arrays
+        from memviz.core.own_arrays import own_arrays
 
         with own_arrays():
             from memviz.views.figures.overview import plot
@@ -268,19 +279,6 @@ class Run:
 
     def _ipython_display_(self) -> None:
         self.show()
-
-
-def remedies_for(freeze: Callable[[], Playback]) -> Predict:
-    """Most summaries need no replay, so nothing is loaded for one until a finding asks."""
-
-    @functools.cache
-    def remedies() -> "Remedies":
-        with NO_FORK:  # the dashboard's thread comes here
-            from memviz.whatif.remedies import Remedies
-
-        return Remedies(freeze())
-
-    return lambda pool, goal: remedies()(pool, goal)
 
 
 class Recording(Run):

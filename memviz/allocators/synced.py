@@ -161,7 +161,7 @@ class SyncedMemory:
                 self._record_copy(Head.HEAD_AT_CPU, took_ns, call)
                 head = Head.SYNCED
             if mutable and head is Head.SYNCED:
-                self._checker.lend(self._on_host)
+                self._checker.lend(self._on_host, current_stack())
             self._move(Head.HEAD_AT_CPU if mutable else head, call)
             view: NDArray[Any] = host_view(self._on_host, *layout, mutable)
             return view

@@ -1,12 +1,15 @@
-"""Tells, for a few uploads, whether the host copy was really written to."""
+"""Tells whether the host copy was really written to between a loan and the next upload."""
 
+from collections.abc import Callable
 from typing import Any
 
 from memviz.core.deflate import zlib
 from memviz.core.events import Check
+from memviz.core.units import MiB
 
-# A checksum takes longer than the copy, so only these rounds pay for one.
-CHECKED_ROUNDS = frozenset({2, 3, *(8**power for power in range(1, 16))})
+# A checksum takes longer than the copy. Past these bounds, only rounds 2**n pay for one.
+MOST_ROUNDS, MOST_BYTES = 1024, 2048 * MiB
+LARGE_BYTES = 32 * MiB
 STRIPES, STRIPE_BYTES = 64, 4096
 
 
@@ -19,34 +22,34 @@ def _of_stripes(host_copy: Any) -> int:
 
 
 class WriteChecker:
-    """Stripes can show that a large copy has changed, but only all of it that it has not. So all
-    of it is read only if its stripes stayed the same the last time."""
+    """Checks each call stack's loans until it is first seen to write, so a loop that needs its
+    uploads pays once. For a large copy, that one check is of stripes, which can show that the copy
+    has changed but not that it has stayed the same."""
 
     def __init__(self) -> None:
-        self._rounds, self._seems_only_read = 0, False
-        self._stripes: int | None = None
-        self._whole: int | None = None
+        self._rounds: dict[int, int] = {}
+        self._writers: set[int] = set()
+        self._loan: tuple[int, Callable[[Any], int], int] | None = None
 
-    def lend(self, host_copy: Any) -> None:
+    def lend(self, host_copy: Any, stack: int) -> None:
         """The two copies are the same, and the caller may now write to this one."""
         self.forget()
-        self._rounds += 1
-        is_large = len(host_copy) > STRIPES * STRIPE_BYTES
-        if is_large and (self._rounds == 1 or self._rounds in CHECKED_ROUNDS):
-            self._stripes = _of_stripes(host_copy)
-        if self._rounds in CHECKED_ROUNDS and (self._seems_only_read or not is_large):
-            self._whole = zlib.crc32(host_copy)
+        if stack in self._writers:
+            return
+        rounds = self._rounds[stack] = self._rounds.get(stack, 0) + 1
+        is_affordable = rounds <= MOST_ROUNDS and rounds * len(host_copy) <= MOST_BYTES
+        if is_affordable or rounds.bit_count() == 1:
+            method = _of_stripes if rounds == 1 and len(host_copy) > LARGE_BYTES else zlib.crc32
+            self._loan = stack, method, method(host_copy)
 
     def check(self, host_copy: Any) -> Check:
-        stripes, whole = self._stripes, self._whole
-        self.forget()
-        if stripes is not None:
-            self._seems_only_read = _of_stripes(host_copy) == stripes
-            if not self._seems_only_read and self._rounds > 1:
-                return Check.CHANGED
-        if whole is None:
+        if self._loan is None:
             return Check.NOT_MADE
-        return Check.UNCHANGED if zlib.crc32(host_copy) == whole else Check.CHANGED
+        (stack, method, before), self._loan = self._loan, None
+        if method(host_copy) != before:
+            self._writers.add(stack)
+            return Check.CHANGED
+        return Check.NOT_MADE if method is _of_stripes else Check.UNCHANGED
 
     def forget(self) -> None:
-        self._stripes = self._whole = None
+        self._loan = None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from memviz.core.readings import BufferReading
 
+LEAST_BOUNCES, LEAST_CHECKED = 3, 2
+
 
 @dataclass(frozen=True)
 class BufferSummary:
@@ -33,3 +35,10 @@ def summarize_buffer(buffer: BufferReading) -> BufferSummary:
         copied_bytes=to_device.copied_bytes + to_host.copied_bytes,
         copy_time_ns=to_device.time_ns + to_host.time_ns,
     )
+
+
+def wasted_uploads(buffer: BufferReading) -> int:
+    """Those that were checked and had nothing new. 0 if their line has ever been seen to write."""
+    bounces = buffer.bounces
+    is_a_habit = bounces.after_lending >= LEAST_BOUNCES and bounces.unchanged >= LEAST_CHECKED
+    return bounces.unchanged if is_a_habit and not bounces.changed else 0

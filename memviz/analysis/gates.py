@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Collection
 
-from memviz.analysis.findings.finding import KINDS, listed
+from memviz.analysis.finding import KINDS, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
-from memviz.core.units import format_bytes
+from memviz.core.units import MiB, format_bytes
+
+SCRAPS_BYTES = MiB
+OF_FAILURES = ("out_of_memory", "recovered")
+OF_ONE_MOMENT = ("fragmentation", "stream_caches", "private_pools")
 
 
 def checked_kinds(kinds: Collection[str]) -> Collection[str]:
@@ -47,15 +51,77 @@ def _sizes(summary: Summary, pool: PoolSummary, field: str) -> Counter[str]:
     return Counter({site.site: getattr(site, field) for site in sites})
 
 
-def doubts_of_gates(summary: Summary, kinds: Collection[str], checks_peak: bool) -> list[str]:
-    """Why passing may mean little."""
-    doubts = [
-        f"the peak of {pool.name} is not exact, and may be higher"
+def has_seen_work(summary: Summary) -> bool:
+    """A few scraps do not count where a note says that the real work was out of sight."""
+    least = SCRAPS_BYTES if any("can't see" in n or "not see" in n for n in summary.notes) else 0
+    return any(
+        pool.failures or (pool.allocations != 0 and _peak_of(pool) > least)
         for pool in summary.pools
-        if checks_peak and "peak_in_use_bytes" in (*pool.lower_bounds, *pool.estimates)
-    ]
-    if (kinds or checks_peak) and not any(
-        pool.allocations or pool.failures for pool in summary.pools
-    ):
-        doubts.append("no watched pool has any allocation to judge")
-    return doubts
+    )
+
+
+def _peak_of(pool: PoolSummary) -> int:
+    """Where only what it reserves is known, that is no sign of any work."""
+    return pool.peak_in_use_bytes or 0
+
+
+def nothing_was_seen(summary: Summary, cure: str) -> str:
+    return " ".join(
+        ["no watched pool was used, so there is nothing to judge.", *summary.notes, cure]
+    )
+
+
+def blind_spots(
+    summary: Summary,
+    kinds: Collection[str],
+    max_peak_bytes: int | None,
+    start: Summary | None = None,
+) -> list[str]:
+    """Why gates that nothing broke can't be said to hold. Each names the cause and the cure."""
+    if summary.cut_short and (kinds or max_peak_bytes is not None):
+        return [
+            "the recording was cut short, so the end of the run is missing and its peaks are lower "
+            "bounds. Judge the whole recording of a job that has finished."
+        ]
+    spots = []
+    for pool in summary.pools:
+        earlier = _sizes(start, pool, "in_use_bytes").total() if start else 0
+        if max_peak_bytes is not None and not _is_surely_within(pool, max_peak_bytes + earlier):
+            spots.append(_why_the_peak_is_unsure(pool))
+        if kinds and pool.failures is None and pool.device != "host" and _peak_of(pool):
+            spots += _without_a_history(pool, kinds)
+    return spots
+
+
+def _is_surely_within(pool: PoolSummary, most_bytes: int) -> bool:
+    """What is in use is never more than what is reserved."""
+    doubts = (*pool.lower_bounds, *pool.estimates)
+    peaks = (
+        getattr(pool, f) for f in ("peak_in_use_bytes", "peak_reserved_bytes") if f not in doubts
+    )
+    return any(peak is not None and peak <= most_bytes for peak in peaks)
+
+
+def _why_the_peak_is_unsure(pool: PoolSummary) -> str:
+    what = "only an estimate" if "peak_in_use_bytes" in pool.estimates else "only a lower bound"
+    figure = format_bytes(pool.peak_in_use_bytes)
+    state = "is not known" if pool.peak_in_use_bytes is None else f"is {what}, {figure}"
+    cure = "Start watching before the work begins, as `memviz run -o FILE` does"
+    if pool.name == "pytorch" and pool.retries is not None:  # it was watched live
+        cure += ", or call torch.cuda.reset_peak_memory_stats() just before the watch"
+    elif pool.peak_in_use_bytes is None:
+        cure = f"Allow for all that it reserved, which was {pool.printed('peak_reserved_bytes')}"
+    notes = "".join(f" {note[:1].upper()}{note[1:]}." for note in pool.notes[:1])
+    return f"the peak in use of {pool.name} on {pool.device} {state}.{notes} {cure}."
+
+
+def _without_a_history(pool: PoolSummary, kinds: Collection[str]) -> list[str]:
+    is_one_moment = "peak_reserved_bytes" in pool.lower_bounds and pool.retries is None
+    unseen = [k for k in kinds if k in OF_FAILURES or (is_one_moment and k not in OF_ONE_MOMENT)]
+    if not unseen:
+        return []
+    cure = "Record the job with `memviz run -o FILE`."
+    if not is_one_moment:
+        cure = "Only PyTorch's native allocator, CuPy, RMM's logs and memviz's pools tell of those."
+    lacks = "has only its state at one moment" if is_one_moment else "does not tell of failures"
+    return [f"{pool.name} on {pool.device} {lacks}, which can't show {' or '.join(unseen)}. {cure}"]

@@ -1,5 +1,6 @@
 """Which part of a training job a stack is from, and which library's frame tells most about it."""
 
+import re
 from collections.abc import Callable
 
 from memviz.core.readings import PoolReading
@@ -9,6 +10,12 @@ LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "opti
 
 _LOADING = frozenset(
     {"_apply", "from_pretrained", "from_config", "load_state_dict", "reset_parameters", "load_file"}
+    | {"set_module_tensor_to_device", "load_checkpoint_in_model", "inject_adapter"}
+    | {"get_peft_model", "_cast_adapter_dtype"}
+)
+# Loaders' worker threads have none of those functions in their stacks.
+_LOADERS = re.compile(
+    r"/(torch/serialization|torch/nn/parameter|safetensors/\w+|(transformers|diffusers)/.*load\w*)\.py$"
 )
 _PLUMBING = ("torch/", "triton/", "numpy/", "cupy/", "cupyx/", "ipykernel/", "IPython/")
 
@@ -47,7 +54,7 @@ def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
         if is_module_call(frame) or path.endswith("/torch/nn/functional.py"):
             return FORWARD
         is_layer = function == "__init__" and "/torch/nn/" in path
-        if function in _LOADING or is_layer or path.endswith("/torch/serialization.py"):
+        if function in _LOADING or is_layer or _LOADERS.search(path):
             return LOAD
     return OTHER
 

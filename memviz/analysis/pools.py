@@ -61,6 +61,8 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
     counters = pool.counters
     before_watch = counters.earlier_bytes + counters.earlier_unattributed_bytes * (not pool.polled)
     bypassed = counters.unseen_bytes and not pool.polled
+    peaks = PEAKS if bypassed or pool.is_cut_short else ()
+    lower_bounds = tuple(dict.fromkeys([*pool.lower_bounds, *peaks]))
     summary = PoolSummary(
         name=pool.name,
         device=pool.device,
@@ -88,11 +90,11 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
         gaps=counters.gaps,
         notes=tuple(_notes(pool, before_watch, site_of)),
         estimates=pool.estimates,
-        lower_bounds=pool.lower_bounds or (PEAKS if bypassed else ()),
+        lower_bounds=lower_bounds,
     )
     unknown: dict[str, Any] = {field: None for field in _MAY_BE_UNKNOWN if field in pool.unknown}
     if pool.polled:
-        unknown["lower_bounds"] = tuple(f for f in pool.lower_bounds if f not in unknown)
+        unknown["lower_bounds"] = tuple(f for f in lower_bounds if f not in unknown)
     return dataclasses.replace(summary, **unknown) if unknown else summary
 
 

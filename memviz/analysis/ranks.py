@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from memviz.analysis.findings.finding import Finding, listed
+from memviz.analysis.finding import Finding, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
 from memviz.core.tables import Passages, Prose, Table, Tabular
@@ -49,6 +49,8 @@ class Ranks(Tabular):
     """For each file, what to call its process."""
     outliers: tuple[Outlier, ...]
     notes: tuple[str, ...]
+    missing: tuple[str, ...]
+    """The ranks that have no recording."""
 
     def to_dict(self) -> dict[str, Any]:
         """`pools` and `findings` are as in one file's summary, each with its file and rank."""
@@ -128,7 +130,9 @@ def side_by_side(processes: Sequence[Process], notes: Sequence[str] = ()) -> Ran
     looked_at = range(min(max([0, *ranks, *counts]), len(ranks) + 10_000))
     if missing := [f"rank {rank}" for rank in looked_at if rank not in ranks]:
         notes = [*notes, f"There is no recording of {_some(missing)}."]
-    return Ranks(tuple(ordered), labels, tuple(_outliers(ordered, labels)), tuple(notes))
+    return Ranks(
+        tuple(ordered), labels, tuple(_outliers(ordered, labels)), tuple(notes), tuple(missing)
+    )
 
 
 def _labels(processes: Sequence[Process]) -> dict[str, str]:

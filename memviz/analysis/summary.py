@@ -10,8 +10,7 @@ from typing import Any
 from memviz.analysis.breakdown import Breakdown, at_peak, break_down
 from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
-from memviz.analysis.findings import diagnose
-from memviz.analysis.findings.finding import Finding, Predict
+from memviz.analysis.finding import Finding
 from memviz.analysis.pools import PoolSummary, summarize_pool
 from memviz.analysis.sites import SiteSummary, summarize_sites, weight
 from memviz.core.readings import PoolReading, Reading
@@ -21,6 +20,8 @@ from memviz.core.units import format_bytes, format_count, format_duration, forma
 
 MAX_ROWS_PRINTED = 10
 MAX_CODE_PRINTED = 44
+# A pool gets no row if it is below both of these, or below either and its use is unknown.
+SLIGHT_BYTES, SLIGHT_SHARE = 2**20, 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +40,7 @@ class Summary(Tabular):
     """The file ends before its run did, so these are the figures of an earlier moment."""
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
-    """By the bytes at stake."""
+    """Out-of-memory errors first, and then by the bytes at stake."""
     _peak: Breakdown | None = dataclasses.field(default=None, compare=False)
     """Of the largest pool, where its sites say little."""
 
@@ -50,11 +51,11 @@ class Summary(Tabular):
         return data
 
     def _brief(self, sites: int) -> str:
-        """The pools and only so many sites, for the end of a job's log."""
+        """The findings, the pools and only so many sites, for the end of a job's log."""
         tables = [self._pool_table(), *self._gpu_tables()]
         if self.sites:
             tables.append(self._site_table(sites))
-        return "\n\n".join(table.text() for table in [*tables, *told(self.findings)])
+        return "\n\n".join(table.text() for table in [*told(self.findings), *tables])
 
     def _tables(self) -> list[Table]:
         tables = [self._pool_table(), *self._gpu_tables()]
@@ -64,9 +65,27 @@ class Summary(Tabular):
             tables += self._peak._finer_tables(f", at the peak of {self._peak.pool}", 6)
         if self.buffers:
             tables.append(self._buffer_table())
-        return [*tables, *told(self.findings)]
+        return [*told(self.findings), *tables]
+
+    def _pools_worth_a_row(self) -> list[PoolSummary]:
+        def peak(pool: PoolSummary) -> int:
+            return pool.peak_reserved_bytes or pool.peak_in_use_bytes or 0
+
+        largest = max(map(peak, self.pools), default=0)
+        named = {(finding.pool, finding.device) for finding in self.findings}
+
+        def is_slight(pool: PoolSummary) -> bool:
+            is_small, is_dwarfed = peak(pool) < SLIGHT_BYTES, peak(pool) <= largest * SLIGHT_SHARE
+            if pool.in_use_bytes is None:
+                return is_small or is_dwarfed
+            return is_small and is_dwarfed
+
+        return [
+            p for p in self.pools if p.failures or (p.name, p.device) in named or not is_slight(p)
+        ]
 
     def _pool_table(self) -> Table:
+        pools = self._pools_worth_a_row()
         sizes = (
             "in_use_bytes",
             "cached_bytes",
@@ -82,21 +101,21 @@ class Summary(Tabular):
                 format_count(pool.allocations),
                 format_hit_rate(pool.hits, pool.misses),
             ]
-            for pool in self.pools
+            for pool in pools
         ]
         for total in self.devices:
-            if sum(pool.device == total.device for pool in self.pools) > 1:
+            if sum(pool.device == total.device for pool in pools) > 1:
                 in_use, reserved = total.in_use_bytes, total.reserved_bytes
                 cached = None if reserved is None or in_use is None else reserved - in_use
                 now = map(format_bytes, (in_use, cached, reserved))
                 rows.append(["(total)", total.device, *now, "", "", "", ""])
-        notes = [f"{p.name} on {p.device}: {note}." for p in self.pools for note in p.notes]
+        notes = [f"{p.name} on {p.device}: {note}." for p in pools for note in p.notes]
         columns = ["pool", "device", ">in use", ">cached", ">reserved", ">peak in use"]
         return Table(
             f"Pools, over {format_duration(self.duration_ns)}" if self.duration_ns else "Pools",
             [*columns, ">peak reserved", ">allocations", ">hit rate"],
             rows,
-            [*self.notes, *(notes if self.pools else ["No pool has been used."])],
+            [*self.notes, *(notes if pools else ["No pool has been used."])],
         )
 
     def _gpu_tables(self) -> list[Table]:
@@ -155,7 +174,7 @@ def told(findings: Sequence[Finding], title: str = "Findings") -> list[Table]:
 
 
 def summarize(
-    reading: Reading, stack_of: Callable[[int], Stack], predict: Predict = lambda pool, goal: None
+    reading: Reading, stack_of: Callable[[int], Stack], findings: Sequence[Finding]
 ) -> Summary:
     stack_of = functools.cache(stack_of)
 
@@ -173,7 +192,7 @@ def summarize(
         buffer_count=reading.buffer_count,
         cut_short=reading.remarks.cut_short,
         notes=reading.remarks.notes,
-        findings=tuple(diagnose(reading, stack_of, predict)),
+        findings=tuple(findings),
         _peak=_finer_peak(pools[0], sites, stack_of) if pools else None,
     )
 

@@ -6,12 +6,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO
 
 import memviz
-from memviz.analysis.gates import broken_gates, doubts_of_gates
+from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
 from memviz.analysis.summary import Summary
 from memviz.cli.messages import say
 from memviz.core.errors import FormatError
@@ -20,6 +20,8 @@ from memviz.formats.files import resolved, written_whole
 from memviz.formats.opening import kind_of
 from memviz.formats.progress import Progress
 from memviz.formats.source import opened
+
+_WATCH_MORE = "Name the job's library when you record it, as in `memviz run --watch numpy`."
 
 
 def summary(
@@ -31,7 +33,7 @@ def summary(
     max_peak_bytes: int | None,
     max_unpacked_bytes: int,
 ) -> int:
-    """Gives the exit status: 1 if a gate fails."""
+    """Gives the exit status: 1 if a gate fails, and 2 if one can't tell."""
     recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
     result = recording.summary()
     shown = result if at is None else recording.breakdown(_moment(at, recording))
@@ -44,24 +46,34 @@ def print_and_judge(
     summaries: Mapping[str, Summary],
     fail_on: Collection[str],
     max_peak_bytes: int | None,
+    missing: Sequence[str] = (),
 ) -> int:
-    """Each summary is under the words that say whose it is."""
+    """Each summary is under the words that say whose it is. `missing` names the ranks that have
+    none. A job's helper processes may use no pool, so long as some process does."""
     # First, so that the status is right also if the reader of our output goes away.
     broken = [
         (whose, gate)
         for whose, result in summaries.items()
         for gate in broken_gates(result, fail_on, max_peak_bytes)
     ]
-    with suppress(BrokenPipeError) if broken else nullcontext():
+    blind = [
+        f"{whose}{spot}"
+        for whose, result in summaries.items()
+        for spot in blind_spots(result, fail_on, max_peak_bytes)
+    ]
+    if fail_on or max_peak_bytes is not None:
+        if not any(map(has_seen_work, summaries.values())):
+            blind.append(nothing_was_seen(next(iter(summaries.values())), _WATCH_MORE))
+        blind += [f"there is no recording of {rank}. Give every rank's." for rank in missing[:1]]
+    with suppress(BrokenPipeError) if broken or blind else nullcontext():
         _print(shown, as_json)
         sys.stdout.flush()
     for whose, gate in broken:
         first, *rest = map(printable, gate.split("\n"))
         say(f"{whose}failed on {first}", *(rest if gate.startswith("peak") else ()))
-    for whose, result in () if broken else summaries.items():
-        for doubt in doubts_of_gates(result, fail_on, max_peak_bytes is not None):
-            say(f"warning: {whose}{printable(doubt)}.")
-    return int(bool(broken))
+    for spot in () if broken else blind:
+        say(printable(f"the gate can't tell: {spot}"))
+    return 1 if broken else 2 if blind else 0
 
 
 def diff(

@@ -16,6 +16,8 @@ from memviz.core.recorder import RECORDER
 from memviz.core.sites import shorten, site_of, stack_of
 from memviz.core.tables import printable
 from memviz.core.units import format_bytes
+from memviz.findings import PARTS, diagnose
+from memviz.findings.advisor import Advisor
 
 SITES_PRINTED = 5
 # A search for the largest batch fails again and again. After the first few, one a minute is told.
@@ -40,7 +42,9 @@ class FailureReports:
         if (facts := next(places, None)) is None or not (any_device or "cuda" in facts.device):
             return
         self._told, self._last = self._told + 1, time.monotonic()
-        summary = summarize(RECORDER.read("stacks", "evidence", libraries=libraries), stack_of)
+        reading = RECORDER.read(*PARTS, libraries=libraries)
+        advisor = Advisor(lambda: RECORDER.as_playback(libraries))
+        summary = summarize(reading, stack_of, diagnose(reading, stack_of, advisor))
         place = f"{facts.name} on {facts.device}"
         request = format_bytes(nbytes) + f" at {shorten(site_of(stack).label)}" * bool(stack)
         say(

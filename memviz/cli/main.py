@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from memviz import __version__
-from memviz.analysis.findings.finding import KINDS
+from memviz.analysis.finding import KINDS
 from memviz.cli import files, ranks
 from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run

@@ -45,7 +45,7 @@ def summary(
         raise ValueError(f"There is no recording to read in {', '.join(paths)}.")
     result = side_by_side(processes, problems)
     summaries = {f"{result.labels[p.file]}: ": p.summary for p in result.processes}
-    status = print_and_judge(result, as_json, summaries, fail_on, max_peak_bytes)
+    status = print_and_judge(result, as_json, summaries, fail_on, max_peak_bytes, result.missing)
     return 2 if problems else status
 
 

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 
 from memviz.core._buckets cimport BucketRow, MAX_KEYS
 from memviz.core._history cimport History
-from memviz.core._ledger cimport PoolLedger, is_range
+from memviz.core._ledger cimport PoolLedger, is_range, saturating_sum
 from memviz.core._rows cimport BlockRow, StackRow
 from memviz.core._spans cimport SIZE_CLASSES, Segment
 from memviz.core.interpreter cimport PyGC_Disable, PyGC_Enable
@@ -133,7 +133,7 @@ def stacks_in(dict checkpoint):
     cdef bytes table
     cdef Py_ssize_t index
     cdef SavedBlock* blocks
-    kept = ("last_stack", "host_stack", "upload_stack")
+    kept = ("last_stack", "host_stack", "upload_stack", "lending_stack")
     found = {buffer[name] for buffer in checkpoint["buffers"] for name in kept}
     for pool in checkpoint["pools"]:
         found.add(pool["counters"]["failure_stack"])
@@ -160,8 +160,7 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_segments(ledger, state["segments"])
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
-    if "floors" in state:
-        ledger.floors.restore(state["floors"], ledger.stacks)
+    ledger.floors.restore(state["floors"], ledger.stacks)
     for scene in state.get("scenes", ())[-64:]:
         Scene.from_ledger(scene)
         ledger.scenes.append(scene)
@@ -189,6 +188,7 @@ cdef restore_segments(PoolLedger ledger, bytes table):
             raise MemoryError
         segment = ledger.spans.segment_at(saved.address)
         segment.stream, segment.tag = saved.stream, saved.tag
+        ledger.spans.has_tags |= saved.tag != 0
         end = saved.address + saved.size
 
 
@@ -224,10 +224,10 @@ cdef restore_stacks(PoolLedger ledger, bytes table):
         row = <StackRow*>ledger.stacks.insert(saved.stack + 1)
         if row == NULL:
             raise MemoryError
-        row[0] = StackRow(
-            saved.stack + 1, saved.blocks, saved.in_use_bytes, saved.allocations,
-            saved.allocated_bytes, saved.at_peak_bytes, ledger.peak, 0, 0, 0, 0,
-        )
+        row.blocks, row.in_use_bytes = saved.blocks, saved.in_use_bytes
+        row.allocations, row.allocated_bytes = saved.allocations, saved.allocated_bytes
+        row.at_peak_bytes, row.peak = saved.at_peak_bytes, ledger.peak
+        ledger.allocated_bytes = saturating_sum(ledger.allocated_bytes, saved.allocated_bytes)
 
 
 cdef restore_buckets(PoolLedger ledger, bytes table, bint keyed):

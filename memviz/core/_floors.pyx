@@ -1,117 +1,133 @@
-"""The least that each stack held in each epoch of a run, which is where a leak shows.
+"""The least that each stack held in each of its epochs, which is where a leak shows.
 
-An epoch is `width` allocations. When there are too many, neighbours merge and the width doubles.
+An epoch is `width` of the stack's own allocations, so other work can't hide its growth. When there
+are too many, neighbours merge and the width doubles. A stack gets a series the first time that it
+allocates while it still holds an earlier block.
 """
 
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
+from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
 from memviz.core._rows cimport StackRow
 from memviz.core._table cimport Table
 
 
-cdef struct FloorRow:
-    int64_t key
-    int64_t lows[EPOCHS]
+# Recordings hold this. See evidence.Activity.
+cdef struct SavedActivity:
+    int64_t stack, low_bytes, epoch_left
+    int64_t first_ns, last_ns, last_count, last_allocated_bytes, last_in_use_bytes
 
-# Recordings hold these, and FloorRow.
-cdef struct SavedLow:
-    int64_t stack, low_bytes, first_ns, last_ns, last_count
+
+cdef void halve(Series* series) noexcept:
+    cdef Py_ssize_t index
+    cdef Epoch* epochs = series.epochs
+    cdef int64_t low_bytes
+    series.closed, series.width = series.closed // 2, series.width * 2
+    for index in range(series.closed):
+        low_bytes = min(epochs[2 * index].low_bytes, epochs[2 * index + 1].low_bytes)
+        epochs[index] = epochs[2 * index]
+        epochs[index].low_bytes = low_bytes
+    memset(epochs + series.closed, 0, series.closed * sizeof(Epoch))
 
 
 @cython.final
 cdef class Floors:
-    """The ledger counts `left` down. A stack that has always come back to nothing has no row."""
+    """The epoch after the closed ones is still open, and its low is in the stack's row."""
 
-    def __cinit__(self):
-        self.rows, self.width, self.left = Table(sizeof(FloorRow)), 1, 1
+    def __dealloc__(self):
+        free(self.series)
 
-    cdef void end_epoch(self, Table stacks, int64_t now) noexcept:
-        cdef Py_ssize_t _, cursor = 0
-        cdef StackRow* stack
-        cdef FloorRow* row
-        for _ in range(stacks.count):
-            stack = <StackRow*>stacks.next(&cursor)
-            if stack.low_bytes > 0:
-                row = <FloorRow*>self.rows.insert(stack.key)
-                if row != NULL:
-                    row.lows[self.epochs] = stack.low_bytes
-            stack.low_bytes = stack.in_use_bytes
-        self.ends_ns[self.epochs] = now
-        self.epochs += 1
-        if self.epochs == EPOCHS:
-            self.halve()
-        self.left = self.width
+    cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept:
+        cdef Series* series = self.series + row.series - 1 if row.series else NULL
+        if series == NULL:
+            series = self.add_series(row)
+            if series == NULL:
+                return
+            series.epochs[0] = beginning
+            series.epochs[0].blocks -= 1
+            if row.last_ns:
+                series.epochs[0].time_ns, series.epochs[0].count = row.last_ns, row.last_count
+                series.epochs[0].allocated_bytes = row.last_allocated_bytes
+        series.epochs[series.closed].low_bytes = row.low_bytes
+        series.closed += 1
+        if series.closed == EPOCHS:
+            halve(series)
+        series.epochs[series.closed] = beginning
+        row.epoch_left, row.low_bytes = series.width, row.in_use_bytes
 
-    cdef void halve(self) noexcept:
-        cdef Py_ssize_t _, epoch, cursor = 0
-        cdef FloorRow* row
-        self.epochs, self.width = self.epochs // 2, self.width * 2
-        for epoch in range(self.epochs):
-            self.ends_ns[epoch] = self.ends_ns[2 * epoch + 1]
-        for _ in range(self.rows.count):
-            row = <FloorRow*>self.rows.next(&cursor)
-            for epoch in range(self.epochs):
-                row.lows[epoch] = min(row.lows[2 * epoch], row.lows[2 * epoch + 1])
-            memset(row.lows + self.epochs, 0, self.epochs * sizeof(int64_t))
+    cdef Series* add_series(self, StackRow* row) noexcept:
+        cdef Series* series
+        if self.count == self.room:
+            series = <Series*>realloc(self.series, (self.room * 3 // 2 + 4) * sizeof(Series))
+            if series == NULL:
+                return NULL
+            self.series, self.room = series, self.room * 3 // 2 + 4
+        series = self.series + self.count
+        self.count += 1
+        memset(series, 0, sizeof(Series))
+        series.stack, series.width, row.series = row.key - 1, 1, self.count
+        return series
 
     cdef void begin_window(self, Table stacks) noexcept:
         cdef Py_ssize_t _, cursor = 0
-        cdef StackRow* stack
-        self.rows.clear()
-        self.epochs, self.width, self.left = 0, 1, 1
+        cdef StackRow* row
+        self.count = 0
         for _ in range(stacks.count):
-            stack = <StackRow*>stacks.next(&cursor)
-            stack.low_bytes = stack.in_use_bytes
-            stack.first_ns = stack.last_ns = stack.last_count = 0
+            row = <StackRow*>stacks.next(&cursor)
+            row.low_bytes = row.in_use_bytes
+            row.series = row.epoch_left = row.first_ns = row.last_ns = row.last_count = 0
+            row.last_allocated_bytes = row.last_in_use_bytes = 0
 
     cdef dict dump(self, Table stacks):
-        cdef Py_ssize_t _, epoch, cursor = 0
-        cdef StackRow* stack
-        cdef SavedLow low
-        rows = [(<char*>self.rows.next(&cursor))[:sizeof(FloorRow)] for _ in range(self.rows.count)]
-        lows, cursor = [], 0
+        cdef Py_ssize_t _, cursor = 0
+        cdef StackRow* row
+        cdef SavedActivity saved
+        cdef Series* copy
+        series = PyBytes_FromStringAndSize(NULL, self.count * sizeof(Series))
+        activity = []
         for _ in range(stacks.count):
-            stack = <StackRow*>stacks.next(&cursor)
-            if stack.low_bytes or stack.last_ns:
-                low = SavedLow(
-                    stack.key - 1, stack.low_bytes, stack.first_ns, stack.last_ns, stack.last_count
+            row = <StackRow*>stacks.next(&cursor)
+            if row.series:
+                copy = <Series*>PyBytes_AS_STRING(series) + row.series - 1
+                memcpy(copy, self.series + row.series - 1, sizeof(Series))
+                copy.epochs[copy.closed].low_bytes = row.low_bytes
+            if row.low_bytes or row.last_ns:
+                saved = SavedActivity(
+                    row.key - 1, row.low_bytes, row.epoch_left, row.first_ns, row.last_ns,
+                    row.last_count, row.last_allocated_bytes, row.last_in_use_bytes,
                 )
-                lows.append((<char*>&low)[:sizeof(low)])
-        return {
-            "width": self.width,
-            "left": self.left,
-            "ends_ns": [self.ends_ns[epoch] for epoch in range(self.epochs)],
-            "rows": b"".join(rows),
-            "lows": b"".join(lows),
-        }
+                activity.append((<char*>&saved)[:sizeof(saved)])
+        return {"series": series, "activity": b"".join(activity)}
 
     cdef restore(self, dict state, Table stacks):
-        cdef bytes rows = state["rows"], lows = state["lows"]
+        """The state may be from any file. What it says of a stack with no row is left out."""
+        cdef bytes all_series = state["series"], activity = state["activity"]
         cdef Py_ssize_t index
-        cdef FloorRow* saved
-        cdef SavedLow* low
-        cdef StackRow* stack
-        cdef void* row
-        self.width, self.left = state["width"], state["left"]
-        if len(state["ends_ns"]) >= EPOCHS or not 0 < self.left <= self.width < 1LL << 56:
-            raise ValueError("the floors are out of range")
-        for end_ns in state["ends_ns"]:
-            self.ends_ns[self.epochs] = end_ns
-            self.epochs += 1
-        self.rows.make_room(len(rows) // sizeof(FloorRow))
-        for index in range(len(rows) // sizeof(FloorRow)):
-            saved = <FloorRow*><char*>rows + index
-            if not 0 < saved.key <= 1LL << 32:
-                raise ValueError("a stack is out of range")
-            row = self.rows.insert(saved.key)
-            if row == NULL:
-                raise MemoryError
-            memcpy(row, saved, sizeof(FloorRow))
-        for index in range(len(lows) // sizeof(SavedLow)):
-            low = <SavedLow*><char*>lows + index
-            stack = <StackRow*>stacks.find(low.stack + 1) if 0 <= low.stack < 1LL << 32 else NULL
-            if stack != NULL:
-                stack.low_bytes, stack.first_ns = low.low_bytes, low.first_ns
-                stack.last_ns, stack.last_count = low.last_ns, low.last_count
+        cdef Series* series
+        cdef SavedActivity* saved
+        cdef StackRow* row
+        self.begin_window(stacks)
+        for index in range(len(all_series) // sizeof(Series)):
+            series = <Series*><char*>all_series + index
+            if not (0 <= series.closed < EPOCHS and 0 < series.width < 1LL << 56):
+                raise ValueError("the floors are out of range")
+            row = row_of(stacks, series.stack)
+            if row != NULL and not row.series:
+                if self.add_series(row) == NULL:
+                    raise MemoryError
+                self.series[row.series - 1] = series[0]
+        for index in range(len(activity) // sizeof(SavedActivity)):
+            saved = <SavedActivity*><char*>activity + index
+            row = row_of(stacks, saved.stack)
+            if row != NULL:
+                row.low_bytes, row.epoch_left = saved.low_bytes, saved.epoch_left
+                row.first_ns, row.last_ns = saved.first_ns, saved.last_ns
+                row.last_count, row.last_in_use_bytes = saved.last_count, saved.last_in_use_bytes
+                row.last_allocated_bytes = saved.last_allocated_bytes
+
+
+cdef StackRow* row_of(Table stacks, int64_t stack) noexcept:
+    return <StackRow*>stacks.find(stack + 1) if 0 <= stack < 1LL << 32 else NULL

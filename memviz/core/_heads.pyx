@@ -8,13 +8,15 @@ from memviz.core._history cimport CLOSE, COPY, OPEN, TRANSITION, History, Record
 from memviz.core._timeline cimport Timeline
 from memviz.core.interpreter cimport now_ns
 
-# The same numbers as events.Head and events.Call.
+# The same numbers as events.Head, events.Call and events.Check.
 cdef enum:
     CALLS = 7
     HEADS = 4
     HEAD_AT_CPU = 1
     HEAD_AT_GPU = 2
     MUTABLE_CPU_DATA = 3
+    UNCHANGED = 1
+    CHANGED = 2
 
 cdef struct Traffic:
     int64_t transitions[HEADS][HEADS]
@@ -23,11 +25,11 @@ cdef struct Traffic:
     int64_t copied_bytes[2]
     int64_t copy_ns[2]
 
-# What tells of ping-pong. An upload is `after_lending` if mutable_cpu_data() took the head from a
-# device copy that was up to date, and a `round_trip` if that had to download it first.
+# What tells of ping-pong: see readings.Bounces. `lending_stack` is that of the mutable_cpu_data()
+# that took the head, while `is_lent`.
 cdef struct Bounces:
-    int64_t after_lending, round_trips, wasted_ns, unchanged, changed, host_stack, upload_stack
-    int64_t is_lent, download_ns
+    int64_t after_lending, wasted_ns, unchanged, changed, host_stack, upload_stack
+    int64_t is_lent, lending_stack, passed_over
 
 cdef uint32_t last_number = 0
 
@@ -36,6 +38,25 @@ cdef inline void count_copy(Traffic* traffic, int side, int64_t size, int64_t to
     traffic.copies[side] += size > 0
     traffic.copied_bytes[side] += size
     traffic.copy_ns[side] += took_ns
+
+
+cdef void count_bounce(Bounces* bounces, int64_t took_ns, uint32_t stack, int check) noexcept:
+    """Follows one lending line, until that writes or another has clearly taken its place."""
+    if bounces.lending_stack != bounces.host_stack:
+        if check != UNCHANGED:
+            return
+        bounces.passed_over += 1
+        if not bounces.changed and bounces.passed_over <= 2 * bounces.unchanged:
+            return
+        bounces.after_lending = bounces.wasted_ns = bounces.unchanged = bounces.changed = 0
+        bounces.host_stack = bounces.lending_stack
+    bounces.passed_over = 0
+    bounces.after_lending += 1
+    bounces.changed += check == CHANGED
+    if check == UNCHANGED:
+        bounces.unchanged += 1
+        bounces.wasted_ns += took_ns
+        bounces.upload_stack = stack
 
 
 @cython.final
@@ -101,10 +122,7 @@ cdef class BufferLedger:
         self.totals.buffers[self.head] -= 1
         self.totals.buffers[head] += 1
         self.bounces.is_lent = call == MUTABLE_CPU_DATA and self.head != 0
-        if self.bounces.is_lent:
-            self.bounces.host_stack = stack
-        else:
-            self.bounces.download_ns = 0
+        self.bounces.lending_stack = stack
         self.head, self.last_call, self.last_stack = head, call, stack
         self.changed(now, 1 << head)
 
@@ -119,16 +137,8 @@ cdef class BufferLedger:
         record.size, record.amount, record.stream = size, took_ns, stream
         record.code, record.stack, record.after = call, stack, side
         record.before = check
-        cdef Bounces* bounces = &self.bounces
-        if size and side == HEAD_AT_CPU:
-            bounces.download_ns = max(took_ns, 1)
-        elif size and bounces.is_lent:
-            bounces.after_lending += 1
-            bounces.round_trips += bounces.download_ns > 0
-            bounces.wasted_ns += took_ns
-            bounces.unchanged += check == 1
-            bounces.changed += check == 2
-            bounces.upload_stack = stack
+        if size and side == HEAD_AT_GPU and self.bounces.is_lent:
+            count_bounce(&self.bounces, took_ns, stack, check)
         count_copy(&self.traffic, side == HEAD_AT_GPU, size, took_ns)
         count_copy(&self.totals.traffic, side == HEAD_AT_GPU, size, took_ns)
         self.changed(now, 1 << (HEADS + (side == HEAD_AT_GPU)) if size else 0)

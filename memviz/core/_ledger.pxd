@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
 from memviz.core._floors cimport Floors
@@ -32,6 +32,11 @@ cdef inline bint is_range(int64_t address, int64_t size) noexcept:
     return address > 0 and size >= 0 and (address | size) >> 62 == 0
 
 
+cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept:
+    """A month of taking one large workspace again and again can pass 2**63 bytes."""
+    return INT64_MAX if total > 0 and size > INT64_MAX - total else total + size
+
+
 cdef inline void describe(Record* record, BlockRow* block) noexcept:
     record.address, record.size, record.amount = block.address, block.size, block.requested
     record.stream, record.stack = block.stream, block.stack
@@ -51,7 +56,7 @@ cdef class PoolLedger:
     cdef readonly list scenes
     cdef bint has_segments
     cdef uint32_t layout
-    cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed
+    cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed, allocated_bytes
 
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
@@ -71,11 +76,10 @@ cdef class PoolLedger:
     ) noexcept
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
     cpdef void forget(self, int64_t now) noexcept
-    cdef int64_t allocated_bytes(self) noexcept
     cdef void end_refill(self, int64_t now) noexcept
     cdef void end_use(self, BlockRow* block) noexcept
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
-    cdef void charge(self, uint32_t stack, int sign, int64_t size, int64_t new_ns) noexcept
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
     cdef tuple read_vitals(self)
     cdef list read_stacks(self)

@@ -1,11 +1,11 @@
 """The exact account of one pool on one device."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t
 
 from memviz.core._buckets cimport BucketCounts
 from memviz.core._deferred cimport raise_later
-from memviz.core._floors cimport Floors
+from memviz.core._floors cimport Floors, see_allocation
 from memviz.core._history cimport (
     ALLOCATE, FAILURE, FLUSH, FREE, GAP, HEADROOM, HIT, MISS, PENDING, REFUSED, RELEASE, RESERVE,
     SAMPLE, UNKNOWN, History, Record
@@ -23,11 +23,6 @@ cdef enum:
     MAX_SCENES = 8
 
 cdef uint32_t last_number = 0
-
-
-cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept:
-    """A month of taking one large workspace again and again can pass 2**63 bytes."""
-    return INT64_MAX if total > 0 and size > INT64_MAX - total else total + size
 
 
 @cython.final
@@ -84,10 +79,12 @@ cdef class PoolLedger:
         counters.releasing_ns = 0
         self.buckets.block(1, size, requested, outcome)
         see_request(self.vitals, requested)
-        self.charge(stack, 1, size, now)
-        self.floors.left -= 1
-        if self.floors.left == 0:
-            self.floors.end_epoch(self.stacks, now)
+        self.allocated_bytes = saturating_sum(self.allocated_bytes, size)
+        cdef StackRow* row = self.charge(stack, 1, size)
+        if row != NULL:
+            row.allocations += 1
+            row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
+            see_allocation(self.floors, row, now, counters.allocations, self.allocated_bytes)
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
@@ -137,7 +134,7 @@ cdef class PoolLedger:
         if block.serial <= self.window_serial:
             counters.earlier_bytes -= block.size
         self.buckets.block(-1, block.size, block.requested, UNKNOWN)
-        self.charge(block.stack, -1, block.size, 0)
+        self.charge(block.stack, -1, block.size)
 
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
@@ -253,7 +250,7 @@ cdef class PoolLedger:
                 "reserved_bytes": c.reserved_bytes, "peak_reserved_bytes": c.peak_reserved_bytes,
                 "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
                 "limit_bytes": c.limit_bytes, "allocations": c.allocations,
-                "allocated_bytes": self.allocated_bytes() if affordable else 0,
+                "allocated_bytes": self.allocated_bytes, "plan_cache_bytes": c.plan_cache_bytes,
                 "survey": survey(self.blocks, self.spans) if affordable else None,
             }
             others = [other for other in self.scenes if other["stack"] != stack]
@@ -262,13 +259,6 @@ cdef class PoolLedger:
         finally:
             if collecting:
                 PyGC_Enable()
-
-    cdef int64_t allocated_bytes(self) noexcept:
-        cdef Py_ssize_t _, cursor = 0
-        cdef int64_t total = 0
-        for _ in range(self.stacks.count):
-            total = saturating_sum(total, (<StackRow*>self.stacks.next(&cursor)).allocated_bytes)
-        return total
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
@@ -301,12 +291,11 @@ cdef class PoolLedger:
         counters.unattributed_reserved_bytes += size
         self.history.add(GAP, now, self.number).size = size
 
-    cdef void charge(self, uint32_t stack, int sign, int64_t size, int64_t new_ns) noexcept:
-        """`new_ns` is the time, if this is an allocation, and else 0."""
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept:
         cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
         if row == NULL:
             self.counters.lost_events += 1
-            return
+            return NULL
         # A row that has not changed since the last peak still holds what it held then. So it
         # saves that at its first change, and a new peak need not visit any row.
         if row.peak != self.peak:
@@ -314,11 +303,7 @@ cdef class PoolLedger:
         row.blocks += sign
         row.in_use_bytes += sign * size
         row.low_bytes = min(row.low_bytes, row.in_use_bytes)
-        if new_ns:
-            row.first_ns = row.first_ns or new_ns
-            row.last_ns, row.last_count = new_ns, self.counters.allocations
-            row.allocations += 1
-            row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
+        return row
 
     cdef void changed(self, int64_t now, bint failed) noexcept:
         cdef Counters* counters = &self.counters
@@ -340,6 +325,10 @@ cdef class PoolLedger:
         """By a library's own count, which stands from now on."""
         self.vitals.reserves, self.vitals.releases, self.vitals.is_told = reserves, releases, True
 
+    def take_floors(self, PoolLedger other not None):
+        """Replaces the floors with those of a ledger that has had the same events."""
+        self.floors.restore(other.floors.dump(other.stacks), self.stacks)
+
     def empty_like(self, History history not None):
         return PoolLedger(
             history, has_segments=self.has_segments, keyed=self.buckets.keys is not None,
@@ -352,7 +341,7 @@ cdef class PoolLedger:
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
         c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
-        self.scenes = []
+        self.scenes, self.allocated_bytes = [], 0
         self.floors.begin_window(self.stacks)
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes

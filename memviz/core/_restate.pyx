@@ -6,9 +6,10 @@ So the totals change only with a sample, and the counts only with a tally.
 
 from libc.stdint cimport int64_t, uint32_t
 
+from memviz.core._floors cimport see_allocation
 from memviz.core._history cimport FOUND, FOUND_SEGMENT, GAP, LOST, TALLY, UNKNOWN, Record
 from memviz.core._ledger cimport Counters, PoolLedger, describe
-from memviz.core._rows cimport BlockRow
+from memviz.core._rows cimport BlockRow, StackRow
 from memviz.core._spans cimport EXPANDABLE, Segment, Span
 from memviz.core._vitals cimport see_level
 
@@ -35,7 +36,7 @@ cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept:
     if block.serial <= ledger.window_serial:
         counters.earlier_bytes += sign * block.size
     ledger.buckets.block(sign, block.size, block.requested, UNKNOWN)
-    ledger.charge(block.stack, sign, block.size, 0)
+    ledger.charge(block.stack, sign, block.size)
 
 
 cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
@@ -68,6 +69,7 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
         block[0] = found
         ledger.unplaced_bytes += block.size
         attribute(ledger, block, 1)
+        see_found(ledger, now, block.stack)
     if block.layout != ledger.layout and ledger.spans.carve(block.address, block.size, 0):
         block.layout = ledger.layout
         ledger.unplaced_bytes -= block.size
@@ -75,6 +77,16 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
     describe(record, block)
     record.code, record.before = block.pending, lasted
     ledger.changed(now, False)
+
+
+cdef void see_found(PoolLedger ledger, int64_t now, uint32_t stack) noexcept:
+    """For the floors, all that a stack made in one gap counts as one allocation."""
+    cdef StackRow* row = <StackRow*>ledger.stacks.find(<int64_t>stack + 1)
+    if row == NULL:
+        return
+    if row.last_ns != now:
+        see_allocation(ledger.floors, row, now, ledger.counters.allocations, ledger.allocated_bytes)
+    row.last_in_use_bytes = row.in_use_bytes
 
 
 cdef void find_segment(

@@ -9,7 +9,8 @@ cdef struct BlockRow:
 cdef struct StackRow:
     int64_t key
     int64_t blocks, in_use_bytes, allocations, allocated_bytes, at_peak_bytes, peak
-    # The least that it has held in this epoch of the floors.
-    int64_t low_bytes
-    # When it first and last allocated in the window, and the pool's count of allocations then.
-    int64_t first_ns, last_ns, last_count
+    # The least that it has held in its open epoch, the allocations left in that, and the number of
+    # its series in the floors, or 0.
+    int64_t low_bytes, epoch_left, series
+    # When it first and last allocated in the window. Then the pool's totals, and what it held.
+    int64_t first_ns, last_ns, last_count, last_allocated_bytes, last_in_use_bytes

@@ -4,6 +4,7 @@ The recorder keeps such a set for the process, and a playback for a file.
 """
 
 import heapq
+import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -116,7 +117,7 @@ class Accounts:
             [self._totals, *(place.ledger for place in places), *(b.ledger for b in recent)],
             frozenset(parts),
         )
-        pools = map(_pool_reading, places, raw)
+        pools = map(_pool_reading, places, raw, itertools.repeat(self.remarks.cut_short))
         return Reading(
             start_ns=self.start_ns,
             time_ns=self.now_ns(),
@@ -164,7 +165,7 @@ def read_pools(places: Sequence[Place], parts: Collection[Part]) -> list[PoolRea
     return list(map(_pool_reading, places, raw))
 
 
-def _pool_reading(place: Place, raw: Any) -> PoolReading:
+def _pool_reading(place: Place, raw: Any, is_cut_short: bool = False) -> PoolReading:
     counters, releasable_bytes, classes, keyed, stacks, timeline, layout, evidence, vitals = raw
     segments, blocks = layout
     return PoolReading(
@@ -180,6 +181,7 @@ def _pool_reading(place: Place, raw: Any) -> PoolReading:
         blocks=tuple(map(BlockRow._make, sorted(blocks))),
         evidence=evidence and Evidence.from_ledger(*evidence),
         vitals=vitals and Vitals._make(vitals),
+        is_cut_short=is_cut_short,
     )
 
 

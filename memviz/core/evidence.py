@@ -1,20 +1,18 @@
 """What a ledger keeps for findings: its state at each failure, and each stack's floors."""
 
+import functools
 import operator
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self
 
 from memviz.core.names import text
 
 EPOCHS = 32
 
-T = TypeVar("T")
-Row = tuple[int, ...]
-
-_LOW_ROW = struct.Struct("<5q")
-_FLOOR_ROW = struct.Struct(f"<{1 + EPOCHS}q")
+ACTIVITY_ROW = struct.Struct("<8q")
+SERIES_ROW = struct.Struct(f"<{3 + 5 * (EPOCHS + 1)}q")
 
 
 class Holding(NamedTuple):
@@ -78,6 +76,7 @@ class Scene:
     allocations: int
     """Those made before it, and their bytes."""
     allocated_bytes: int
+    plan_cache_bytes: int
     survey: Survey | None
     # Only a live process can tell the rest.
     neighbours: tuple[Neighbour, ...]
@@ -103,7 +102,7 @@ class Scene:
         reserved = ("reserved_bytes", "peak_reserved_bytes", "unattributed_reserved_bytes")
         maybe = ("requested_bytes", "device_free_bytes", "outside_bytes", "other_processes_bytes")
         fields: dict[str, Any] = {name: _number(raw[name]) for name in always + reserved}
-        fields["allocated_bytes"] = known("allocated_bytes") or 0
+        fields |= {name: known(name) or 0 for name in ("allocated_bytes", "plan_cache_bytes")}
         fields |= {name: known(name) for name in maybe}
         fields |= {n: bool(raw.get(n)) for n in ("is_rounded", "was_uncaught", "is_earlier")}
         neighbours = raw.get("neighbours", ())
@@ -117,32 +116,27 @@ class Scene:
 
 
 class Activity(NamedTuple):
-    """When a stack first and last allocated, and how many allocations the pool had made by then."""
+    """When a stack first and last allocated."""
 
     first_ns: int
     last_ns: int
     last_count: int
+    """The allocations that the pool had made by then, and their bytes."""
+    last_allocated_bytes: int
+    last_in_use_bytes: int
+    """What the stack held then."""
 
 
-class _ByStack(Mapping[int, T]):
-    """Rows that stay packed until they are asked for, since a large program has very many."""
+class Epoch(NamedTuple):
+    """A stretch of a stack's allocations. All but the last field are as of its start."""
 
-    def __init__(
-        self, layout: struct.Struct, table: bytes, make: Callable[[Row], tuple[int, T] | None]
-    ) -> None:
-        self._layout, self._table, self._make = layout, table, make
-        made = enumerate(map(make, _rows(layout.format, table)))
-        self._places = {pair[0]: place for place, pair in made if pair}
-
-    def __getitem__(self, stack: int) -> T:
-        row = self._layout.unpack_from(self._table, self._places[stack] * self._layout.size)
-        return cast(tuple[int, T], self._make(row))[1]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
+    time_ns: int
+    count: int  # type: ignore[assignment]
+    """The allocations that the pool had made, and their bytes."""
+    allocated_bytes: int
+    blocks: int
+    low_bytes: int
+    """The least that the stack held during it."""
 
 
 @dataclass(frozen=True)
@@ -150,30 +144,29 @@ class Evidence:
     scenes: tuple[Scene, ...]
     """The last failure of each of a few stacks, oldest first."""
     now: Survey
-    epoch_ends_ns: tuple[int, ...]
-    floors: Mapping[int, Row]
-    """For each stack that was ever above nothing for a whole epoch: the least it held in each."""
-    activity: Mapping[int, Activity]
+    _floors: Mapping[str, bytes]
+    """Packed, since a large program has very many."""
 
     @classmethod
-    def from_ledger(cls, scenes: list[dict[str, Any]], now: Any, floors: dict[str, Any]) -> Self:
-        ends = tuple(floors["ends_ns"])
-        return cls(
-            tuple(map(Scene.from_ledger, scenes)),
-            Survey.from_ledger(now),
-            ends,
-            _ByStack(_FLOOR_ROW, floors["rows"], lambda row: (row[0] - 1, row[1 : 1 + len(ends)])),
-            _ByStack(_LOW_ROW, floors["lows"], _activity_in),
-        )
+    def from_ledger(cls, scenes: list[dict[str, Any]], now: Any, floors: dict[str, bytes]) -> Self:
+        return cls(tuple(map(Scene.from_ledger, scenes)), Survey.from_ledger(now), floors)
 
+    @functools.cached_property
+    def activity(self) -> dict[int, Activity]:
+        rows = ACTIVITY_ROW.iter_unpack(self._floors["activity"])
+        return {row[0]: Activity._make(row[3:]) for row in rows if row[4]}
 
-def _activity_in(row: Row) -> tuple[int, Activity] | None:
-    return (row[0], Activity(*row[2:])) if row[3] else None
+    def series(self, least_levels: int) -> Iterator[tuple[int, list[Epoch]]]:
+        """The epochs of each stack that has at least so many different floors."""
+        for stack, _, closed, *cells in SERIES_ROW.iter_unpack(self._floors["series"]):
+            del cells[5 * (closed + 1) :]
+            if len(set(cells[4::5])) >= least_levels:
+                yield stack, [Epoch._make(cells[n : n + 5]) for n in range(0, len(cells), 5)]
 
 
 def stacks_in_evidence(pool: dict[str, Any]) -> set[int]:
     """Of one pool in a checkpoint."""
-    found = {row[0] - 1 for row in _FLOOR_ROW.iter_unpack(pool["floors"]["rows"])}
+    found = set()
     for scene in map(Scene.from_ledger, pool["scenes"]):
         found.add(scene.stack)
         found.update(row.stack for row in (scene.survey.holdings if scene.survey else ()))

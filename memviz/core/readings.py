@@ -213,6 +213,8 @@ class PoolReading(PoolFacts):
     """Its size classes are from a little before its counters, so need not add up to them."""
     sampled_since_ns: int | None = None
     """Its timeline has only samples from then on."""
+    is_cut_short: bool = False
+    """Its file ends before its run did."""
 
     @property
     def requested_bytes(self) -> int | None:
@@ -260,14 +262,12 @@ class Traffic:
 
 
 class Bounces(NamedTuple):
-    """Uploads that `mutable_cpu_data()` brought about."""
+    """Uploads that one line's `mutable_cpu_data()` brought about."""
 
     after_lending: int
-    round_trips: int
-    """Those for which it had made a download too."""
-    wasted_ns: int
     unchanged: int
-    """Of the few that were checked."""
+    """Those that a checksum showed to have nothing new in them, and their time."""
+    wasted_ns: int
     changed: int
     host_stack: int
     upload_stack: int

@@ -13,6 +13,8 @@ from memviz.core._history import History
 from memviz.core._ledger import PoolLedger
 from memviz.core._stacks import current_stack
 from memviz.core.accounts import MAX_RETIRED, Accounts, Buffer, Names, Place, read_pools
+from memviz.core.origin import this_process
+from memviz.core.playback import Playback, pieces_of
 from memviz.core.readings import Detail, Mark, Part, PoolFacts, PoolReading, Reading
 from memviz.core.sites import stack_of
 
@@ -212,6 +214,15 @@ class Recorder(Accounts):
 
     def read_pool(self, pool: Pool, *parts: Part, named: bool = True) -> list[PoolReading]:
         return read_pools(pool.places(self.name_of(pool) if named else pool.wanted_name), parts)
+
+    def as_playback(self, libraries: Collection[str]) -> Playback:
+        """A copy of the ledgers as they are, with the window's events."""
+        checkpoint = self.checkpoint(self.places(libraries))
+        records, lost, _ = self.history.since(self.start_cursor, checkpoint["cursor"])
+        playback = Playback.restore(checkpoint, self.names())
+        playback.pieces = list(pieces_of(records, self.start_cursor + lost))
+        playback.origin = this_process()
+        return playback
 
     def names(self) -> Names:
         """What the numbers in recent events stand for."""

@@ -11,7 +11,7 @@ from memviz.core.deflate import zlib
 from memviz.core.errors import FormatError
 
 MAGIC = b"\x89memviz\r\n\x1a\n\0"
-VERSION = 2
+VERSION = 3
 
 ORIGIN, NAMES, CHECKPOINT, EVENTS, ALIVE, END = b"ORIG", b"NAME", b"CHCK", b"EVNT", b"LIVE", b"END."
 POLLS = b"POLL"
@@ -64,7 +64,8 @@ def chunk(kind: bytes, time_ns: int = 0, cursor: int = 0, data: bytes | list[byt
     return _sealed(fields) + packed
 
 
-def read_header(file: BinaryIO) -> None:
+def read_header(file: BinaryIO) -> int:
+    """Gives the format's version."""
     found = file.read(HEADER_BYTES)
     if len(found) < HEADER_BYTES:
         raise FormatError("this recording is cut short within its header, and holds nothing")
@@ -76,6 +77,7 @@ def read_header(file: BinaryIO) -> None:
             f"this recording is from a newer memviz: its format is version {version}, and this "
             f"memviz reads up to version {VERSION}. Upgrade memviz to open it"
         )
+    return int(version)
 
 
 def read_chunk(file: BinaryIO, most_bytes: int) -> Chunk:

@@ -16,7 +16,7 @@ from memviz.core.names import text
 from memviz.core.playback import PIECE_EVENTS, Piece, Playback
 from memviz.core.sites import NO_STACK, Site, Stack
 from memviz.core.units import format_bytes
-from memviz.formats import _packing, chunks
+from memviz.formats import _packing, chunks, migration
 from memviz.formats.chunks import Chunk
 from memviz.formats.polls import apply_polls
 from memviz.formats.source import Source
@@ -28,6 +28,7 @@ _OF_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, Ty
 class _Contents:
     """A recording's good chunks. Those that a later one makes needless are left packed."""
 
+    version: int
     origin: Chunk | None = None
     checkpoint: Chunk | None = None
     polls: Chunk | None = None
@@ -46,7 +47,10 @@ def read_recording(source: Source) -> Playback:
             f"this recording is {what} at byte {contents.good_bytes:,}, before its first figures"
         )
     with _making_sense():
-        playback = Playback.restore(_decode(contents.checkpoint, source), _names(contents, source))
+        checkpoint = _decode(contents.checkpoint, source)
+        if contents.version < 3:
+            migration.upgrade_checkpoint(checkpoint)
+        playback = Playback.restore(checkpoint, _names(contents, source))
         playback.origin = dict(_decode(contents.origin, source)) if contents.origin else {}
         playback.pieces = list(map(_piece, contents.events))
         later = [piece for piece in playback.pieces if piece.first + piece.events > playback.cursor]
@@ -55,6 +59,8 @@ def read_recording(source: Source) -> Playback:
             if piece.first > playback.cursor:
                 raise ValueError("some of its events are missing")
             playback.replay(piece)
+        if contents.version < 3:
+            migration.rebuild_floors(playback)
         playback.end_ns = max(playback.end_ns, contents.alive_ns)
         if contents.polls:
             apply_polls(playback, _decode(contents.polls, source))
@@ -74,8 +80,7 @@ def _making_sense() -> Iterator[None]:
 
 
 def _scan(source: Source) -> _Contents:
-    chunks.read_header(source.file)
-    contents = _Contents()
+    contents = _Contents(chunks.read_header(source.file))
     try:
         while (chunk := chunks.read_chunk(source.file, source.most_bytes)).kind != chunks.END:
             contents.good_bytes += chunks.CHUNK_HEADER_BYTES + len(chunk.packed)

@@ -21,6 +21,7 @@ from memviz.core._stacks cimport current_stack
 from memviz.core.interpreter cimport has_gil, is_finalizing, now_ns
 
 from memviz.core.faults import report_fault
+from memviz.core.own_arrays import unwatched_threads
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -55,8 +56,6 @@ cdef PoolLedger ledger = None
 cdef bint recording = False
 cdef list routes = []
 cdef dict pool_blocks = {}
-# The threads that are drawing memviz's own figures.
-unwatched_threads = set()
 cdef set unwatched = unwatched_threads
 
 

@@ -2,6 +2,7 @@
 
 Each thread has its own caches, and the public way to them asks CUDA for the current device. But
 each cache's list of plans has a finaliser, and `weakref` keeps all of those in one place.
+At exit they have run and are gone, while the plans are still there, so the heap is searched.
 """
 
 import gc
@@ -27,6 +28,17 @@ def count_plans() -> None:
 
 
 def _work_areas(cache: Any) -> Iterator[Any]:
+    for node in _nodes(cache):
+        areas = getattr(node.plan, "work_area", None)
+        for area in areas if isinstance(areas, list) else [areas]:
+            if area is not None:
+                yield area.mem
+
+
+def _nodes(cache: Any) -> Iterator[Any]:
+    if weakref.finalize._shutdown:  # type: ignore[attr-defined]
+        yield from (thing for thing in gc.get_objects() if type(thing) is cache._Node)
+        return
     finalisers = weakref.finalize._registry.copy().values()  # type: ignore[attr-defined]
     waiting = [f.args[0] for f in finalisers if f.args and type(f.args[0]) is cache._LinkedList]
     seen = set()
@@ -35,7 +47,4 @@ def _work_areas(cache: Any) -> Iterator[Any]:
             if type(node) is cache._Node and id(node) not in seen:
                 seen.add(id(node))
                 waiting.append(node)
-                areas = getattr(node.plan, "work_area", None)
-                for area in areas if isinstance(areas, list) else [areas]:
-                    if area is not None:
-                        yield area.mem
+                yield node

@@ -128,8 +128,10 @@ def _on_step() -> None:
 
 def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free: int) -> None:
     doing = "recording PyTorch's out-of-memory error"
-    limit = allowed_bytes if device_free >= segment_bytes else 0
-    _tell(lambda allocator: allocator.on_failure(index, segment_bytes, device_free, limit), doing)
+    _tell(
+        lambda allocator: allocator.on_failure(index, segment_bytes, device_free, allowed_bytes),
+        doing,
+    )
 
 
 def _tell(call: Callable[[Allocator], None], doing: str) -> None:

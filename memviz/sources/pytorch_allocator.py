@@ -62,6 +62,9 @@ class Allocator:
             for name, forget in _RESETS.items():
                 around = functools.partial(self._around_reset, forget)
                 self._patches.around(self._torch._C, name, around, Uncompiled)
+            self._patches.around(
+                self._torch._C, "_cuda_setMemoryFraction", self._around_cap, Uncompiled
+            )
             if self._is_async:
                 self.drop_history("the cudaMallocAsync backend tells only its totals")
             elif not sites:
@@ -71,6 +74,32 @@ class Allocator:
                 self.drop_history()
             else:
                 self._guarded(self._begin_history)
+            for index, follower in enumerate(self._followers):
+                follower.set_limit(self._ask_for_limit(index))
+
+    def _ask_for_limit(self, index: int) -> int | None:
+        """Before 2.6 PyTorch does not tell. Up to 2.9 the question makes a CUDA call once there is
+        a cap, which a background thread must not. So it is asked once, and changes are seen as
+        they are made."""
+        try:
+            return self._limit_of(self._torch._C._cuda_getMemoryFraction(index), index)
+        except (AttributeError, RuntimeError):
+            return None
+
+    def _limit_of(self, fraction: float, index: int) -> int:
+        if fraction >= 1:
+            return 0
+        return max(round(fraction * self._total_bytes(index)), 1)
+
+    def _total_bytes(self, index: int) -> int:
+        return int(self._torch.cuda.get_device_properties(index).total_memory)
+
+    def _around_cap(self, change: Callable[[float, int], Any], fraction: float, index: int) -> Any:
+        with self._lock:
+            result = change(fraction, index)
+            if self._is_free and index in range(len(self._followers)):
+                self._followers[index].set_limit(self._limit_of(fraction, index))
+            return result
 
     def _begin_history(self) -> None:
         self._snapshot = pytorch_recorder.snapshot_call(self._torch)
@@ -138,13 +167,14 @@ class Allocator:
                 if age > HISTORY_ENTRIES / 2 and self._peaks.pop(index, None) is not None:
                     self._within(PEAKS, self._pull)
 
-    def on_failure(self, index: int, segment_bytes: int, device_free: int, limit: int) -> None:
+    def on_failure(self, index: int, segment_bytes: int, device_free: int, allowed: int) -> None:
+        """With no cap, PyTorch gives the device's size as what is `allowed`."""
         stack = current_stack()
         with self._lock:
             if self._is_free:
                 if stack == NO_STACK and self._recorder is not None:
                     stack = BACKWARD
-                self._followers[index].set_limit(limit)
+                self._followers[index].set_limit(allowed * (allowed < self._total_bytes(index)))
                 self._followers[index].fail(self._read(index), segment_bytes, stack, device_free)
                 self._within(FAILURES, self._pull)
 

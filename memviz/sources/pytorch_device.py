@@ -39,7 +39,7 @@ class Follower:
         self._lower_bounds: tuple[str, ...] = ()
         earlier = pool.facts.get(device, {})
         self._complete = new_window or not (earlier.get("lower_bounds") or "detail" in earlier)
-        self.is_behind = self.layout_is_behind = False
+        self.is_behind = self.layout_is_behind = self._knows_limit = False
 
     @property
     def allocations(self) -> int:
@@ -71,10 +71,12 @@ class Follower:
             self.meter.write(self._polls or self.ledger)
             self._changed()
 
-    def set_limit(self, nbytes: int) -> None:
-        """PyTorch tells its cap only when a request fails."""
-        if nbytes != self.ledger.counters["limit_bytes"]:
-            tally(self.ledger, self._now(), Tally.LIMIT, nbytes)
+    def set_limit(self, nbytes: int | None) -> None:
+        """0 is no cap, and None an unknown one."""
+        if (nbytes or 0) != self.ledger.counters["limit_bytes"]:
+            tally(self.ledger, self._now(), Tally.LIMIT, nbytes or 0)
+        self._knows_limit = nbytes is not None
+        self._publish()
 
     def fail(self, poll: Poll, segment_bytes: int, stack: int, device_free: int) -> None:
         now, ledger = time.monotonic_ns(), self._polls or self.ledger
@@ -196,7 +198,7 @@ class Follower:
     def _publish(self) -> None:
         bounds = self.meter.lower_bounds(self.ledger.counters)
         facts = {**self._facts, "polled": True, "shown_when_idle": not self.is_idle}
-        unknown = facts.get("unknown", ())
+        unknown = (*facts.get("unknown", ()), *["limit_bytes"] * (not self._knows_limit))
         if "misses" not in self.meter.counts:
             unknown = (*unknown, "hits", "misses")
         else:

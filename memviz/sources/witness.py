@@ -40,6 +40,7 @@ def _add_surroundings(
     pools = read_pools()
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
+    scene["plan_cache_bytes"] = failed.counters.plan_cache_bytes
     place = failed.device, failed.host_number
     scene["neighbours"] = [
         [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]

@@ -66,7 +66,7 @@ def _pictured(board: Board) -> list[object]:
 
 
 def _picture(board: Board) -> dict[str, object]:
-    from memviz.views.figures.own_arrays import own_arrays
+    from memviz.core.own_arrays import own_arrays
 
     with own_arrays():
         from memviz.views.figures.overview import overview

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memviz.analysis.findings.finding import Finding
+from memviz.analysis.finding import Finding
 from memviz.analysis.summary import Summary, told
 from memviz.core.faults import report_fault
 from memviz.core.tables import Table, Tabular

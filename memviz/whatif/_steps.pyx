@@ -66,6 +66,25 @@ cdef class Steps:
                 pending -= step.nbytes * step.code
         return most, most_live
 
+    def lifetimes(self, Py_ssize_t end, Py_ssize_t most):
+        """(stacks, sizes, ends) of the allocations in the last `most` steps before `end`. A block's
+        end is how many of them had been made when it was freed, or -1 if it was not."""
+        cdef Py_ssize_t index
+        cdef Step* step
+        cdef list stacks = [], sizes = [], ends = []
+        cdef dict live = {}
+        end = min(end, self.count)
+        for index in range(max(end - most, 0), end):
+            step = self.steps + index
+            if step.action == ALLOCATE:
+                live[step.slot] = len(ends)
+                stacks.append(step.stack)
+                sizes.append(step.nbytes)
+                ends.append(-1)
+            elif step.action == FREE and step.slot in live:
+                ends[live.pop(step.slot)] = len(ends)
+        return stacks, sizes, ends
+
     def misses(self, int64_t reserved):
         """For each request that failed, followed a flush, or mapped pages: the fields of
         room.Miss. `reserved` is the pool's at the start."""

@@ -1,16 +1,8 @@
-"""What the owner of a pool can really change, and the line that does it."""
-
-import shlex
-from typing import NamedTuple
+"""What the owner of a pool can really change it to."""
 
 from memviz.allocators.arena import arena_spec
-from memviz.core.units import format_exact
+from memviz.analysis.case import Case
 from memviz.whatif.models import Model, model_of
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
-
-# Every version tried obeys this one, and prefers it to PYTORCH_ALLOC_CONF, which some ignore.
-VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
 
 _OF_PYTORCH = (
     "expandable_segments:True",
@@ -20,28 +12,16 @@ _OF_PYTORCH = (
 )
 
 
-class Change(NamedTuple):
-    line: str
-    where: str
-    in_brief: str
-    """As a clause of a finding's fix."""
-
-
-def can_change(study: Study) -> bool:
-    """RMM's and Numba's own pools, and the driver's, have settings that memviz does not model."""
-    return study.pool.name == "numpy" or study.recorded.model is not None or study.recorded.is_own
-
-
-def options_for(study: Study) -> list[Model]:
+def options_for(case: Case, floor_bytes: int) -> list[Model]:
     """Of two that do about equally well, the earlier is the better to advise."""
-    if study.pool.name == "pytorch":
-        settings = _OF_PYTORCH[study.case.is_on_windows :]
+    if case.pool.name == "pytorch":
+        settings = _OF_PYTORCH[case.is_on_windows :]
         return [model_of(f"pytorch:{text}".removesuffix(":")) for text in settings]
-    arenas = dict.fromkeys(_roughly(study.floor_bytes * tenths // 10) for tenths in (11, 10, 13))
+    arenas = dict.fromkeys(_roughly(floor_bytes * tenths // 10) for tenths in (11, 10, 13))
     specs = [*map(arena_spec, arenas), "arena", "cupy"]
-    if not study.pool.counters.limit_bytes:  # a BucketPool could not keep to it
+    if not case.pool.counters.limit_bytes:  # a BucketPool could not keep to it
         specs += ["bucket:round", "bucket:page", "bucket"]
-    if study.pool.keyed_buckets is not None:
+    if case.pool.keyed_buckets is not None:
         specs.sort(key=lambda spec: not spec.startswith("bucket"))
     return list(dict.fromkeys(map(model_of, [*specs, "direct"])))
 
@@ -50,44 +30,3 @@ def _roughly(nbytes: int) -> int:
     """Up to a round size, by no more than a sixteenth."""
     step = max(1 << max(nbytes.bit_length() - 5, 0), 1024)
     return max(nbytes + -nbytes % step, step)
-
-
-def change_to(model: Model, study: Study, room: Room) -> Change:
-    if model.pytorch is not None:
-        return _of_pytorch(str(model.pytorch), study)
-    # The recorded pool's own limit, which the replay kept to, would go with it.
-    has_limit = study.pool.counters.limit_bytes and model.family != "direct"
-    limit = room.capacity_bytes if has_limit else None
-    on_host = not (study.recorded.is_own or study.pool.device.startswith("cuda"))
-    made = _construction(model, limit, "memviz.HostDevice()" * on_host)
-    if study.recorded.is_own:
-        where = f"in place of the pool {study.pool.name!r}, with its device and name"
-        return Change(made, where, f"use {made} instead")
-    line = f"{made}.install()"
-    if study.case.is_cupy and model.family == "direct":
-        line = "cupy.cuda.set_allocator(None)"
-    return Change(line, "in your program, before it makes an array", f"call {line} first")
-
-
-def _of_pytorch(settings: str, study: Study) -> Change:
-    others = map(":".join, study.recorded.other_options.items())
-    value = ",".join(filter(None, [settings, *others])) or "expandable_segments:False"
-    where = "in the shell or job script, before Python starts"
-    if study.case.is_on_windows:
-        line = f'os.environ["{VARIABLE}"] = {value!r}'
-        return Change(line, "in your program, before it imports torch", f"set {line} first")
-    assignment = f"{VARIABLE}={shlex.quote(value)}"
-    return Change(f"export {assignment}", where, f"start with {assignment}")
-
-
-def _construction(model: Model, limit: int | None, device: str) -> str:
-    options = [device] * bool(device)
-    for name, nbytes in (("init_bytes", model.options.get("init_bytes")), ("max_bytes", limit)):
-        if nbytes:
-            number, unit = format_exact(nbytes).replace(",", "").split()
-            shift = {"B": "", "KiB": " * 2**10", "MiB": " * 2**20", "GiB": " * 2**30"}[unit]
-            options.append(f"{name}={number}{shift}")
-    if "rounding" in model.options:
-        options.append(f'rounding="{model.options["rounding"]}"')
-    kind = {"arena": "ArenaPool", "bucket": "BucketPool", "cupy": "CuPyPool"}
-    return f"memviz.{kind.get(model.family or '', 'DirectAllocator')}({', '.join(options)})"

@@ -10,13 +10,11 @@ from memviz.formats.progress import Progress
 from memviz.whatif import notes
 from memviz.whatif.as_run import as_playback
 from memviz.whatif.capacities import Capacities, capacities_of
-from memviz.whatif.choice import Setting, choose
-from memviz.whatif.figures import Advice, Baseline, Candidate
+from memviz.whatif.figures import Baseline, Candidate
 from memviz.whatif.models import Model
-from memviz.whatif.options import can_change, change_to, options_for
 from memviz.whatif.result import WhatIf
 from memviz.whatif.room import Room
-from memviz.whatif.study import PARTS, Study
+from memviz.whatif.study import Study, has_requests
 
 if TYPE_CHECKING:
     from memviz.recording import Recording
@@ -31,16 +29,16 @@ USERS_SLOWNESS = 10
 
 
 def predict(
-    playback: Playback,
+    settings: Sequence[tuple[Study, Room]],
     models: Sequence[Model],
-    capacity_bytes: int | None,
-    where: tuple[str | None, str | None],
+    others: Sequence[str],
     opener: Opener,
+    *,
+    was_given: bool,
 ) -> WhatIf:
-    studies, others = _studies(playback, *where)
-    was_given = capacity_bytes is not None
-    settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
-    options = [] if models else options_for(max(studies, key=lambda study: study.floor_bytes))
+    """Without advice. `others` are the run's other pools, and `was_given` is of the capacity."""
+    studies = [study for study, _ in settings]
+    options = max(studies, key=lambda study: study.floor_bytes).options
     recorded = filter(None, (study.recorded.model for study in studies))
     tried = list(models or dict.fromkeys([*recorded, *options]))
 
@@ -56,7 +54,7 @@ def predict(
                 found.append(_candidate(study, model, room, max(allowed, least), opener))
             candidates += sorted(found, key=_rank)
 
-    remarks = [*playback.remarks.notes, notes.OTHER_SIZES]
+    remarks = [*studies[0].playback.remarks.notes, notes.OTHER_SIZES]
     rooms = {study.pool.device: room.capacity_bytes for study, room in settings}
     if any(c.fits and 0 < (rooms[c.device] or 0) < c.peak_reserved_bytes for c in candidates):
         remarks.append(notes.PAST_THE_CAP)
@@ -64,24 +62,25 @@ def predict(
         remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
     if replays < FEWEST_REPLAYS and not was_given:
         remarks.append("For a run this long, give a capacity to also get the smallest that fits.")
-    advice, verdict = (None, None) if models else _advise(settings, options)
     baselines = tuple(_baseline(study, room, was_given) for study, room in settings)
-    return WhatIf(studies[0].pool.name, baselines, tuple(candidates), advice, verdict, (*remarks,))
+    return WhatIf(studies[0].pool.name, baselines, tuple(candidates), None, None, (*remarks,))
 
 
-def _studies(
-    playback: Playback, name: str | None, device: str | None
+def pick_pool(
+    playback: Playback,
+    name: str | None,
+    device: str | None,
+    studies_of: Callable[[str], list[Study]],
 ) -> tuple[list[Study], list[str]]:
-    """Of the pool with the highest peak that has requests to replay, on each of its devices.
-    Also names the other such pools."""
-    reading = playback.read(*PARTS)
-    chosen = matching_pools(reading.pools, name, device) if reading.pools else []
+    """The pool with the highest peak that has requests to replay, on each of its devices. Also
+    names the other such pools."""
+    pools = playback.read().pools
+    chosen = matching_pools(pools, name, device) if pools else []
     chosen.sort(key=_weight, reverse=True)
-    names = list(dict.fromkeys(pool.name for pool in chosen if _has_requests(pool)))
+    names = list(dict.fromkeys(pool.name for pool in chosen if has_requests(pool)))
+    numbers = {pool.number for pool in chosen}
     for index, wanted in enumerate(names):
-        pools = sorted((pool for pool in chosen if pool.name == wanted), key=_device_order)
-        studies = [Study(playback, reading, pool) for pool in pools]
-        if studies := [study for study in studies if study.requests.count]:
+        if studies := [study for study in studies_of(wanted) if study.pool.number in numbers]:
             return studies, names[index + 1 :]
     raise ValueError(f"There are no requests to replay. {_why_none(playback, chosen)}")
 
@@ -90,14 +89,6 @@ def _weight(pool: PoolReading) -> int:
     """A pool on top of another goes first, though that one has all of its memory in use."""
     counters = pool.counters
     return 2 * counters.peak_reserved_bytes if pool.on_upstream else counters.peak_in_use_bytes
-
-
-def _device_order(pool: PoolReading) -> tuple[int, str]:
-    return len(pool.device), pool.device
-
-
-def _has_requests(pool: PoolReading) -> bool:
-    return pool.detail != "counters" and bool(pool.counters.allocations or pool.counters.failures)
 
 
 def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
@@ -173,37 +164,3 @@ def _baseline(study: Study, room: Room, was_given: bool) -> Baseline:
         ends_in_failure=study.needed_bytes is not None,
         notes=tuple(notes.notes_on(study, room, was_given)),
     )
-
-
-def _advise(settings: Sequence[Setting], options: Sequence[Model]) -> tuple[Advice | None, str]:
-    study = settings[0][0]
-    if not can_change(study):
-        return None, f"None: {study.pool.name} can't be run on any of these allocators."
-    if (choice := choose(settings, options)) is None:
-        return None, f"No setting helps. {_why_not(settings)}"
-    change = change_to(choice.model, *settings[0])
-    effect = f"fits, and reserves {study.scale.format(choice.peak_bytes)} at most"
-    if choice.saving_bytes is not None:
-        effect = (
-            f"reserves {study.scale.format(choice.peak_bytes)} at most, and saves "
-            f"{study.scale.format(choice.saving_bytes)}"
-        )
-    if len(settings) > 1:
-        effect += f" over its {len(settings)} devices"
-    advice = Advice(choice.model.spec, change.line, change.where, choice.saving_bytes)
-    return advice, f"In the replay, {choice.model.spec} {effect}. Put this {change.where}:"
-
-
-def _why_not(settings: Sequence[Setting]) -> str:
-    for study, room in settings:
-        if room.capacity_bytes is not None and study.least_bytes > room.capacity_bytes:
-            return (
-                f"The requests alone come to {study.scale.format(study.least_bytes)} on "
-                f"{study.pool.device}, so the program must hold less at once, or have more room."
-            )
-    for study, room in settings:
-        if study.recorded.model and not study.outcome(study.recorded.model, room).fits:
-            return "None that was tried fits in this capacity."
-    if any(study.requests.is_partial for study, _ in settings):
-        return "From an empty cache, none does clearly better on the part of the run that is kept."
-    return "None that was tried reserves clearly less than the recorded one."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from memviz.analysis.findings.finding import at
+from memviz.analysis.finding import at
 from memviz.core.sites import NO_SITE
 from memviz.core.tables import Prose, Table
 from memviz.core.units import UNKNOWN, Scale, format_bytes

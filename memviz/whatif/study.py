@@ -3,17 +3,19 @@
 import functools
 from typing import TypeVar
 
-from memviz.analysis.findings.failures import fatal_failure
-from memviz.analysis.findings.finding import Case
+from memviz.analysis.case import Case
+from memviz.analysis.failures import fatal_failure
 from memviz.core.playback import Playback
 from memviz.core.readings import Part, PoolReading, Reading
 from memviz.core.units import Scale
 from memviz.whatif.devices import LedgerDevice, QuietDevice
 from memviz.whatif.models import Model
+from memviz.whatif.options import options_for
 from memviz.whatif.recorded import recorded_as
 from memviz.whatif.replay import Outcome, Replay
 from memviz.whatif.requests import requests_of
 from memviz.whatif.room import Pressure, Room
+from memviz.whatif.shape import Need, Variety, need_after, varying_sizes
 
 D = TypeVar("D", bound=QuietDevice)
 
@@ -39,12 +41,31 @@ class Study:
         needs = (pressure.needed_bytes(miss) for miss in pressure.failures if miss.last == fatal)
         self.needed_bytes = next(needs, None)
         """The capacity that would have met the request which ended the work."""
+        self._fatal = fatal
         self._outcomes: dict[tuple[Model, int | None, bool, bool], Outcome] = {}
 
     @property
     def length(self) -> int:
         """What a replay costs, in steps."""
         return len(self.requests.steps) + 10 * len(self.requests.blocks) + 500
+
+    @property
+    def can_change(self) -> bool:
+        """RMM's and Numba's own pools, and the driver's, have settings that no replay models."""
+        return self.pool.name == "numpy" or self.recorded.model is not None or self.recorded.is_own
+
+    @functools.cached_property
+    def options(self) -> list[Model]:
+        return options_for(self.case, self.floor_bytes)
+
+    @functools.cached_property
+    def need(self) -> Need | None:
+        """Beyond the request that ended the work. None if the history does not show it."""
+        return None if self._fatal is None else need_after(self.requests.steps, self._fatal)
+
+    @functools.cached_property
+    def varying_sizes(self) -> list[Variety]:
+        return varying_sizes(self.requests.steps)
 
     @functools.cached_property
     def check(self) -> Outcome | None:
@@ -86,3 +107,16 @@ class Study:
         device._is_a_cap = room.is_a_cap
         device._goes_up = self.recorded.prefers_older and model.family == "pytorch"
         return device
+
+
+def has_requests(pool: PoolReading) -> bool:
+    return pool.detail != "counters" and bool(pool.counters.allocations or pool.counters.failures)
+
+
+def studies_of(playback: Playback, name: str) -> list[Study]:
+    """Of a pool on each device where it has requests to replay."""
+    reading = playback.read(*PARTS)
+    pools = [pool for pool in reading.pools if pool.name == name and has_requests(pool)]
+    pools.sort(key=lambda pool: (len(pool.device), pool.device))
+    studies = (Study(playback, reading, pool) for pool in pools)
+    return [study for study in studies if study.requests.count]

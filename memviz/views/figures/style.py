@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MultipleLocator, StrMethodFormatter
 
+from memviz.core.own_arrays import own_arrays
 from memviz.core.sites import UNATTRIBUTED_SITE
 from memviz.core.tables import printable
-from memviz.views.figures.own_arrays import own_arrays
 from memviz.views.palette import LIGHT, SITES
 from memviz.views.parts import Part
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from memviz.analysis.buffers import summarize_buffer
-from memviz.analysis.findings.surroundings import wasted_uploads
+from memviz.analysis.buffers import summarize_buffer, wasted_uploads
 from memviz.core.readings import BufferReading, Reading, Traffic
 from memviz.core.sites import Site, shorten
 from memviz.core.units import format_duration

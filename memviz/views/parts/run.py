@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
-from memviz.analysis.findings.finding import Finding
+from memviz.analysis.finding import Finding
 from memviz.core.readings import OPTIMIZER_STEP, PYTORCHS_STEP, Cell, Reading
 from memviz.views.parts import Part, seconds
 

@@ -1,89 +1,21 @@
-"""Ways in which a pool holds far more than its blocks need."""
+"""Caches for each stream and each size, rounding, and flushes."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from memviz.analysis.findings.failures import unpinning
-from memviz.analysis.findings.finding import Case, Finding, at, listed
+from memviz.analysis.case import Case
+from memviz.analysis.finding import Finding, at, listed
 from memviz.core.events import SHARED_STREAM
-from memviz.core.units import MiB, counted, format_bytes, format_duration
+from memviz.core.units import MiB, format_bytes, format_duration
+from memviz.findings.advisor import Advisor, usual_setting
+from memviz.findings.fragmentation import for_varying_sizes
 
 LEAST_UNUSED_BUCKETS = 12
 LEAST_FLUSHES = 5
 ALLOCATIONS_FOR_A_FLUSH = 5000
 
 
-def _is_sure_of_its_peak(case: Case) -> bool:
-    doubts = (*case.pool.lower_bounds, *case.pool.unknown)
-    was_bypassed = case.pool.counters.unseen_bytes and not case.pool.polled
-    return not (was_bypassed or any(field.startswith("peak_") for field in doubts))
-
-
-def fragmentation(case: Case) -> Iterator[Finding]:
-    if case.pool.keyed_buckets is None and (found := _stranded(case) or _outgrown(case)):
-        yield found
-
-
-def _stranded(case: Case) -> Finding | None:
-    """The cache that no release would give back. Memory never used yet is not that."""
-    counters, now = case.pool.counters, case.evidence.now
-    once_used = counters.peak_in_use_bytes - counters.in_use_bytes
-    has_history = "allocations" not in case.pool.unknown and not case.pool.lower_bounds
-    stranded = min(now.stranded_bytes, once_used) if has_history else now.stranded_bytes
-    if stranded < max(4 * case.least_bytes, counters.reserved_bytes / 2, 4 * counters.in_use_bytes):
-        return None
-    # An arena's own first segment is there to stay, and does no harm while it is mostly one piece.
-    if case.is_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
-        return None
-    pins = case.by_site((row.stack, row.pinned_bytes) for row in now.holdings)
-    fix = unpinning(case, pins, "stranded")
-    return case.finding(
-        "fragmentation",
-        pins[0][0] if pins else None,
-        now.stranded_bytes,
-        f"{case.place} can't give back most of its cache: {format_bytes(now.stranded_bytes)} is "
-        f"stranded beside live blocks, and {format_bytes(now.releasable_bytes)} is releasable.",
-        f"{format_bytes(counters.in_use_bytes)} of blocks pin "
-        f"{counted(now.pinned_segments, 'segment')}. "
-        f"The largest free block is {format_bytes(now.largest_free_bytes)}.",
-        f"Stranded by: {listed(pins)}." if pins else None,
-        f"Fix: {fix.text}.",
-        stranded_bytes=now.stranded_bytes,
-        releasable_bytes=now.releasable_bytes,
-        largest_free_bytes=now.largest_free_bytes,
-        predicted_saving_bytes=fix.saving_bytes,
-    )
-
-
-def _outgrown(case: Case) -> Finding | None:
-    """It kept reserving, since its cached blocks were of the wrong sizes."""
-    counters = case.pool.counters
-    peak, needed = counters.peak_reserved_bytes, counters.peak_in_use_bytes
-    at_start = next(iter(case.pool.timeline.low(1)), 0)
-    excess = peak - max(needed, at_start)
-    if excess < max(4 * case.least_bytes, 0.4 * peak) or counters.misses < 8 or case.is_arena:
-        return None
-    if not _is_sure_of_its_peak(case) or case.pool.name == "cupy-pinned":
-        return None
-    sizes = case.by_site((row.stack, row.at_peak_bytes) for row in case.pool.stacks)
-    fix = case.fix("peak", "pad inputs to a few sizes, or run the largest first")
-    return case.finding(
-        "fragmentation",
-        sizes[0][0] if sizes else None,
-        excess,
-        f"{case.place} reserved {format_bytes(peak)}, though no more than {format_bytes(needed)} "
-        "was ever in use.",
-        f"Sizes vary, so cached blocks often did not fit: it got new segments {counters.misses:,} "
-        "times.",
-        f"Held most at the peak by: {listed(sizes)}." if sizes else None,
-        f"Fix: {fix.text}.",
-        peak_reserved_bytes=peak,
-        peak_in_use_bytes=needed,
-        predicted_saving_bytes=fix.saving_bytes,
-    )
-
-
-def stream_caches(case: Case) -> Iterator[Finding]:
+def stream_caches(case: Case, advisor: Advisor) -> Iterator[Finding]:
     counters = case.pool.counters
     streams = [pair for pair in case.evidence.now.streams if pair[0] != SHARED_STREAM]
     streams.sort(key=lambda pair: -pair[1])
@@ -93,6 +25,8 @@ def stream_caches(case: Case) -> Iterator[Finding]:
     if spare >= max(case.least_bytes, counters.reserved_bytes / 4):
         named = ((f"stream {s % 2**64:#x}" if s else "the default stream", n) for s, n in streams)
         sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
+        each = format_bytes(beside // (len(streams) - 1))
+        fix = advisor.fix(case, "peak", f"use fewer streams, since each one adds about {each}")
         yield case.finding(
             "stream_caches",
             sites[0][0] if sites else None,
@@ -101,14 +35,14 @@ def stream_caches(case: Case) -> Iterator[Finding]:
             f"another's: {format_bytes(counters.reserved_bytes)} is reserved, for at most "
             f"{format_bytes(counters.peak_in_use_bytes)} in use.",
             f"Cached: {listed(named, 8)}.",
-            "Fix: make a few streams once and reuse them, or allocate on one stream and only "
-            "compute on the others.",
+            f"Fix: {fix.text}.",
             streams=len(streams),
             cached_bytes=beside + streams[0][1],
+            predicted_saving_bytes=fix.saving_bytes,
         )
 
 
-def bucket_growth(case: Case) -> Iterator[Finding]:
+def bucket_growth(case: Case, advisor: Advisor) -> Iterator[Finding]:
     rows, counters = case.pool.keyed_buckets or (), case.pool.counters
     unused = [
         r for r in rows if r.misses >= max(r.hits + r.earlier_hits, 1) and not r.in_use_blocks
@@ -131,7 +65,7 @@ def bucket_growth(case: Case) -> Iterator[Finding]:
         f'make it with rounding="round", which by an estimate from its buckets would save about '
         f"{format_bytes(saving)}"
     )
-    fix = case.fix("peak", "keep to a few sizes", untested)
+    fix = advisor.fix(case, "peak", "keep to a few sizes", untested)
     yield case.finding(
         "bucket_growth",
         sites[0][0] if sites else None,
@@ -148,7 +82,7 @@ def bucket_growth(case: Case) -> Iterator[Finding]:
     )
 
 
-def flush_thrash(case: Case) -> Iterator[Finding]:
+def flush_thrash(case: Case, advisor: Advisor) -> Iterator[Finding]:
     c = case.pool.counters
     # Where a library counts its retries, that beats our guess at why it flushed.
     flushes = (c.retries if case.pool.polled else c.forced_flushes) - c.failures
@@ -161,10 +95,11 @@ def flush_thrash(case: Case) -> Iterator[Finding]:
         lost = f", which took at least {format_duration(c.forced_ns)}" * (timed and c.forced_ns > 0)
         cost = f"It gave back {format_bytes(c.forced_bytes)} and reserved it again{lost}."
     untested = "use an ArenaPool, whose blocks are shared between sizes"
-    fix = case.fix(
+    fix = advisor.fix(
+        case,
         "flushes",
-        "leave it more room with a smaller batch, or keep to a few sizes",
-        untested if case.pool.keyed_buckets is not None else None,
+        for_varying_sizes(case, advisor),
+        untested if case.pool.keyed_buckets is not None else usual_setting(case),
     )
     yield case.finding(
         "flush_thrash",

@@ -1,10 +1,9 @@
 """Which option, if any, is worth advising."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from memviz.whatif.models import Model
-from memviz.whatif.replay import Outcome
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study
 
@@ -23,24 +22,18 @@ class Choice(NamedTuple):
     """None where the recorded allocator does not fit, and this does."""
 
 
-def choose(
-    settings: Sequence[Setting], options: Sequence[Model], *, minds_the_failure: bool = True
-) -> Choice | None:
+def choose(settings: Sequence[Setting], options: Sequence[Model]) -> Choice | None:
     """One for all of a process's devices, that is no worse on any.
 
     A pool with no cache is slow, so is advised only if nothing else fits.
     """
-
-    def passes(outcome: Outcome) -> bool:
-        return outcome.fits if minds_the_failure else outcome.got_to_the_end
-
-    before = [_as_it_is(study, room, passes, minds_the_failure) for study, room in settings]
+    before = [_as_it_is(study, room) for study, room in settings]
     peaks = {
         model: [outcome.peak_bytes for outcome in outcomes]
         for model in options
         if model != settings[0][0].recorded.model
         for outcomes in [[study.outcome(model, room) for study, room in settings]]
-        if all(map(passes, outcomes))
+        if all(outcome.fits for outcome in outcomes)
     }
     if None in before:
         first = next(iter(peaks), None)
@@ -59,9 +52,7 @@ def choose(
     return next(good, None)
 
 
-def _as_it_is(
-    study: Study, room: Room, passes: Callable[[Outcome], bool], minds_the_failure: bool
-) -> int | None:
+def _as_it_is(study: Study, room: Room) -> int | None:
     """The peak to beat, or None if it does not fit.
 
     In a trace that starts in mid-run, the others start with an empty cache. So they must also beat
@@ -69,7 +60,6 @@ def _as_it_is(
     """
     if study.recorded.model is None:
         peak, capacity = study.requests.peak_reserved_bytes, room.capacity_bytes
-        has_failed = minds_the_failure and study.needed_bytes is not None and room == study.room
-        return None if has_failed or (peak and capacity and peak > capacity) else peak
+        return None if peak and capacity and peak > capacity else peak
     outcomes = (study.outcome(study.recorded.model, room, cold=cold) for cold in (False, True))
-    return min((outcome.peak_bytes for outcome in outcomes if passes(outcome)), default=None)
+    return min((outcome.peak_bytes for outcome in outcomes if outcome.fits), default=None)

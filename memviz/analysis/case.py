@@ -1,0 +1,135 @@
+"""One pool as findings and replays look at it."""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from memviz.analysis.finding import Finding, Kind, as_site
+from memviz.analysis.phases import phase_of, stackless_is_backward
+from memviz.analysis.sites import ranked
+from memviz.core.events import SHARED_STREAM
+from memviz.core.evidence import Evidence
+from memviz.core.pytorch_settings import PyTorchSettings
+from memviz.core.readings import Gpu, PoolReading, Reading, StackRow
+from memviz.core.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
+from memviz.core.units import MiB
+
+
+@dataclass(frozen=True)
+class Case:
+    """One pool, in the run that it is part of."""
+
+    pool: PoolReading
+    evidence: Evidence
+    reading: Reading
+    stack_of: Callable[[int], Stack]
+
+    @property
+    def place(self) -> str:
+        return f"{self.pool.name} on {self.pool.device}"
+
+    @property
+    def is_pytorch(self) -> bool:
+        return self.pool.name == "pytorch"
+
+    @functools.cached_property
+    def pytorch_settings(self) -> PyTorchSettings:
+        """The defaults, if the file gives none that make sense."""
+        with suppress(AttributeError, RecursionError, TypeError, ValueError):
+            return PyTorchSettings.from_snapshot(json.loads(self.pool.settings or "{}"))
+        return PyTorchSettings()
+
+    @functools.cached_property
+    def is_on_windows(self) -> bool:
+        stacks = (self.stack_of(row.stack) for row in self.pool.stacks[:50])
+        return any(re.match(r"[A-Za-z]:[\\/]", frame[0]) for s in stacks for frame in s.frames)
+
+    @property
+    def is_arena(self) -> bool:
+        return any(stream == SHARED_STREAM for stream, _ in self.evidence.now.streams)
+
+    @property
+    def is_cupy(self) -> bool:
+        return self.pool.name.partition("-")[0] == "cupy"
+
+    @property
+    def least_bytes(self) -> int:
+        """Less waste than this is the normal slack of such a pool."""
+        return 64 * MiB if self.is_pytorch else 4 * MiB if self.is_cupy else MiB
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return next((gpu for gpu in self.reading.gpus if gpu.device == self.pool.device), None)
+
+    @property
+    def release_call(self) -> str:
+        return release_call(self.pool.name)
+
+    @functools.cached_property
+    def stackless_is_backward(self) -> bool:
+        return stackless_is_backward(self.pool, self.stack_of)
+
+    @functools.cached_property
+    def rows(self) -> dict[int, StackRow]:
+        return {row.stack: row for row in self.pool.stacks}
+
+    @functools.cached_property
+    def allocated_bytes(self) -> int:
+        return sum(row.allocated_bytes for row in self.pool.stacks)
+
+    @functools.cached_property
+    def phase(self) -> Callable[[int], str]:
+        return functools.cache(lambda n: phase_of(self.stack_of(n), self.stackless_is_backward))
+
+    def passes_through(self, stack: int, pattern: str) -> bool:
+        """Whether a frame, written as `folder/file.py:function`, matches a regular expression."""
+        return any(map(_matcher(pattern), self.stack_of(stack).frames))
+
+    def any_passes_through(self, pattern: str) -> bool:
+        return any(self.passes_through(stack, pattern) for stack in self.rows)
+
+    def label(self, stack: int) -> str:
+        site = self.stack_of(stack).site
+        return BACKWARD_PASS.label if site == NO_SITE and self.stackless_is_backward else site.label
+
+    def by_site(self, sizes: Iterable[tuple[int, int]]) -> list[tuple[str, int]]:
+        """Sums (stack, bytes) pairs, largest first."""
+        totals: Counter[str] = Counter()
+        for stack, nbytes in sizes:
+            totals[self.label(stack)] += nbytes
+        return ranked((+totals).items())
+
+    def finding(
+        self, kind: Kind, label: str | None, nbytes: int, *lines: str | None, **figures: int | None
+    ) -> Finding:
+        message = "\n".join(filter(None, lines))
+        pool = self.pool
+        return Finding(kind, message, as_site(label), nbytes, pool.name, pool.device, figures)
+
+
+@functools.cache
+def _matcher(pattern: str) -> Callable[[Frame], bool]:
+    search = re.compile(pattern).search
+
+    @functools.lru_cache(maxsize=4096)
+    def matches(frame: Frame) -> bool:
+        path = frame[0][-512:].replace("\\", "/")
+        return search(f"/{path}:{frame[2][-128:].rpartition('.')[2]}") is not None
+
+    return matches
+
+
+def release_call(pool: str) -> str:
+    if pool == "pytorch":
+        return "torch.cuda.empty_cache()"
+    if pool == "cupy":
+        return "cupy.get_default_memory_pool().free_all_blocks()"
+    if pool.startswith("cupy-"):
+        return "its free_all_blocks()"
+    return {"rmm": "rmm.reinitialize()", "numba": "its deallocations.clear()"}.get(
+        pool, "its release_cached()"
+    )

@@ -1,0 +1,65 @@
+"""What a finding is, and how its message names lines and sizes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from memviz.core.sites import BACKWARD_PASS, shorten
+from memviz.core.units import format_bytes
+
+Kind = Literal[
+    "out_of_memory",
+    "leak",
+    "fragmentation",
+    "ping_pong",
+    "bucket_growth",
+    "flush_thrash",
+    "stream_caches",
+    "private_pools",
+    "rounding_waste",
+    "outside",
+    "plan_cache",
+    "recovered",
+]
+KINDS: tuple[str, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    message: str
+    """Lines of text: what is wrong, then the evidence, then the fix."""
+    site: str | None
+    bytes: int
+    """Those at stake."""
+    pool: str | None
+    device: str
+    figures: dict[str, int | None] = field(default_factory=dict)
+    """The evidence, for programs. None means unknown."""
+    cause: Literal["full", "fragmentation"] | None = None
+    capped: bool | None = None
+
+    def is_of(self, kind: str) -> bool:
+        """Running out of memory through fragmentation is of both kinds."""
+        return kind == self.kind or (self.kind == "out_of_memory" and kind == self.cause)
+
+
+def as_site(label: str | None) -> str | None:
+    """Labels such as "(no stack)" name no line."""
+    return None if label is None or label.startswith("(") else label
+
+
+def at(label: str) -> str:
+    if label == BACKWARD_PASS.label:
+        return " in the backward pass"
+    return f" at {shorten(label)}" if as_site(label) else ""
+
+
+def listed(parts: Iterable[tuple[str, int]], most: int = 3) -> str:
+    """
+    >>> listed([("a.py:4", 9), ("b.py:7", 8)]), listed([("Cell [2], line 4", 9), ("b.py:7", 8)])
+    ('a.py:4 9 B, b.py:7 8 B', 'Cell [2], line 4: 9 B; b.py:7: 8 B')
+    """
+    shown = list(parts)[:most]
+    comma, space = ("; ", ": ") if any(", " in label for label, _ in shown) else (", ", " ")
+    return comma.join(f"{shorten(label)}{space}{format_bytes(nbytes)}" for label, nbytes in shown)

@@ -1,0 +1,65 @@
+"""Diagnoses. The rules read what the ledgers hold, so they work however short the history is. The
+history refines the cause of a failure, and tries the settings that are advised."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from memviz.analysis.case import Case
+from memviz.analysis.failures import fatal_failure, recovered_failures
+from memviz.analysis.finding import Finding
+from memviz.core.readings import Part, Reading
+from memviz.core.sites import Stack
+from memviz.findings import caches, failures, fragmentation, leaks, ping_pong, surroundings
+from memviz.findings.advisor import Advisor
+from memviz.findings.causes import Cause
+from memviz.findings.growth import find_growth
+from memviz.findings.verdict import Verdict, judge
+
+PARTS: tuple[Part, ...] = ("stacks", "buffers", "timeline", "buckets", "evidence")
+
+
+def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Advisor) -> list[Finding]:
+    """Out-of-memory errors first, and then by the bytes at stake. The reading must have `PARTS`."""
+    stack_of = functools.cache(stack_of)
+    cases = [
+        Case(pool, pool.evidence, reading, stack_of) for pool in reading.pools if pool.evidence
+    ]
+    cases.sort(key=lambda case: -case.pool.counters.peak_reserved_bytes)
+    judged = [(case, *_judged(case, advisor)) for case in cases]
+    # Failures go first, since they decide which setting, if any, the rest may advise.
+    for case, verdict, _ in judged:
+        if verdict is not None and verdict.cause == "full":
+            advisor.rule_out_settings(case)
+    found = [failures.explain(case, verdict, advisor) for case, verdict, _ in judged if verdict]
+    for case, verdict, causes in judged:
+        found += leaks.describe(case, causes, verdict.scene if verdict else None)
+        if scenes := recovered_failures(case):
+            found.append(failures.recovered(case, scenes))
+        found += _of_its_cache(case, advisor, has_failed=verdict is not None)
+    found += [*surroundings.outside(reading, cases, advisor), *ping_pong.find(reading, stack_of)]
+    return sorted(found, key=lambda finding: (finding.kind != "out_of_memory", -finding.bytes))
+
+
+def _judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[Cause]]:
+    """Why it ran out of memory, if it did, and its leaks."""
+    scene = fatal_failure(case)
+    seen = None if scene is None or scene.is_earlier else scene
+    growths = find_growth(case, seen)
+    causes = leaks.leaks_among(case, growths, seen)
+    if scene is None:
+        return None, causes
+    if seen is None:
+        return judge(case, scene, (), (), lambda: None), causes
+    return judge(case, scene, growths, causes, lambda: advisor.need(case)), causes
+
+
+def _of_its_cache(case: Case, advisor: Advisor, *, has_failed: bool) -> Iterator[Finding]:
+    """A failure's finding tells of the same bytes as most of these, and flushes lead up to any."""
+    streams = list(caches.stream_caches(case, advisor))
+    yield from streams
+    if not has_failed:
+        yield from () if streams else fragmentation.find(case, advisor)
+        yield from caches.flush_thrash(case, advisor)
+        yield from surroundings.plan_cache(case)
+    yield from caches.bucket_growth(case, advisor)
+    yield from caches.rounding_waste(case)

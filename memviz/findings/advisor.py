@@ -1,0 +1,132 @@
+"""Decides on one allocator setting for each pool, for the summary and the what-if alike.
+
+Most summaries need no replay, so `whatif` is not loaded until a finding asks for one.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from memviz.analysis.case import Case
+from memviz.core.locks import NO_FORK
+from memviz.core.playback import Playback
+
+if TYPE_CHECKING:
+    from memviz.findings.remedies import Goal, Remedy
+    from memviz.whatif.models import Model
+    from memviz.whatif.shape import Need, Variety
+    from memviz.whatif.study import Study
+
+STEPS_TO_SPEND = 2_000_000
+"""For each finding. The first option is replayed however long the run."""
+
+
+class Fix(NamedTuple):
+    text: str
+    saving_bytes: int | None = None
+    """As a replay predicts it."""
+
+
+def usual_setting(case: Case) -> str | None:
+    """The one for fragmentation, if the pool has one and does not use it yet."""
+    if not case.is_pytorch or case.pytorch_settings.expandable_segments or case.is_on_windows:
+        return None
+    return "start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+
+
+class Advisor:
+    """A process has one setting for all of a library's devices. So once one has been advised for
+    a pool's name, no other is, and none is for a pool that was simply full."""
+
+    def __init__(self, freeze: Callable[[], Playback]) -> None:
+        self._freeze = functools.cache(freeze)
+        self._studies: dict[str, list[Study]] = {}
+        self.advised: dict[str, Remedy | None] = {}
+        self.needs: dict[int, int] = {}
+        """For each pool that failed through fragmentation, what the job is expected to request."""
+
+    def studies(self, name: str) -> list["Study"]:
+        """One for each device that has requests to replay."""
+        if name not in self._studies:
+            with NO_FORK:  # the dashboard's thread comes here
+                import memviz.findings.remedies
+                import memviz.whatif.changes  # noqa: F401
+                from memviz.whatif.study import studies_of
+
+            self._studies[name] = studies_of(self._freeze(), name)
+        return self._studies[name]
+
+    def _study(self, case: Case) -> "Study | None":
+        studies = self.studies(case.pool.name)
+        return next((study for study in studies if study.pool.number == case.pool.number), None)
+
+    def need(self, case: Case) -> "Need | None":
+        return study.need if (study := self._study(case)) else None
+
+    def varying_sizes(self, case: Case) -> list["Variety"]:
+        return study.varying_sizes if (study := self._study(case)) else []
+
+    def rule_out_settings(self, case: Case) -> None:
+        self.advised[case.pool.name] = None
+
+    def fix_failure(self, case: Case, needed_bytes: int, by_hand: str | None) -> Fix:
+        def find(study: "Study") -> "Remedy | None":
+            from memviz.findings.remedies import past_the_failure
+
+            options = self._options(study, with_direct=True)
+            return past_the_failure(study, options, study.room, needed_bytes)
+
+        self.needs[case.pool.number] = needed_bytes
+        fix = self._fix(case, find, by_hand, usual_setting(case))
+        self.advised.setdefault(case.pool.name, None)
+        return fix
+
+    def fix(
+        self, case: Case, goal: "Goal", by_hand: str | None, untested: str | None = None
+    ) -> Fix:
+        """With no replay to go by, it advises the `untested` setting."""
+
+        def find(study: "Study") -> "Remedy | None":
+            from memviz.findings.choice import choose
+            from memviz.findings.remedies import GOALS
+
+            options, studies = self._options(study), self.studies(case.pool.name)
+            best = choose([(each, each.room) for each in studies], options)
+            return GOALS[goal](study, [best.model] if best else options)
+
+        return self._fix(case, find, by_hand, untested)
+
+    def _options(self, study: "Study", *, with_direct: bool = False) -> list["Model"]:
+        if advised := self.advised.get(study.pool.name):
+            return [advised.model]
+        options = [m for m in study.options if m != study.recorded.model]
+        options = [m for m in options if with_direct or m.family != "direct"]
+        return options[: max(STEPS_TO_SPEND // study.length, 1)]
+
+    def _fix(
+        self,
+        case: Case,
+        find: Callable[["Study"], "Remedy | None"],
+        by_hand: str | None,
+        untested: str | None,
+    ) -> Fix:
+        name, otherwise = case.pool.name, by_hand or "hold less at once, as with a smaller batch"
+        if name in self.advised and self.advised[name] is None:
+            return Fix(otherwise)
+        if (study := self._study(case)) is None:
+            if untested is None or self.studies(name):
+                return Fix(otherwise)
+            return Fix(
+                f"{untested}{f', or {by_hand}' if by_hand else ''}. No replay has tried that"
+            )
+        if not study.can_change:
+            return Fix(otherwise)
+        part = " of the part that is kept" * study.requests.is_partial
+        if (remedy := find(study)) is None:
+            return Fix(f"{otherwise}. No allocator setting that was tried helped in a replay{part}")
+        from memviz.whatif.changes import change_to
+
+        self.advised.setdefault(name, remedy)
+        action = change_to(remedy.model, study, study.room).in_brief
+        text = f"{action}. A replay{part} predicts that {remedy.effect}"
+        return Fix(f"{text}. Or {by_hand}" if by_hand else text, remedy.saving_bytes)

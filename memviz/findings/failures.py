@@ -1,0 +1,215 @@
+"""What to say of a request that ran out of memory, by the pool's state at that moment."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from memviz.analysis.case import Case, release_call
+from memviz.analysis.finding import Finding, as_site, at, listed
+from memviz.core.evidence import Neighbour, Scene
+from memviz.core.units import counted, format_bytes
+from memviz.findings import fragmentation, surroundings
+from memviz.findings.advisor import Advisor, Fix
+from memviz.findings.levers import lever
+from memviz.findings.roles import GRADIENTS, STATE
+from memviz.findings.verdict import Verdict
+
+
+def recovered(case: Case, scenes: list[Scene]) -> Finding:
+    count, last = sum(scene.repeats for scene in scenes), scenes[-1]
+    size, label = last.requested_bytes or 0, case.label(last.stack)
+    return case.finding(
+        "recovered",
+        label,
+        0,
+        f"{counted(count, 'request')} to {case.place} failed, and the program went on. "
+        f"{'The last' if count > 1 else 'It'} was for {format_bytes(size)}{at(label)}, with "
+        f"{format_bytes(last.in_use_bytes)} in use and "
+        f"{format_bytes(last.reserved_bytes - last.in_use_bytes)} cached.",
+        "If a library was probing for memory, as cuDNN and batch size finders do, all is well.",
+        failures=count,
+        requested_bytes=size,
+    )
+
+
+def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
+    scene, survey = verdict.scene, verdict.scene.survey
+    knows_layout = survey is not None and not scene.unattributed_reserved_bytes
+    layout = survey if knows_layout and case.pool.detail == "segments" else None
+    plans = surroundings.plan_bytes_at(case, scene)
+    if verdict.cause == "fragmentation":
+        why, fix = "the pool was fragmented", _for_fragmentation(case, verdict, advisor)
+    else:
+        why, fix = _for_a_full_pool(case, verdict, advisor, plans)
+    finding = case.finding(
+        "out_of_memory",
+        case.label(scene.stack),
+        max(scene.requested_bytes or 0, scene.reserved_bytes),
+        _headline(case, verdict, why),
+        _state(case, scene, knows_layout=layout is not None),
+        *_evidence(case, verdict, plans),
+        f"Fix: {fix.text}.",
+        requested_bytes=scene.requested_bytes,
+        in_use_bytes=scene.in_use_bytes,
+        reserved_bytes=None if "reserved_bytes" in case.pool.unknown else scene.reserved_bytes,
+        releasable_bytes=layout.releasable_bytes if layout else None,
+        stranded_bytes=layout.stranded_bytes if layout else None,
+        private_bytes=layout.private_bytes if layout else None,
+        largest_free_bytes=layout.largest_free_bytes if layout else None,
+        device_free_bytes=scene.device_free_bytes,
+        limit_bytes=scene.limit_bytes or None,
+        plan_cache_bytes=plans or None,
+        predicted_saving_bytes=fix.saving_bytes,
+    )
+    return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
+
+
+def _headline(case: Case, verdict: Verdict, why: str) -> str:
+    scene, request = verdict.scene, "a request"
+    if scene.requested_bytes is not None:
+        request = "a segment of " * scene.is_rounded + format_bytes(scene.requested_bytes)
+    where = " before the watch began" if scene.is_earlier else at(case.label(scene.stack))
+    cap = f"its cap of {format_bytes(scene.limit_bytes)}" if scene.limit_bytes else "a cap"
+    why += f", at {cap}" * bool(verdict.capped)
+    return f"{case.place} could not give {request}{where}: {why}."
+
+
+def _state(case: Case, scene: Scene, *, knows_layout: bool) -> str:
+    when = "When the watch began" if scene.is_earlier else "At that moment"
+    parts = [f"{format_bytes(scene.in_use_bytes)} in use"]
+    if knows_layout and scene.survey is not None:
+        parts.append(f"{format_bytes(scene.survey.releasable_bytes)} releasable")
+        parts.append(f"{format_bytes(scene.survey.stranded_bytes)} stranded")
+        if scene.survey.private_bytes:
+            parts.append(f"{format_bytes(scene.survey.private_bytes)} cached in private pools")
+        parts.append(f"largest free block {format_bytes(scene.survey.largest_free_bytes)}")
+    elif "reserved_bytes" not in case.pool.unknown and case.pool.detail != "blocks":
+        parts.append(f"{format_bytes(scene.reserved_bytes - scene.in_use_bytes)} cached")
+    if scene.device_free_bytes is not None:
+        parts.append(f"{format_bytes(scene.device_free_bytes)} free on the device")
+    return f"{when}: {', '.join(parts)}."
+
+
+def _lines(case: Case, scene: Scene, field: str) -> list[tuple[str, int]]:
+    holdings = scene.survey.holdings if scene.survey else ()
+    found = case.by_site((row.stack, getattr(row, field)) for row in holdings)
+    return found if any(as_site(label) for label, _ in found) else []
+
+
+def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
+    scene, roles, growth = verdict.scene, verdict.roles, verdict.growth
+    if held := list(scene.holders) or _lines(case, scene, "in_use_bytes"):
+        yield f"Held most by: {listed(held)}."
+    if roles.held:
+        yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 7)}."
+    if plans:
+        yield f"Cached FFT plans hold {format_bytes(plans)} of what is in use."
+    if roles.to_come:
+        names = {GRADIENTS: "of gradients", STATE: "of optimiser state, if that is Adam's"}
+        parts = (f"{format_bytes(roles.to_come[r])} {names[r]}" for r in names if roles.to_come[r])
+        yield f"Still to come in this step: about {' and '.join(parts)}."
+    if growth is not None:
+        what = f"{growth.name or 'the memory allocated'}{growth.place}"
+        top = format_bytes(growth.top_bytes)
+        grew = f"{what[0].upper()}{what[1:]} grew to {top}, and was still growing."
+        yield f"{grew} {growth.evidence or ''}".rstrip()
+    elif verdict.rising_rounds:
+        yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."
+    elif verdict.cause == "full" and verdict.rest_bytes and not roles.to_come:
+        yield (
+            f"By its earlier steps, the job would have gone on to need about "
+            f"{format_bytes(verdict.needed_bytes)}, even with nothing stranded."
+        )
+    pins = _lines(case, scene, "pinned_bytes") if verdict.cause == "fragmentation" else []
+    if pins and scene.survey:
+        segments = counted(scene.survey.pinned_segments, "segment")
+        yield f"Live blocks pin {segments}. Stranded by: {listed(pins)}."
+    if (others := _others(scene)) and not verdict.capped:
+        yield f"Also on the device: {listed(others, 5)}."
+
+
+def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
+    scene, survey = verdict.scene, verdict.scene.survey
+    is_releasable = survey is not None and survey.releasable_bytes > survey.stranded_bytes
+    if is_releasable and not (scene.is_earlier or case.is_pytorch or case.is_cupy):
+        advisor.rule_out_settings(case)
+        return Fix(f"call {case.release_call} first: this pool does not release by itself")
+    holdings = survey.holdings if survey else ()
+    rounding = sum(row.in_use_bytes - row.requested_bytes for row in holdings)
+    by_hand = fragmentation.by_hand(case, holdings, advisor)
+    return advisor.fix_failure(case, verdict.needed_bytes - rounding, by_hand)
+
+
+def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int) -> tuple[str, Fix]:
+    """Why it failed, as a clause, and the fix."""
+    scene, growth = verdict.scene, verdict.growth
+    is_device = not verdict.capped and scene.device_free_bytes is not None
+    room = "the device" if is_device else "the pool"
+    short = (scene.requested_bytes or 0) - verdict.room_bytes - verdict.lost_bytes
+    if _exceeds_the_device(case, verdict):
+        fix = "this one request is more than the device has, so check its shape"
+        return "it could never have fitted", Fix(fix)
+    if not verdict.capped and (making_room := _making_room(case, scene, short, advisor)):
+        return f"{room} was full", Fix(making_room)
+    if verdict.is_of_private_pools:
+        owner, fix = fragmentation.private_pools_advice(case)
+        return f"{owner} held {format_bytes(verdict.private_bytes)} of {room}", Fix(fix)
+    if plans >= max(short, scene.in_use_bytes / 4, 1):
+        return f"cached FFT plans had filled {room}", Fix(surroundings.PLAN_CACHE_FIX)
+    if growth is not None and verdict.is_leak:
+        return f"a leak{at(growth.label)} had filled {room}", Fix(growth.fix)
+    if growth is not None:
+        what = growth.name or f"growing memory{at(growth.label)}"
+        return f"{what} had filled {room}", Fix(growth.fix)
+    fix = lever(case, verdict) or "free some of that sooner, or work in smaller parts"
+    if verdict.capped:
+        fix += f". Or raise the cap{_cap_call(case)}, since the device has room"
+    return f"{room} was full", Fix(fix)
+
+
+def _exceeds_the_device(case: Case, verdict: Verdict) -> bool:
+    scene = verdict.scene
+    could_have = verdict.ceiling_bytes + sum(nbytes for _, nbytes in _others(scene))
+    if scene.device_free_bytes is None:
+        could_have = case.pool.capacity_bytes or 2**40  # not known, so only the absurd
+    return (scene.requested_bytes or 0) >= could_have and not verdict.capped
+
+
+def _cap_call(case: Case) -> str:
+    if case.is_pytorch:
+        return " (torch.cuda.set_per_process_memory_fraction)"
+    return " (set_limit, or CUPY_GPU_MEMORY_LIMIT)" if case.is_cupy else ""
+
+
+def _cached(neighbour: Neighbour) -> int:
+    return neighbour.reserved_bytes - neighbour.in_use_bytes
+
+
+def _others(scene: Scene) -> list[tuple[str, int]]:
+    parts = [
+        (f"{pool.name} ({format_bytes(_cached(pool))} of it cached)", pool.reserved_bytes)
+        for pool in scene.neighbours
+    ]
+    parts.append(("outside the pools", scene.outside_bytes or 0))
+    parts.append(("other processes", scene.other_processes_bytes or 0))
+    return sorted((part for part in parts if part[1]), key=lambda part: -part[1])
+
+
+def _making_room(case: Case, scene: Scene, short: int, advisor: Advisor) -> str | None:
+    """Where what fills the device is not this pool's own blocks."""
+    idle = max(scene.neighbours, key=_cached, default=None)
+    if idle is not None and _cached(idle) >= max(short, scene.reserved_bytes / 10, 1):
+        return (
+            f"the cache of {idle.name} holds what this needs. Call {release_call(idle.name)} "
+            "before this line, or have both libraries share one pool"
+        )
+    others, outside = scene.other_processes_bytes or 0, scene.outside_bytes or 0
+    busy = max(scene.neighbours, key=lambda pool: pool.in_use_bytes, default=None)
+    largest = max(others, outside, busy.in_use_bytes if busy else 0)
+    if largest < max(short, scene.in_use_bytes, 1):
+        return None
+    if largest == others:
+        return "other processes fill the device. Stop them (nvidia-smi lists them), or use another"
+    if busy is not None and largest == busy.in_use_bytes:
+        return f"the blocks of {busy.name} fill the device, so free some of those first"
+    advice = surroundings.outside_advice(case.reading, [case], advisor)
+    return f"memory outside the pools fills the device. {advice[0].upper()}{advice[1:]}"

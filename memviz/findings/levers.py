@@ -1,0 +1,106 @@
+"""What to change in a PyTorch job whose pool was full, by what filled it."""
+
+from memviz.analysis.case import Case
+from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER
+from memviz.core.units import format_bytes
+from memviz.findings.growth import GENERATION
+from memviz.findings.roles import (
+    ACTIVATIONS,
+    EARLIER,
+    GRADIENTS,
+    IN_TRAINING,
+    OTHERS,
+    PARAMETERS,
+    STATE,
+    TEMPORARIES,
+)
+from memviz.findings.verdict import Verdict
+
+# Above this share of the ceiling, what does not depend on the batch leaves no room for one.
+MOST_FIXED = 0.9
+LEAST_BLOCKS_OF_A_GRAPH = 12
+
+_TRAINER = r"/transformers/trainer\.py:"
+_EVALUATION = r"/transformers/trainer\.py:prediction_step$"
+_CHECKPOINTING = r"/torch/utils/checkpoint\.py:"
+_NO_GRAD = rf":decorate_context$|{GENERATION}"
+_LOSS = r"/loss(_utils)?\.py:|:cross_entropy$"
+
+_FEWER_WEIGHTS = "load the model in bfloat16 or quantised, or shard it over GPUs with FSDP"
+_FEWER_TRAINED = "train fewer parameters (freeze layers, or use LoRA), or shard them with FSDP"
+
+
+def lever(case: Case, verdict: Verdict) -> str | None:
+    """None where the blocks are not a model's."""
+    roles, scene, most = verdict.roles, verdict.scene, MOST_FIXED * verdict.ceiling_bytes
+    whole, phase = roles.held + roles.to_come, case.phase(scene.stack)
+    asking = {LOAD: PARAMETERS, OPTIMISER: TEMPORARIES}.get(phase, ACTIVATIONS)
+    whole[asking] += scene.requested_bytes or 0
+    largest, in_trainer = max(whole, key=whole.__getitem__), case.any_passes_through(_TRAINER)
+    if not roles.held or largest == OTHERS:
+        return None
+    if largest == EARLIER:
+        return (
+            "the largest part is from before memviz looked, and watch.holders() names it. If it is "
+            f"the model's weights, {_FEWER_WEIGHTS}"
+        )
+    if phase == LOAD:
+        return _while_loading(case, verdict)
+    is_foreach = phase == OPTIMISER and case.passes_through(scene.stack, r":_multi_tensor_\w+$")
+    if is_foreach and roles.fixed_bytes + whole[ACTIVATIONS] < most:
+        way = "pass foreach=False to the optimiser, which then updates one tensor at a time"
+        way = 'pass optim="adamw_torch_fused" to TrainingArguments' if in_trainer else way
+        return f"the optimiser's temporaries did not fit, so {way}"
+    if roles.fixed_bytes > most or (phase == OPTIMISER and whole[ACTIVATIONS] < most / 4):
+        return _for_what_is_fixed(verdict, in_trainer)
+    return _for_activations(case, verdict, in_trainer)
+
+
+def _while_loading(case: Case, verdict: Verdict) -> str:
+    if case.passes_through(verdict.scene.stack, r"/torch/serialization\.py:"):
+        return 'a file was being loaded onto the GPU, so pass map_location="cpu" to torch.load'
+    return f"the model's weights did not fit, so {_FEWER_WEIGHTS}"
+
+
+def _for_what_is_fixed(verdict: Verdict, in_trainer: bool) -> str:
+    whole, most = verdict.roles.held + verdict.roles.to_come, MOST_FIXED * verdict.ceiling_bytes
+    if not (whole[GRADIENTS] or whole[STATE]) or whole[PARAMETERS] > most:
+        return f"the weights leave no room to work in, so {_FEWER_WEIGHTS}"
+    fix = _FEWER_TRAINED
+    if whole[STATE] and whole[PARAMETERS] + whole[GRADIENTS] < 0.9 * most:
+        fix = "use an optimiser with less state, such as Adafactor, or shard it with FSDP"
+        fix = 'pass optim="adafactor" to TrainingArguments' if in_trainer else fix
+    fixed = format_bytes(verdict.roles.fixed_bytes)
+    return f"parameters, gradients and optimiser state take about {fixed} in any step, so {fix}"
+
+
+def _for_activations(case: Case, verdict: Verdict, in_trainer: bool) -> str:
+    scene = verdict.scene
+    if case.passes_through(scene.stack, _EVALUATION):
+        return "lower per_device_eval_batch_size in TrainingArguments"
+    is_training = case.any_passes_through(IN_TRAINING) or any(
+        case.phase(stack) in (BACKWARD, OPTIMISER) for stack in (scene.stack, *case.rows)
+    )
+    holdings = scene.survey.holdings if scene.survey else ()
+    forward = [row for row in holdings if case.phase(row.stack) == FORWARD]
+    has_graph = sum(row.blocks for row in forward) >= LEAST_BLOCKS_OF_A_GRAPH
+    has_graph &= not case.passes_through(scene.stack, _NO_GRAD)
+    fix = "use a smaller batch or shorter inputs"
+    if in_trainer:
+        fix = (
+            "in TrainingArguments, lower per_device_train_batch_size and raise "
+            "gradient_accumulation_steps to match"
+        )
+    elif is_training:
+        fix += ", and accumulate gradients to make up for it"
+    elif has_graph:
+        fix += ". Each layer's results are kept, so if this is inference, use torch.no_grad()"
+    request = scene.requested_bytes or 0
+    is_largest = verdict.roles.held[ACTIVATIONS] + request >= max(verdict.roles.held.values())
+    why = "the largest part is activations" if is_largest else "the activations did not fit"
+    if case.passes_through(scene.stack, _LOSS) and request > verdict.ceiling_bytes / 10:
+        return f"the logits and the loss take {format_bytes(request)} for each copy, so {fix}"
+    if is_training and has_graph and not case.any_passes_through(_CHECKPOINTING):
+        way = "set gradient_checkpointing=True" if in_trainer else "use torch.utils.checkpoint"
+        fix += f". If a batch of one is still too large, also {way}"
+    return f"{why}, so {fix}"

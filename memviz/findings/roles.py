@@ -1,0 +1,158 @@
+"""Splits a training job's memory into parameters, gradients, optimiser state and activations.
+
+From stacks and sizes this is an estimate: a gradient is a block of the backward pass that has the
+size of a parameter.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from memviz.analysis.case import Case
+from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER, OTHER
+from memviz.core.evidence import Holding, Scene
+from memviz.findings.growth import Steps
+
+PARAMETERS, GRADIENTS = "parameters", "gradients"
+STATE, ACTIVATIONS = "optimiser state", "activations"
+TEMPORARIES, OTHERS = "optimiser temporaries", "other tensors"
+KV_CACHE = "KV cache"
+EARLIER = "from before memviz looked"
+
+ADAMS_STATE = 2
+"""Times the size of the gradients."""
+
+IN_TRAINING = r":(training_step|backward)$|/lightning/.*/fit_loop\.py:"
+_MAKING_STATE = r"optim\w*(/\w+)?\.py:\w*init\w*$"
+_ON_A_WORKER = r"/concurrent/futures/thread\.py:"
+_ADAPTERS = r"/peft/"
+
+
+@dataclass(frozen=True)
+class Roles:
+    held: Counter[str] = field(default_factory=Counter)
+    """Empty unless this is a model."""
+    to_come: Counter[str] = field(default_factory=Counter)
+    """What the first step of training has yet to make. The state is taken to be Adam's."""
+    is_exact: bool = False
+
+    @property
+    def fixed_bytes(self) -> int:
+        """What training needs at any batch size."""
+        whole = self.held + self.to_come
+        return sum(whole[role] for role in (PARAMETERS, GRADIENTS, STATE, EARLIER))
+
+    def largest_first(self) -> list[tuple[str, int]]:
+        always = () if self.held[EARLIER] else (PARAMETERS, GRADIENTS, STATE, ACTIVATIONS)
+        return sorted((dict.fromkeys(always, 0) | +self.held).items(), key=lambda role: -role[1])
+
+
+def roles_at(case: Case, scene: Scene, growing: Mapping[int, str]) -> Roles:
+    """The `growing` stacks are known to have another role than that of activations."""
+    if scene.roles or not case.is_pytorch or scene.survey is None:
+        return Roles(Counter(dict(scene.roles)), is_exact=True)
+    holdings = scene.survey.holdings
+    if {case.phase(stack) for stack in (scene.stack, *(h.stack for h in holdings))} == {OTHER}:
+        return Roles()
+    held: Counter[str] = Counter()
+    by_role: dict[str, list[Holding]] = {}
+    for row, role in zip(holdings, _roles_by_stack(case, holdings, growing), strict=True):
+        held[role] += row.in_use_bytes
+        by_role.setdefault(role, []).append(row)
+    backward = by_role.get(GRADIENTS, [])
+    weights = [row for role in (PARAMETERS, EARLIER, OTHERS) for row in by_role.get(role, ())]
+    held[GRADIENTS] = _of_the_same_sizes(backward, weights)
+    held[ACTIVATIONS] += sum(row.in_use_bytes for row in backward) - held[GRADIENTS]
+    if held[OTHERS] < held.total() / 200:
+        held[ACTIVATIONS] += held.pop(OTHERS, 0)
+    return Roles(held, _to_come(case, scene, held, by_role.get(PARAMETERS, [])))
+
+
+def _roles_by_stack(
+    case: Case, holdings: tuple[Holding, ...], growing: Mapping[int, str]
+) -> list[str]:
+    """All that the backward pass holds is called gradients here."""
+    activity = case.evidence.activity
+    forward = (a.first_ns for stack, a in activity.items() if case.phase(stack) == FORWARD)
+    first_pass_ns = min(forward, default=0)
+    blocks: Counter[int] = Counter()
+    for row in holdings:
+        blocks[row.stack] += row.blocks
+    makers = {stack for stack in case.rows if case.passes_through(stack, _MAKING_STATE)}
+
+    set_up = {
+        s for s, a in activity.items() if a.last_ns < first_pass_ns and case.phase(s) == OTHER
+    }
+    # A model that runs has weights. If no loader that we know made them, they are what was set up.
+    loaded = sum(row.in_use_bytes for row in holdings if case.phase(row.stack) == LOAD)
+    has_earlier = any(case.label(row.stack).startswith("(before the") for row in holdings)
+    are_weights = (
+        not has_earlier
+        and loaded < sum(r.in_use_bytes for r in holdings if r.stack in set_up) / 100
+    )
+
+    def is_state(stack: int) -> bool:
+        """An optimiser makes its state once, and frees its temporaries in each step."""
+        if makers:
+            return stack in makers
+        return stack not in case.rows or blocks[stack] >= case.rows[stack].allocations
+
+    def role_of(stack: int) -> str:
+        phase = case.phase(stack)
+        if case.label(stack).startswith("(before the"):
+            return EARLIER
+        if stack in growing and phase in (FORWARD, OTHER):
+            return growing[stack]
+        if phase == OPTIMISER:
+            return STATE if is_state(stack) else TEMPORARIES
+        if phase == OTHER:
+            if stack in set_up:
+                return (
+                    PARAMETERS
+                    if are_weights or case.passes_through(stack, _ON_A_WORKER)
+                    else OTHERS
+                )
+            return ACTIVATIONS if first_pass_ns else OTHERS
+        return {LOAD: PARAMETERS, BACKWARD: GRADIENTS}.get(phase, ACTIVATIONS)
+
+    return [role_of(row.stack) for row in holdings]
+
+
+def _of_the_same_sizes(rows: list[Holding], others: list[Holding]) -> int:
+    """The bytes of the blocks that can each be paired with another of their size."""
+
+    def size_of(row: Holding) -> int:
+        return -(-(row.requested_bytes // max(row.blocks, 1)) // 512)
+
+    unpaired: Counter[int] = Counter()
+    for row in others:
+        unpaired[size_of(row)] += row.blocks
+    total = 0
+    for row in rows:
+        paired = min(unpaired[size_of(row)], row.blocks)
+        unpaired[size_of(row)] -= paired
+        total += row.in_use_bytes * paired // max(row.blocks, 1)
+    return total
+
+
+def _to_come(case: Case, scene: Scene, held: Counter[str], weights: list[Holding]) -> Counter[str]:
+    steps, phases = Steps.of(case), set(map(case.phase, [scene.stack, *case.rows]))
+    if held[EARLIER]:
+        return Counter()
+    if case.phase(scene.stack) == OPTIMISER:
+        is_adam = case.passes_through(scene.stack, r"/\w*adam\w*\.py:")
+        is_making_state = case.passes_through(scene.stack, _MAKING_STATE)
+        return +Counter(
+            {STATE: (ADAMS_STATE * held[GRADIENTS] - held[STATE]) * is_adam * is_making_state}
+        )
+    if OPTIMISER in phases or (steps.are_optimisers and steps.by(scene.time_ns)):
+        return Counter()
+    if not (BACKWARD in phases or case.any_passes_through(IN_TRAINING)):
+        return Counter()
+    trained = sum(row.requested_bytes for row in weights)
+    if case.any_passes_through(_ADAPTERS):
+        adapters = (row for row in weights if case.passes_through(row.stack, _ADAPTERS))
+        trained = sum(row.requested_bytes for row in adapters)
+    if BACKWARD in phases and case.phase(scene.stack) != BACKWARD:
+        trained = held[GRADIENTS]  # a whole backward pass has shown which are trained
+    return +Counter({GRADIENTS: trained - held[GRADIENTS], STATE: ADAMS_STATE * trained})
