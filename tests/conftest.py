@@ -11,7 +11,7 @@ import memviz
 from memviz import api
 from memviz.core.recorder import HISTORY_EVENTS, RECORDER
 from tests.support import fake_cuda
-from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program
+from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program, run_job
 
 settings.register_profile(
     "quick",
@@ -117,3 +117,15 @@ def host():
 @pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, host):
     return host if request.param == "host" else memviz.CudaDevice(0)
+
+
+@pytest.fixture
+def faked(faked_driver):
+    return lambda code, *arguments, **more: run_job(code, *arguments, **faked_driver, **more)
+
+
+@pytest.fixture(params=["faked", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cuda(request):
+    """Runs code in a process where PyTorch can allocate."""
+    needs("torch")
+    return request.getfixturevalue("faked") if request.param == "faked" else run_job

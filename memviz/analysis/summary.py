@@ -75,7 +75,7 @@ class Summary(Tabular):
         named = {(finding.pool, finding.device) for finding in self.findings}
 
         def is_slight(pool: PoolSummary) -> bool:
-            is_small, is_dwarfed = peak(pool) < SLIGHT_BYTES, peak(pool) <= largest * SLIGHT_SHARE
+            is_small, is_dwarfed = peak(pool) < SLIGHT_BYTES, peak(pool) < largest * SLIGHT_SHARE
             if pool.in_use_bytes is None:
                 return is_small or is_dwarfed
             return is_small and is_dwarfed
@@ -109,7 +109,8 @@ class Summary(Tabular):
                 cached = None if reserved is None or in_use is None else reserved - in_use
                 now = map(format_bytes, (in_use, cached, reserved))
                 rows.append(["(total)", total.device, *now, "", "", "", ""])
-        notes = [f"{p.name} on {p.device}: {note}." for p in pools for note in p.notes]
+        noted = [pool for pool in self.pools if pool in pools or pool.in_use_bytes is not None]
+        notes = [f"{p.name} on {p.device}: {note}." for p in noted for note in p.notes]
         columns = ["pool", "device", ">in use", ">cached", ">reserved", ">peak in use"]
         return Table(
             f"Pools, over {format_duration(self.duration_ns)}" if self.duration_ns else "Pools",

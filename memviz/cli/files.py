@@ -64,7 +64,8 @@ def print_and_judge(
     if fail_on or max_peak_bytes is not None:
         if not any(map(has_seen_work, summaries.values())):
             blind.append(nothing_was_seen(next(iter(summaries.values())), _WATCH_MORE))
-        blind += [f"there is no recording of {rank}. Give every rank's." for rank in missing[:1]]
+        cure = "Give every rank's, or name the files that are to be judged."
+        blind += [f"there is no recording of {rank}. {cure}" for rank in missing[:1]]
     with suppress(BrokenPipeError) if broken or blind else nullcontext():
         _print(shown, as_json)
         sys.stdout.flush()

@@ -45,7 +45,9 @@ def summary(
         raise ValueError(f"There is no recording to read in {', '.join(paths)}.")
     result = side_by_side(processes, problems)
     summaries = {f"{result.labels[p.file]}: ": p.summary for p in result.processes}
-    status = print_and_judge(result, as_json, summaries, fail_on, max_peak_bytes, result.missing)
+    # Files that are named one by one are the ones to judge, but a folder stands for its whole job.
+    missing = result.missing if any(os.path.isdir(os.path.expanduser(p)) for p in paths) else ()
+    status = print_and_judge(result, as_json, summaries, fail_on, max_peak_bytes, missing)
     return 2 if problems else status
 
 

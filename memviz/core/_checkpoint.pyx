@@ -62,7 +62,7 @@ cdef dict dump(PoolLedger ledger):
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
         "scenes": [dict(scene) for scene in ledger.scenes],
-        "floors": ledger.floors.dump(ledger.stacks),
+        "floors": ledger.floors.dump(),
     }
 
 
@@ -160,7 +160,7 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_segments(ledger, state["segments"])
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
-    ledger.floors.restore(state["floors"], ledger.stacks)
+    ledger.floors.restore(state["floors"])
     for scene in state.get("scenes", ())[-64:]:
         Scene.from_ledger(scene)
         ledger.scenes.append(scene)

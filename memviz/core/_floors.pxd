@@ -6,6 +6,7 @@ from memviz.core._table cimport Table
 
 cdef enum:
     EPOCHS = 32
+    MAX_SERIES = 2048
 
 # Recordings hold these two. See evidence.Epoch.
 cdef struct Epoch:
@@ -19,13 +20,15 @@ cdef struct Series:
 @cython.final
 cdef class Floors:
     cdef Series* series
-    cdef Py_ssize_t count, room
+    cdef Py_ssize_t count, room, hand
+    cdef Table stacks
 
     cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept
     cdef Series* add_series(self, StackRow* row) noexcept
-    cdef void begin_window(self, Table stacks) noexcept
-    cdef dict dump(self, Table stacks)
-    cdef restore(self, dict state, Table stacks)
+    cdef Py_ssize_t evict(self, StackRow* row) noexcept
+    cdef void begin_window(self) noexcept
+    cdef dict dump(self)
+    cdef restore(self, dict state)
 
 
 cdef inline void see_allocation(

@@ -2,7 +2,8 @@
 
 An epoch is `width` of the stack's own allocations, so other work can't hide its growth. When there
 are too many, neighbours merge and the width doubles. A stack gets a series the first time that it
-allocates while it still holds an earlier block.
+allocates while it still holds an earlier block. When there are too many series, the stacks that
+hold least give theirs up.
 """
 
 cimport cython
@@ -37,6 +38,9 @@ cdef void halve(Series* series) noexcept:
 cdef class Floors:
     """The epoch after the closed ones is still open, and its low is in the stack's row."""
 
+    def __cinit__(self, Table stacks not None):
+        self.stacks = stacks
+
     def __dealloc__(self):
         free(self.series)
 
@@ -45,6 +49,7 @@ cdef class Floors:
         if series == NULL:
             series = self.add_series(row)
             if series == NULL:
+                row.low_bytes = row.in_use_bytes
                 return
             series.epochs[0] = beginning
             series.epochs[0].blocks -= 1
@@ -60,36 +65,52 @@ cdef class Floors:
 
     cdef Series* add_series(self, StackRow* row) noexcept:
         cdef Series* series
-        if self.count == self.room:
-            series = <Series*>realloc(self.series, (self.room * 3 // 2 + 4) * sizeof(Series))
-            if series == NULL:
-                return NULL
-            self.series, self.room = series, self.room * 3 // 2 + 4
-        series = self.series + self.count
-        self.count += 1
+        if self.count == self.room < MAX_SERIES:
+            series = <Series*>realloc(self.series, max(2 * self.room, 4) * sizeof(Series))
+            if series != NULL:
+                self.series, self.room = series, max(2 * self.room, 4)
+        if self.count < self.room:
+            row.series = self.count = self.count + 1
+        else:
+            row.series = self.evict(row)
+        if not row.series:
+            return NULL
+        series = self.series + row.series - 1
         memset(series, 0, sizeof(Series))
-        series.stack, series.width, row.series = row.key - 1, 1, self.count
+        series.stack, series.width = row.key - 1, 1
         return series
 
-    cdef void begin_window(self, Table stacks) noexcept:
+    cdef Py_ssize_t evict(self, StackRow* row) noexcept:
+        """Takes the series of one of the next few stacks that holds far less. Gives 0 if none."""
+        cdef Py_ssize_t _
+        cdef StackRow* other
+        for _ in range(min(self.count, 4)):
+            self.hand = (self.hand + 1) % self.count
+            other = row_of(self.stacks, self.series[self.hand].stack)
+            if other.in_use_bytes < row.in_use_bytes // 2:
+                other.series = other.epoch_left = 0
+                return self.hand + 1
+        return 0
+
+    cdef void begin_window(self) noexcept:
         cdef Py_ssize_t _, cursor = 0
         cdef StackRow* row
         self.count = 0
-        for _ in range(stacks.count):
-            row = <StackRow*>stacks.next(&cursor)
+        for _ in range(self.stacks.count):
+            row = <StackRow*>self.stacks.next(&cursor)
             row.low_bytes = row.in_use_bytes
             row.series = row.epoch_left = row.first_ns = row.last_ns = row.last_count = 0
             row.last_allocated_bytes = row.last_in_use_bytes = 0
 
-    cdef dict dump(self, Table stacks):
+    cdef dict dump(self):
         cdef Py_ssize_t _, cursor = 0
         cdef StackRow* row
         cdef SavedActivity saved
         cdef Series* copy
         series = PyBytes_FromStringAndSize(NULL, self.count * sizeof(Series))
         activity = []
-        for _ in range(stacks.count):
-            row = <StackRow*>stacks.next(&cursor)
+        for _ in range(self.stacks.count):
+            row = <StackRow*>self.stacks.next(&cursor)
             if row.series:
                 copy = <Series*>PyBytes_AS_STRING(series) + row.series - 1
                 memcpy(copy, self.series + row.series - 1, sizeof(Series))
@@ -102,26 +123,24 @@ cdef class Floors:
                 activity.append((<char*>&saved)[:sizeof(saved)])
         return {"series": series, "activity": b"".join(activity)}
 
-    cdef restore(self, dict state, Table stacks):
+    cdef restore(self, dict state):
         """The state may be from any file. What it says of a stack with no row is left out."""
         cdef bytes all_series = state["series"], activity = state["activity"]
         cdef Py_ssize_t index
         cdef Series* series
         cdef SavedActivity* saved
         cdef StackRow* row
-        self.begin_window(stacks)
+        self.begin_window()
         for index in range(len(all_series) // sizeof(Series)):
             series = <Series*><char*>all_series + index
             if not (0 <= series.closed < EPOCHS and 0 < series.width < 1LL << 56):
                 raise ValueError("the floors are out of range")
-            row = row_of(stacks, series.stack)
-            if row != NULL and not row.series:
-                if self.add_series(row) == NULL:
-                    raise MemoryError
+            row = row_of(self.stacks, series.stack)
+            if row != NULL and not row.series and self.add_series(row) != NULL:
                 self.series[row.series - 1] = series[0]
         for index in range(len(activity) // sizeof(SavedActivity)):
             saved = <SavedActivity*><char*>activity + index
-            row = row_of(stacks, saved.stack)
+            row = row_of(self.stacks, saved.stack)
             if row != NULL:
                 row.low_bytes, row.epoch_left = saved.low_bytes, saved.epoch_left
                 row.first_ns, row.last_ns = saved.first_ns, saved.last_ns

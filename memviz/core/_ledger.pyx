@@ -42,7 +42,7 @@ cdef class PoolLedger:
         self.number, self.history, self.has_segments = number or last_number, history, has_segments
         self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
-        self.timeline, self.floors, self.scenes = Timeline(512), Floors(), []
+        self.timeline, self.floors, self.scenes = Timeline(512), Floors(self.stacks), []
         self.vitals = Vitals()
         self.layout = self.peak = 1
 
@@ -327,7 +327,7 @@ cdef class PoolLedger:
 
     def take_floors(self, PoolLedger other not None):
         """Replaces the floors with those of a ledger that has had the same events."""
-        self.floors.restore(other.floors.dump(other.stacks), self.stacks)
+        self.floors.restore(other.floors.dump())
 
     def empty_like(self, History history not None):
         return PoolLedger(
@@ -342,7 +342,7 @@ cdef class PoolLedger:
         c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
         self.scenes, self.allocated_bytes = [], 0
-        self.floors.begin_window(self.stacks)
+        self.floors.begin_window()
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
         c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)
@@ -370,7 +370,7 @@ cdef class PoolLedger:
             (
                 [dict(scene) for scene in self.scenes],
                 survey(self.blocks, self.spans),
-                self.floors.dump(self.stacks),
+                self.floors.dump(),
             ) if "evidence" in parts else None,
             self.read_vitals() if "vitals" in parts else None,
         )

@@ -79,6 +79,11 @@ cdef dict survey(Table blocks, Spans spans):
             if segment.stream in by_stream or len(by_stream) < MAX_STREAMS:
                 by_stream[segment.stream] = by_stream.get(segment.stream, 0) + span.size
         span = spans.next_span(span)
+    segment = spans.next_segment(0)
+    while segment != NULL and len(by_stream) < MAX_STREAMS:
+        if not segment.tag >> 1:
+            by_stream.setdefault(segment.stream, 0)
+        segment = spans.next_segment(segment.address)
     return {
         "releasable_bytes": releasable,
         "private_bytes": private,

@@ -35,7 +35,7 @@ class Survey:
     largest_free_bytes: int
     pinned_segments: int
     streams: tuple[tuple[int, int], ...]
-    """The cached bytes of each."""
+    """The cached bytes of each that has a segment."""
     holdings: tuple[Holding, ...]
 
     @classmethod

@@ -1,6 +1,6 @@
 """What a reader gets from the recorder: immutable data from one instant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from memviz.core.events import Call, Head
@@ -213,7 +213,7 @@ class PoolReading(PoolFacts):
     """Its size classes are from a little before its counters, so need not add up to them."""
     sampled_since_ns: int | None = None
     """Its timeline has only samples from then on."""
-    is_cut_short: bool = False
+    is_cut_short: bool = field(default=False, compare=False)
     """Its file ends before its run did."""
 
     @property

@@ -2,7 +2,7 @@
 history refines the cause of a failure, and tries the settings that are advised."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from memviz.analysis.case import Case
 from memviz.analysis.failures import fatal_failure, recovered_failures
@@ -35,7 +35,7 @@ def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Adviso
         found += leaks.describe(case, causes, verdict.scene if verdict else None)
         if scenes := recovered_failures(case):
             found.append(failures.recovered(case, scenes))
-        found += _of_its_cache(case, advisor, has_failed=verdict is not None)
+        found += _of_its_cache(case, advisor, causes, has_failed=verdict is not None)
     found += [*surroundings.outside(reading, cases, advisor), *ping_pong.find(reading, stack_of)]
     return sorted(found, key=lambda finding: (finding.kind != "out_of_memory", -finding.bytes))
 
@@ -53,13 +53,16 @@ def _judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[Cause]]:
     return judge(case, scene, growths, causes, lambda: advisor.need(case)), causes
 
 
-def _of_its_cache(case: Case, advisor: Advisor, *, has_failed: bool) -> Iterator[Finding]:
-    """A failure's finding tells of the same bytes as most of these, and flushes lead up to any."""
-    streams = list(caches.stream_caches(case, advisor))
-    yield from streams
+def _of_its_cache(
+    case: Case, advisor: Advisor, leaking: list[Cause], *, has_failed: bool
+) -> list[Finding]:
+    """One cause is one finding. A failure, the streams' caches or a block that keeps being replaced
+    would each explain fragmentation, and that would explain flushes."""
+    found = list(caches.stream_caches(case, advisor))
     if not has_failed:
-        yield from () if streams else fragmentation.find(case, advisor)
-        yield from caches.flush_thrash(case, advisor)
-        yield from surroundings.plan_cache(case)
-    yield from caches.bucket_growth(case, advisor)
-    yield from caches.rounding_waste(case)
+        if not (found or any(leak.growths[0].is_by_replacement for leak in leaking)):
+            found = list(fragmentation.find(case, advisor)) or list(
+                caches.flush_thrash(case, advisor)
+            )
+        found += surroundings.plan_cache(case)
+    return [*found, *caches.bucket_growth(case, advisor), *caches.rounding_waste(case)]

@@ -63,7 +63,8 @@ def _past_the_failures(settings: Sequence[Setting], advisor: Advisor) -> Remedy 
 
 def _why_none_helps(finding: Finding) -> str:
     first, *rest = finding.message.split("\n")
-    return f"No setting is advised. {first} {rest[-1]}"
+    verdict = "is advised" if finding.figures.get("private_bytes") else "helps"
+    return f"No setting {verdict}. {first} {rest[-1]}"
 
 
 def _why_not(settings: Sequence[Setting]) -> str:

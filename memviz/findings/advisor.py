@@ -113,20 +113,35 @@ class Advisor:
         name, otherwise = case.pool.name, by_hand or "hold less at once, as with a smaller batch"
         if name in self.advised and self.advised[name] is None:
             return Fix(otherwise)
-        if (study := self._study(case)) is None:
-            if untested is None or self.studies(name):
+        study = self._study(case)
+        if study is not None and not study.can_change:
+            return Fix(otherwise)
+        remedy = find(study) if study else None
+        if study is None or (remedy is None and not _shows_the_trouble(study)):
+            if untested is None or name in self.advised:
                 return Fix(otherwise)
             return Fix(
                 f"{untested}{f', or {by_hand}' if by_hand else ''}. No replay has tried that"
             )
-        if not study.can_change:
-            return Fix(otherwise)
         part = " of the part that is kept" * study.requests.is_partial
-        if (remedy := find(study)) is None:
-            return Fix(f"{otherwise}. No allocator setting that was tried helped in a replay{part}")
+        if remedy is None:
+            if len(study.options) - 1 > STEPS_TO_SPEND // study.length:
+                return Fix(
+                    f"{otherwise}. The likeliest setting did not help in a replay{part}, but a "
+                    "what-if tries more"
+                )
+            return Fix(f"{otherwise}. No allocator setting helped in a replay{part}")
         from memviz.whatif.changes import change_to
 
         self.advised.setdefault(name, remedy)
         action = change_to(remedy.model, study, study.room).in_brief
         text = f"{action}. A replay{part} predicts that {remedy.effect}"
         return Fix(f"{text}. Or {by_hand}" if by_hand else text, remedy.saving_bytes)
+
+
+def _shows_the_trouble(study: "Study") -> bool:
+    """Whether the part of the run that is kept would have led to most of its peak by itself."""
+    if not study.requests.is_partial or study.needed_bytes is not None:
+        return True
+    model, peak = study.recorded.model, study.pool.counters.peak_reserved_bytes
+    return model is not None and study.outcome(model, study.room, cold=True).peak_bytes > peak / 2

@@ -17,7 +17,7 @@ ALLOCATIONS_FOR_A_FLUSH = 5000
 
 def stream_caches(case: Case, advisor: Advisor) -> Iterator[Finding]:
     counters = case.pool.counters
-    streams = [pair for pair in case.evidence.now.streams if pair[0] != SHARED_STREAM]
+    streams = [pair for pair in case.evidence.now.streams if pair[1] and pair[0] != SHARED_STREAM]
     streams.sort(key=lambda pair: -pair[1])
     beside = sum(cached for _, cached in streams[1:])
     # Streams that are all busy at once need all their caches.

@@ -12,9 +12,6 @@ from memviz.core.sites import Stack, is_cell
 from memviz.findings.growth import TRAINERS_EVALUATION, Growth
 from memviz.findings.leak_rules import GRAPHS_SHARE, rows_in_model
 
-# Comparing each with each is quadratic, and the rest are too small to matter.
-MOST_STACKS = 256
-
 _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$"
 
 
@@ -54,6 +51,8 @@ class Cause:
         """Of what is meant to grow."""
         if self.growths[0].is_kv_cache:
             return "the KV cache"
+        if self.growths[0].is_of_workspaces:
+            return "the workspace of each new stream"
         if self.growths[0].passes_through(TRAINERS_EVALUATION):
             return "the evaluation's collected output"
         return None
@@ -84,6 +83,8 @@ class Cause:
         largest, is_pytorch = self.growths[0], self.case.is_pytorch
         if largest.is_kv_cache:
             return "generate fewer sequences at a time, or fewer tokens for each (max_new_tokens)"
+        if largest.is_of_workspaces:
+            return "make a few streams once, and use those again"
         if largest.passes_through(TRAINERS_EVALUATION):
             return (
                 "set eval_accumulation_steps=1 in TrainingArguments, which moves it to the host, "
@@ -129,7 +130,7 @@ def _trains_meanwhile(growth: Growth) -> bool:
 
 def group(growths: Sequence[Growth]) -> list[Cause]:
     """Largest first."""
-    left = sorted(growths, key=lambda growth: -growth.top_bytes)[:MOST_STACKS]
+    left = sorted(growths, key=lambda growth: -growth.top_bytes)
     causes = []
     while left:
         members = [left.pop(0)]

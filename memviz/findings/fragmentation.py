@@ -9,7 +9,7 @@ from memviz.analysis.phases import OTHER
 from memviz.core.evidence import Holding
 from memviz.core.units import counted, format_bytes
 from memviz.findings.advisor import Advisor, usual_setting
-from memviz.findings.growth import GENERATION
+from memviz.findings.growth import GENERATION, JOINING, mentions
 
 _COMPILED_GRAPHS = r"/cudagraph_trees\.py:"
 _CAPTURE = r"/torch/cuda/graphs\.py:"
@@ -41,8 +41,10 @@ def by_hand(case: Case, holdings: Sequence[Holding], advisor: Advisor) -> str | 
 
 def for_varying_sizes(case: Case, advisor: Advisor) -> str | None:
     varying = advisor.varying_sizes(case)
-    # Generation's sizes grow token by token, whatever its inputs are.
-    if not varying or any(case.passes_through(each.stack, GENERATION) for each in varying):
+    # The sizes of generation and of concatenation grow whatever the inputs are.
+    if not varying or mentions(case, varying[0].stack, JOINING):
+        return None
+    if any(case.passes_through(each.stack, GENERATION) for each in varying):
         return None
     stack, sizes, _, _ = varying[0]
     return (

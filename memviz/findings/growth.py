@@ -19,10 +19,11 @@ from memviz.findings.trends import LEAST_RISES, steady_growth
 # A program that has run out of memory may not have got far.
 LEAST_RISES_TO_A_FAILURE = 3
 SAMPLED_EPOCHS = 24
+MOST_GROWTHS = 256
 
 GENERATION = r"/cache_utils\.py:|:_?generate\w*$"
 TRAINERS_EVALUATION = r"/transformers/trainer_pt_utils\.py:(nested_concat|add)$"
-_JOINING = re.compile(r"cat\(|concat|stack|append|resize")
+JOINING = re.compile(r"cat\(|concat|stack|append|resize")
 _KV_CACHE = re.compile(
     r"(\b|_)kv|past_key|(\b|_)(k|v|key|value)s?_?cache|cache_?(k|v|key|value)", re.I
 )
@@ -105,17 +106,13 @@ class Growth:
         first, midway, last = self.epochs[0], self.midway, self.epochs[-1]
         work = last.allocated_bytes - first.allocated_bytes
         own = sum(self.case.rows[stack].allocated_bytes for stack in self.stacks)
-        if not self.is_by_replacement or self._mentions(_JOINING) or own > work / 8:
+        if not self.is_by_replacement or mentions(self.case, self.stack, JOINING) or own > work / 8:
             return False
         earlier = (midway.allocated_bytes - first.allocated_bytes) / max(
             midway.count - first.count, 1
         )
         later = (last.allocated_bytes - midway.allocated_bytes) / max(last.count - midway.count, 1)
         return later / max(earlier, 1) - 1 > (last.low_bytes / max(midway.low_bytes, 1) - 1) / 4
-
-    def _mentions(self, pattern: re.Pattern[str]) -> bool:
-        site, frames = self.case.stack_of(self.stack)
-        return any(pattern.search(text) for text in (site.code or "", *(f[2] for f in frames[:3])))
 
     @property
     def block_rate(self) -> float:
@@ -137,9 +134,25 @@ class Growth:
         return self.case.passes_through(self.stack, pattern)
 
     @property
+    def is_of_workspaces(self) -> bool:
+        """cuBLAS keeps one for each stream, which the first layer that runs on it allocates."""
+        streams = len(self.case.evidence.now.streams)
+        if streams < LEAST_RISES or not self.model_frames:
+            return False
+        return abs(self.case.rows[self.stack].blocks - streams) <= 2
+
+    @property
     def is_kv_cache(self) -> bool:
         is_generating = bool(self.model_frames) and self.passes_through(GENERATION)
-        return self.is_by_replacement and (is_generating or self._mentions(_KV_CACHE))
+        return self.is_by_replacement and (
+            is_generating or mentions(self.case, self.stack, _KV_CACHE)
+        )
+
+
+def mentions(case: Case, stack: int, pattern: re.Pattern[str]) -> bool:
+    """In the user's line, or in the name of one of the innermost functions."""
+    site, frames = case.stack_of(stack)
+    return any(pattern.search(text) for text in (site.code or "", *(f[2] for f in frames[:3])))
 
 
 def model_frames(case: Case, stack: int) -> tuple[Frame, ...]:
@@ -154,7 +167,7 @@ def is_in_model(case: Case, stack: int) -> bool:
 
 
 def find_growth(case: Case, failure: Scene | None) -> list[Growth]:
-    """Up to the failure that ended the work, if there was one."""
+    """The largest, up to the failure that ended the work if there was one."""
     if case.pool.detail == "counters":
         return list(_sampled(case, failure))
     held = {stack: row.in_use_bytes for stack, row in case.rows.items()}
@@ -176,7 +189,8 @@ def find_growth(case: Case, failure: Scene | None) -> list[Growth]:
                     found.append(Growth(case, (stack,), rising, last, min(held[stack], most)))
                     break
     found = [growth for growth in found if not growth.follows_its_inputs]
-    return [*found, *_over_many_stacks(case, {growth.stack for growth in found})]
+    found += _over_many_stacks(case, {growth.stack for growth in found})
+    return sorted(found, key=lambda growth: -growth.top_bytes)[:MOST_GROWTHS]
 
 
 def _while_it_grew(

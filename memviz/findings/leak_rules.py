@@ -4,7 +4,7 @@ model, a cache that fills, and results that are collected and then used."""
 import re
 
 from memviz.analysis.case import Case
-from memviz.analysis.phases import LOAD
+from memviz.analysis.phases import BACKWARD, LOAD
 from memviz.core.evidence import Activity, Scene
 from memviz.core.readings import StackRow
 from memviz.findings.growth import (
@@ -26,7 +26,7 @@ _COMPREHENSION = re.compile(r"[\[({].*\bfor\b.+\bin\b")
 def is_leak(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
     if not growth.is_clear or (growth.was_freed and not _went_with_the_program(growth)):
         return False
-    if len({steps.by(epoch.time_ns) for epoch in growth.epochs}) >= LEAST_STEPS - 1:
+    if _spans_steps(growth, steps):
         return not (_has_stopped(growth, steps, failure) or _is_generation(growth, steps))
     if not growth.stacks:
         return _steps_since(growth, steps, failure) <= 2
@@ -35,10 +35,21 @@ def is_leak(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
         or growth.passes_through(TRAINERS_EVALUATION)
         or max(_allocations(growth), len(growth.epochs)) < LEAST_BLOCKS_WITHOUT_STEPS
         or (_steps_since(growth, steps, failure) > 2 and not steps.lacks_the_first)
+        or growth.is_of_workspaces
         or has_moved_on(growth, failure)
         or _is_loading(growth)
         or is_one_pass(growth, failure)
     )
+
+
+def _spans_steps(growth: Growth, steps: Steps) -> bool:
+    if _began_before_the_steps_kept(growth, steps):
+        return steps.by(growth.last.last_ns) >= LEAST_STEPS
+    return len({steps.by(epoch.time_ns) for epoch in growth.epochs}) >= LEAST_STEPS - 1
+
+
+def _began_before_the_steps_kept(growth: Growth, steps: Steps) -> bool:
+    return steps.lacks_the_first and not steps.by(growth.epochs[0].time_ns)
 
 
 def _is_generation(growth: Growth, steps: Steps) -> bool:
@@ -56,7 +67,7 @@ def _steps_since(growth: Growth, steps: Steps, failure: Scene | None) -> int:
 
 def _has_stopped(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
     """As a cache that is full, and whose hits allocate nothing."""
-    if steps.lacks_the_first and not steps.by(growth.epochs[0].time_ns):
+    if _began_before_the_steps_kept(growth, steps):
         return has_moved_on(growth, failure)
     within = steps.by(growth.last.last_ns) - steps.by(growth.epochs[0].time_ns)
     return _steps_since(growth, steps, failure) > max(within / 4, 2)
@@ -123,7 +134,9 @@ def _is_loading(growth: Growth) -> bool:
     """Little else comes and goes, and it is a comprehension or has been marked as done."""
     case = growth.case
     if _COMPREHENSION.search(case.stack_of(growth.stack).site.code or ""):
-        others = (row for row in _active_rows(growth) if case.label(row.stack) != growth.label)
+        others = (
+            row for row in _active_rows(growth) if not _is_under(case, row.stack, growth.label)
+        )
         later = case.pool.counters.allocations - growth.last.last_count
         if later >= LEAST_STEPS or all(row.allocations < LEAST_STEPS for row in others):
             return True
@@ -131,11 +144,27 @@ def _is_loading(growth: Growth) -> bool:
     return is_marked_done and _churn_bytes(growth) < growth.grown_bytes / 2
 
 
+def _is_under(case: Case, stack: int, label: str) -> bool:
+    frames = case.stack_of(stack).frames
+    return case.label(stack) == label or any(f"{file}:{line}" == label for file, line, _ in frames)
+
+
+def _could_be_gradients(growth: Growth) -> bool:
+    """Those are no larger than the parameters, which were there before them."""
+    case, start_ns = growth.case, growth.epochs[0].time_ns
+    times = ((row, case.evidence.activity.get(row.stack)) for row in case.pool.stacks)
+    earlier = sum(row.in_use_bytes for row, when in times if not when or when.last_ns < start_ns)
+    grown = growth.epochs[-1].low_bytes - growth.epochs[0].low_bytes
+    return case.phase(growth.stack) == BACKWARD and grown <= 1.5 * earlier
+
+
 def is_one_pass(growth: Growth, failure: Scene | None) -> bool:
     """A loop also allocates outside the model, or runs all its layers again and again."""
     case = growth.case
     if not (growth.stacks and is_in_model(case, growth.stack)):
         return False
+    if _could_be_gradients(growth):
+        return True
     for row in _active_rows(growth):
         if row.allocations >= LEAST_STEPS and not is_in_model(case, row.stack):
             return False

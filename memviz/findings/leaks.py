@@ -64,7 +64,9 @@ def _per_step(growth: Growth, steps: Steps, per_second: float) -> float:
         return 0
     points = [(steps.by(epoch.time_ns), epoch.low_bytes) for epoch in growth.epochs]
     points = [point for point in points if point[0] or not steps.lacks_the_first]
-    if len(points) > 1:
+    if len(points) == 1 and not growth.is_by_replacement:
+        points.append((steps.by(growth.last.last_ns), growth.last.last_in_use_bytes))
+    if len({step for step, _ in points}) > 1:
         return slope([step for step, _ in points], [low for _, low in points]) or 0
     # An epoch is longer than the steps that are kept, so it takes their mean time.
     return per_second * (times[-1] - times[0]) / 1e9 / (len(times) - 1)

@@ -9,10 +9,12 @@ from memviz.findings.roles import (
     EARLIER,
     GRADIENTS,
     IN_TRAINING,
+    LOADED,
     OTHERS,
     PARAMETERS,
     STATE,
     TEMPORARIES,
+    TORCH_LOAD,
 )
 from memviz.findings.verdict import Verdict
 
@@ -46,8 +48,14 @@ def lever(case: Case, verdict: Verdict) -> str | None:
         )
     if phase == LOAD:
         return _while_loading(case, verdict)
+    if whole[LOADED] >= verdict.ceiling_bytes / 5:
+        return (
+            'what torch.load returned is still on the GPU, so pass it map_location="cpu", and '
+            "delete it once it is loaded into the model"
+        )
     is_foreach = phase == OPTIMISER and case.passes_through(scene.stack, r":_multi_tensor_\w+$")
-    if is_foreach and roles.fixed_bytes + whole[ACTIVATIONS] < most:
+    one_at_a_time = scene.in_use_bytes - roles.held[TEMPORARIES] + 2 * (scene.requested_bytes or 0)
+    if is_foreach and one_at_a_time < verdict.ceiling_bytes - verdict.lost_bytes:
         way = "pass foreach=False to the optimiser, which then updates one tensor at a time"
         way = 'pass optim="adamw_torch_fused" to TrainingArguments' if in_trainer else way
         return f"the optimiser's temporaries did not fit, so {way}"
@@ -57,7 +65,7 @@ def lever(case: Case, verdict: Verdict) -> str | None:
 
 
 def _while_loading(case: Case, verdict: Verdict) -> str:
-    if case.passes_through(verdict.scene.stack, r"/torch/serialization\.py:"):
+    if case.passes_through(verdict.scene.stack, TORCH_LOAD):
         return 'a file was being loaded onto the GPU, so pass map_location="cpu" to torch.load'
     return f"the model's weights did not fit, so {_FEWER_WEIGHTS}"
 

@@ -16,7 +16,7 @@ from memviz.findings.growth import Steps
 PARAMETERS, GRADIENTS = "parameters", "gradients"
 STATE, ACTIVATIONS = "optimiser state", "activations"
 TEMPORARIES, OTHERS = "optimiser temporaries", "other tensors"
-KV_CACHE = "KV cache"
+KV_CACHE, LOADED = "KV cache", "a copy from torch.load"
 EARLIER = "from before memviz looked"
 
 ADAMS_STATE = 2
@@ -24,6 +24,7 @@ ADAMS_STATE = 2
 
 IN_TRAINING = r":(training_step|backward)$|/lightning/.*/fit_loop\.py:"
 _MAKING_STATE = r"optim\w*(/\w+)?\.py:\w*init\w*$"
+TORCH_LOAD = r"/torch/serialization\.py:"
 _ON_A_WORKER = r"/concurrent/futures/thread\.py:"
 _ADAPTERS = r"/peft/"
 
@@ -84,12 +85,19 @@ def _roles_by_stack(
         s for s, a in activity.items() if a.last_ns < first_pass_ns and case.phase(s) == OTHER
     }
     # A model that runs has weights. If no loader that we know made them, they are what was set up.
-    loaded = sum(row.in_use_bytes for row in holdings if case.phase(row.stack) == LOAD)
-    has_earlier = any(case.label(row.stack).startswith("(before the") for row in holdings)
-    are_weights = (
-        not has_earlier
-        and loaded < sum(r.in_use_bytes for r in holdings if r.stack in set_up) / 100
+    weights = {stack for stack in set_up if case.passes_through(stack, _ON_A_WORKER)}
+    loaded = sum(
+        row.in_use_bytes
+        for row in holdings
+        if row.stack in weights or case.phase(row.stack) == LOAD or _is_earlier(case, row.stack)
     )
+    if loaded < sum(row.in_use_bytes for row in holdings if row.stack in set_up) / 100:
+        weights = set_up
+
+    # What torch.load made is the model itself, unless the model has weights of its own.
+    files = {row.stack for row in holdings if case.passes_through(row.stack, TORCH_LOAD)}
+    from_files = sum(row.in_use_bytes for row in holdings if row.stack in files)
+    copies = files if loaded - from_files >= from_files / 5 else set()
 
     def is_state(stack: int) -> bool:
         """An optimiser makes its state once, and frees its temporaries in each step."""
@@ -99,23 +107,25 @@ def _roles_by_stack(
 
     def role_of(stack: int) -> str:
         phase = case.phase(stack)
-        if case.label(stack).startswith("(before the"):
+        if _is_earlier(case, stack):
             return EARLIER
+        if stack in copies:
+            return LOADED
         if stack in growing and phase in (FORWARD, OTHER):
             return growing[stack]
         if phase == OPTIMISER:
             return STATE if is_state(stack) else TEMPORARIES
         if phase == OTHER:
             if stack in set_up:
-                return (
-                    PARAMETERS
-                    if are_weights or case.passes_through(stack, _ON_A_WORKER)
-                    else OTHERS
-                )
+                return PARAMETERS if stack in weights else OTHERS
             return ACTIVATIONS if first_pass_ns else OTHERS
         return {LOAD: PARAMETERS, BACKWARD: GRADIENTS}.get(phase, ACTIVATIONS)
 
     return [role_of(row.stack) for row in holdings]
+
+
+def _is_earlier(case: Case, stack: int) -> bool:
+    return case.label(stack).startswith("(before the")
 
 
 def _of_the_same_sizes(rows: list[Holding], others: list[Holding]) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from memviz.analysis.case import Case
-from memviz.analysis.phases import OPTIMISER
+from memviz.analysis.phases import FORWARD, OPTIMISER
 from memviz.core.evidence import Scene
 from memviz.core.units import MOST_BYTES, MiB
 from memviz.findings.causes import Cause, group
@@ -90,20 +90,25 @@ def judge(
     verdict = replace(verdict, roles=roles, growth=growth, is_leak=is_leak, rest_bytes=rest)
     if growth or verdict.is_of_private_pools or not _would_go_on(case, verdict, is_seen=True):
         return verdict
+    if roles.to_come and case.phase(scene.stack) == FORWARD:
+        return verdict  # nothing shows how much more its first pass needs
     if (seen := need()) is None:
-        peak = case.pool.counters.peak_in_use_bytes if case.reading.marks else 0
+        is_in_a_loop = case.reading.marks or scene.stack in case.evidence.activity
+        peak = case.pool.counters.peak_in_use_bytes if is_in_a_loop else 0
         verdict = replace(verdict, rest_bytes=max(rest, peak - now))
         goes_on = _would_go_on(case, verdict, is_seen=False)
     else:
         rest += seen.rest_bytes
         verdict = replace(verdict, rest_bytes=rest, rising_rounds=seen.rising_rounds)
-        goes_on = not seen.rising_rounds and _would_go_on(case, verdict, is_seen=True)
+        goes_on = not (seen.rising_rounds or seen.is_piling_up) and _would_go_on(
+            case, verdict, is_seen=True
+        )
     return replace(verdict, cause="fragmentation") if goes_on else verdict
 
 
 def _needed_to_train(case: Case, scene: Scene, roles: Roles) -> int:
-    """In the first step. The second will reach the first one's peak on top of the optimiser's state,
-    and the optimiser's own step has temporaries as large as the gradients."""
+    """In the first step. The second will reach the first one's peak on top of the optimiser's
+    state, and the optimiser's own step has temporaries as large as the gradients."""
     whole, peak = roles.held + roles.to_come, case.pool.counters.peak_in_use_bytes
     if case.phase(scene.stack) == OPTIMISER:
         if Steps.of(case).by(scene.time_ns) > 1:

@@ -49,7 +49,10 @@ def _floors_by_stack(pool: dict[str, Any], start_ns: int) -> dict[str, bytes]:
         if (row := rows.get(stack)) is None:
             continue
         size = max(row.allocated_bytes // max(row.allocations, 1), 1)
-        is_replaced = row.blocks * 16 < row.allocations and row.in_use_bytes > size * row.blocks
+        if row.blocks:
+            size = max(row.in_use_bytes // row.blocks, 1)
+        # To grow by keeping blocks, it must have gained one for each rise.
+        is_replaced = 0 < row.blocks < len(set(floors.get(stack, ()))) // 2
         epochs = [
             Epoch(at, count, count * mean, row.blocks if is_replaced else floor // size, floor)
             for index, (at, floor) in enumerate(zip(starts, floors.get(stack, ()), strict=False))

@@ -9,7 +9,7 @@ from memviz.whatif._steps import Steps
 
 MOST_STEPS_READ = 400_000
 MOST_ROUNDS = 64
-RISING_ROUNDS = 4
+RISING_ROUNDS, PILING_ROUNDS = 4, 3
 LEAST_SIZES = 4
 
 
@@ -18,6 +18,8 @@ class Need(NamedTuple):
     """How far above the failed request the program would have gone, by its earlier rounds."""
     rising_rounds: int
     """How many rounds in a row, up to the failure, were each larger than the one before."""
+    is_piling_up: bool
+    """Its latest rounds kept much of what they made, as the layers of one pass do."""
 
 
 class Variety(NamedTuple):
@@ -36,6 +38,8 @@ class Round(NamedTuple):
     later_bytes: int
     """The most from there to its end."""
     peak_bytes: int
+    kept_bytes: int
+    """How much higher the next one started, with all blocks counted."""
 
 
 def need_after(steps: Steps, failed_at: int) -> Need | None:
@@ -59,7 +63,9 @@ def need_after(steps: Steps, failed_at: int) -> Need | None:
     while place > 0 and len(rounds) < MOST_ROUNDS and (first := last - place - depth) >= 0:
         here = last - place
         before = passing[first] - sizes[first] * (ends[first] >= 0)
-        rounds.append(Round(before, passing[here], max(passing[here:end]), max(passing[first:end])))
+        kept = levels[end] - sizes[end] - levels[first] + sizes[first]
+        highs = max(passing[here:end]), max(passing[first:end])
+        rounds.append(Round(before, passing[here], *highs, kept))
         end, place = first, text.find(text[: depth + 1], place + depth + 1)
     if not rounds:
         return None
@@ -75,7 +81,9 @@ def need_after(steps: Steps, failed_at: int) -> Need | None:
     rises = itertools.pairwise([rise, *map(rise_of, rounds)])
     rising = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] > 1.01 * pair[1], rises))
     is_a_trend = rising >= RISING_ROUNDS + 2 or RISING_ROUNDS - 1 <= rising == len(rounds)
-    return Need(max(rest, again - levels[last], 0), (rising + 1) * is_a_trend)
+    piling = sum(4 * r.kept_bytes > r.peak_bytes - r.start_bytes for r in rounds[:PILING_ROUNDS])
+    rest = max(rest, again - levels[last], 0)
+    return Need(rest, (rising + 1) * is_a_trend, piling == PILING_ROUNDS)
 
 
 def _longest_repeat(text: str) -> tuple[int, int]:
@@ -84,7 +92,11 @@ def _longest_repeat(text: str) -> tuple[int, int]:
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if text.find(text[:middle], 1) > 0 else (low, middle - 1)
-    return (text.find(text[:low], 1), low) if low else (0, 0)
+    place = text.find(text[:low], 1) if low else 0
+    # A run of like layers matches anywhere in the round before, and belongs at the start of it.
+    while place > low and (further := text.find(text[:low], place + 1, place + 2 * low)) > 0:
+        place = further
+    return place, low
 
 
 def _levels(sizes: list[int], ends: list[int], *, lasting: bool) -> list[int]:

@@ -308,7 +308,7 @@ class TestOnGpu:
 
 @pytest.mark.parametrize(
     ("written", "told", "whole_checksums"),
-    [(slice(0), True, 6), (slice(None), False, 0), (slice(5000, 5001), False, 6)],
+    [(slice(0), True, 2 * 39 - 2), (slice(None), False, 0), (slice(5000, 5001), False, 2)],
     ids=["nothing", "all of it", "a byte between the stripes"],
 )
 def test_a_large_copy_is_read_whole_only_where_its_stripes_show_no_write(
@@ -320,6 +320,7 @@ def test_a_large_copy_is_read_whole_only_where_its_stripes_show_no_write(
 
     sizes, watch = [], memviz.watch("numpy")
     monkeypatch.setattr(writes, "zlib", types.SimpleNamespace(crc32=crc32))
+    monkeypatch.setattr(writes, "LARGE_BYTES", 2**21)
     buffer = memviz.SyncedMemory(2**22, device=host)
     for _ in range(40):
         buffer.mutable_cpu_data()[written] += 1

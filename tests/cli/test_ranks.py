@@ -69,7 +69,9 @@ def test_gates_name_the_rank_and_a_shared_finding_is_told_once(tmp_path, monkeyp
     assert (status, err.count("failed on"), "rank 2: failed on peak" in err) == (1, 1, True)
     assert (out.count("out of memory in rank"), out.count("Also in rank")) == (1, 1)
     assert summary(tmp_path, "--fail-on", "out_of_memory")[2].count("failed on") == 2
-    assert summary(tmp_path, "--fail-on", "leak")[0] == 0
+    assert summary(*tmp_path.iterdir(), "--fail-on", "leak")[0] == 0
+    status, _, err = summary(tmp_path, "--fail-on", "leak")
+    assert (status, "can't tell: there is no recording of rank 3" in err) == (2, True)
 
 
 def test_a_damaged_file_is_named_and_the_others_are_shown(tmp_path, monkeypatch, summary):

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import memviz
 from memviz.core.origin import this_process
 from memviz.core.playback import Playback, pieces_of
+from memviz.core.readings import PEAKS
 from memviz.core.recorder import RECORDER
 from memviz.formats import capped, chunks, live
 from memviz.formats.capped import CappedFile
@@ -35,6 +36,10 @@ def recording_to(path, watch, cap_bytes=2**30):
     recording = LiveRecording(file)
     recording.follow(watch._sources)
     return recording
+
+
+def cut_short(pools):
+    return tuple(dataclasses.replace(pool, lower_bounds=PEAKS) for pool in pools)
 
 
 def figures_in(run):
@@ -163,7 +168,7 @@ def test_checkpoints_taken_while_other_threads_work_lose_nothing(tmp_path, monke
     recording.update()
     recording.file.close()
     opened, expected = memviz.open(tmp_path / "run").summary(), watch.summary()
-    assert (opened.pools, opened.sites) == (expected.pools, expected.sites)
+    assert (opened.pools, opened.sites) == (cut_short(expected.pools), expected.sites)
     assert opened.buffer_count == expected.buffer_count
 
 
@@ -207,7 +212,7 @@ def test_a_saved_file_that_is_cut_short_keeps_its_figures_and_its_warning(tmp_pa
     os.truncate(path, path.stat().st_size - 1000)
     memviz.open(path).save(path, overwrite=True)
     summary = memviz.open(path).summary()
-    assert (summary.pools, summary.cut_short) == (original.summary().pools, True)
+    assert (summary.pools, summary.cut_short) == (cut_short(original.summary().pools), True)
     assert "cut short" in str(summary)
 
 

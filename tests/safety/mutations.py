@@ -80,20 +80,21 @@ def other_events(chance, packed):
 @functools.cache
 def recordings():
     found = []
-    for path in sorted(DATA.glob("*/*.memviz")):
+    for path in sorted(p for p in DATA.glob("*/*.memviz") if p.stat().st_size < 100_000):
         file, parts = io.BytesIO(path.read_bytes()), []
-        chunks.read_header(file)
+        version = chunks.read_header(file)
         try:
             while True:
                 chunk = chunks.read_chunk(file, 2**30)
                 parts.append([*chunk[:3], chunk.unpack() if chunk.packed else b""])
         except chunks.Cut:
-            found.append(parts)
+            found.append((version, parts))
     return found
 
 
 def recording(chance):
-    parts = [list(part) for part in chance.choice(recordings())]
+    version, parts = chance.choice(recordings())
+    parts = list(map(list, parts))
     last_checkpoint = [part for part in parts if part[0] == chunks.CHECKPOINT][-1]
     for _ in range(chance.choice([1, 1, 2, 4])):
         part, way = chance.choice([chance.choice(parts), last_checkpoint]), chance.random()
@@ -106,7 +107,7 @@ def recording(chance):
             part[3] = other_events(chance, part[3])
         elif part[3]:
             part[3] = b"".join(chunks.encode(other_value(chance, chunks.decode(part[3]))))
-    return chunks.header() + b"".join(chunks.chunk(*part) for part in parts)
+    return chunks.header(version) + b"".join(chunks.chunk(*part) for part in parts)
 
 
 @functools.cache

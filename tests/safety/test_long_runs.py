@@ -37,8 +37,7 @@ def test_a_leaks_rate_holds_after_the_first_marks_are_gone(host, names):
         for name in names:
             watch.mark(name)
     (leak,) = watch.summary().findings
-    # It is worked out from the rate a second, so a busy machine can put it off, but not 30-fold.
-    assert 4096 / 5 < leak.figures["bytes_per_step"] < 4096 * 5
+    assert leak.figures["bytes_per_step"] == 4096
 
 
 def test_a_forced_flush_is_not_timed_from_an_earlier_release():

@@ -19,12 +19,13 @@ def test_mutated_files_are_refused_or_can_be_put_to_every_use(kind):
 
 def changed(tmp_path, kind, change):
     """A sample recording, with a change to each chunk of a kind."""
+    version, parts = recordings()[-1]
     parts = [
         [*part[:3], chunks.encode(change(chunks.decode(part[3]))) if part[0] == kind else part[3]]
-        for part in recordings()[-1]
+        for part in parts
     ]
     path = tmp_path / "changed.memviz"
-    path.write_bytes(chunks.header() + b"".join(chunks.chunk(*part) for part in parts))
+    path.write_bytes(chunks.header(version) + b"".join(chunks.chunk(*part) for part in parts))
     return path
 
 

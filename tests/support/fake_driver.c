@@ -45,7 +45,14 @@ int cudaGetDeviceProperties(char *properties, int device) {
     memset(properties, 0, 700);
     strcpy(properties, "Fake");
     *(uint64_t *)(properties + 288) = CAPACITY;
-    *(int *)(properties + 360) = 9;
+    *(uint64_t *)(properties + 296) = 48 << 10; /* shared memory for a block */
+    /* What kernels' launches are sized by, at its offsets in CUDA 13. */
+    int limits[][2] = {{308, 32}, {320, 1024}, {324, 1024}, {328, 1024}, {332, 64}, {336, INT32_MAX},
+                       {340, 65535}, {344, 65535}, {360, 9}, {384, 132}, {604, 2048}, {624, 228 << 10},
+                       {632, 65536}, {672, 227 << 10}, {688, 32}};
+    for (size_t n = 0; n < sizeof limits / sizeof *limits; n++) {
+        *(int *)(properties + limits[n][0]) = limits[n][1];
+    }
     return 0;
 }
 int cudaGetDeviceProperties_v2(char *p, int device) { return cudaGetDeviceProperties(p, device); }
@@ -101,6 +108,47 @@ DOES_NOTHING(cudaEventSynchronize)
 DOES_NOTHING(cudaEventDestroy)
 DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
 DOES_NOTHING(cuThreadExchangeStreamCaptureMode)
+
+/* Kernels, copies and cuBLAS do nothing, so a model allocates as it would, and all that it reads
+ * back is 0. */
+int cudaMemcpyAsync(void *to, void *from, size_t size, int kind) {
+    return kind == 2 && !memset(to, 0, size);
+}
+int cudaPointerGetAttributes(int *attributes) { return *attributes = 0; }
+int __cudaGetKernel(void **kernel, void *function) { return !(*kernel = function); }
+int cudaFuncGetAttributes(int *attributes) {
+    memset(attributes, 0, 64);
+    attributes[6] = 1024, attributes[8] = attributes[9] = 90; /* threads, and its architecture */
+    return 0;
+}
+int cudaDeviceGetAttribute(int *value) { return !(*value = 1024); }
+int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks) { return !(*blocks = 2); }
+int cuCtxGetCurrent(uintptr_t *context) { return !(*context = 0x100); }
+int cublasCreate_v2(uintptr_t *handle) { return !(*handle = handles += 0x100); }
+int cublasLtMatmulAlgoGetHeuristic(
+    void *a, void *b, void *c, void *d, void *e, void *f, void *g, int most, void *found, int *count
+) {
+    return !(*count = 1);
+}
+DOES_NOTHING(__cudaPushCallConfiguration)
+DOES_NOTHING(__cudaPopCallConfiguration)
+DOES_NOTHING(__cudaLaunchKernel)
+DOES_NOTHING(cudaLaunchKernel)
+DOES_NOTHING(cudaLaunchKernelExC)
+DOES_NOTHING(cudaFuncSetAttribute)
+DOES_NOTHING(cudaMemsetAsync)
+DOES_NOTHING(cudaStreamWaitEvent)
+DOES_NOTHING(cublasDestroy_v2)
+DOES_NOTHING(cublasGetMathMode)
+DOES_NOTHING(cublasSetMathMode)
+DOES_NOTHING(cublasSetStream_v2)
+DOES_NOTHING(cublasSetWorkspace_v2)
+DOES_NOTHING(cublasSgemm_v2)
+DOES_NOTHING(cublasSgemv_v2)
+DOES_NOTHING(cublasSgemmStridedBatched)
+DOES_NOTHING(cublasGemmEx)
+DOES_NOTHING(cublasGemmStridedBatchedEx)
+DOES_NOTHING(cublasLtMatmul)
 
 /* With FAKE_BUSY set, a stream's work is done only at every fifth asking. */
 int cudaEventQuery(void) {

@@ -114,3 +114,12 @@ def test_a_saved_notebook_has_a_picture_of_the_latest_cell(execute):
     # The picture of a run with no pool is one line high.
     assert height(*pictures_in(shown)) == height(*pictures_in(still)) > 400
     assert text_of(counted) == "1\n"
+
+
+def test_the_dashboards_own_picture_is_not_counted_if_it_is_what_imports_numpy(execute):
+    *_, counted = execute(
+        "%load_ext memviz\nimport sys\nassert 'numpy' not in sys.modules\n%memviz numpy",
+        "import numpy as np\nkept = np.empty(9)",
+        "from memviz import api\nprint(api.running().summary().pools[0].allocations)",
+    )
+    assert text_of(counted) == "1\n"

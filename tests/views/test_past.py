@@ -7,7 +7,7 @@ from array import array
 import pytest
 
 import memviz
-from memviz import api
+from memviz.core import recorder
 from memviz.core.recorder import RECORDER
 from memviz.past import past
 from memviz.past.layout import MAX_PIECES, State, layout_of
@@ -36,7 +36,7 @@ def pieces_in(moment):
 @pytest.mark.parametrize("seed", range(3))
 def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypatch):
     monkeypatch.setattr(past, "EVENTS_BETWEEN_WAYPOINTS", 100)
-    monkeypatch.setattr(api, "pieces_of", functools.partial(api.pieces_of, most=64))
+    monkeypatch.setattr(recorder, "pieces_of", functools.partial(recorder.pieces_of, most=64))
     watch, chance, then = memviz.watch(history_events=history_events), random.Random(seed), []
     work = Workload(watch)
     for _ in range(150):

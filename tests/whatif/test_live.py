@@ -302,7 +302,7 @@ def test_a_finding_claims_no_more_than_was_replayed(host, monkeypatch):
             pool.free(pool.allocate(MiB))
     (finding,) = watch.summary().findings
     assert 'rounding="round", which by an estimate' in finding.message
-    monkeypatch.setattr("memviz.whatif.remedies.STEPS_TO_SPEND", 0)
+    monkeypatch.setattr("memviz.findings.advisor.STEPS_TO_SPEND", 0)
     with memviz.watch("numpy") as watch:
         pool = memviz.BucketPool(memviz.SimulatedDevice(), name="many")
         for size in range(MiB + 1, MiB + 17):

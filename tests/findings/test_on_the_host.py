@@ -37,7 +37,7 @@ def pin_segments(pool, *, early):
         large.append(pool.allocate((59 + early) * MiB))
     for block in large:
         pool.free(block)
-    return f"test_findings.py:{int(here().rpartition(':')[2]) - 4}"
+    return f"test_on_the_host.py:{int(here().rpartition(':')[2]) - 4}"
 
 
 @pytest.mark.parametrize("capped", [False, True])
@@ -188,7 +188,7 @@ def test_a_list_that_gains_an_array_each_step_is_a_leak(watch, steps, marks):
     (leak,) = found(watch, "numpy")
     assert (leak.kind, leak.site, leak.bytes) == ("leak", line, steps * 10_000)
     if marks:
-        assert leak.figures["bytes_per_step"] == pytest.approx(10_000, rel=0.5 * (steps > 1024))
+        assert leak.figures["bytes_per_step"] == 10_000
         assert leak.figures["steps_until_full"] > 0
     assert leak.figures["seconds_until_full"] is not None
 

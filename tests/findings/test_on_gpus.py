@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import memviz
+from tests.support.runs import MEMVIZ, call, script
 from tests.support.tools import needs, run_job
 
 
@@ -175,3 +177,20 @@ def test_a_trainer_that_runs_out_of_memory_is_told_what_to_change_and_that_works
     assert "modeling_gpt2.py" in printed
     print(printed)
     assert train(per_device_train_batch_size=8, gradient_accumulation_steps=8)[1] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit_mib", [150, 0])
+def test_a_recording_keeps_what_fft_plans_held_at_its_failure_and_its_end(tmp_path, limit_mib):
+    job = f"""
+        import cupy
+        cupy.get_default_memory_pool().set_limit({limit_mib} * 2**20)
+        for size in range(1_000_003, 1_000_013):
+            cupy.fft.fft(cupy.ones(size, "complex64"))
+    """
+    call([*MEMVIZ, "run", "-o", "run.memviz", script(tmp_path, job)], tmp_path)
+    findings = memviz.open(tmp_path / "run.memviz").summary().findings
+    first = next(finding for finding in findings if finding.pool == "cupy")
+    assert first.kind == ("out_of_memory" if limit_mib else "plan_cache")
+    assert first.figures["plan_cache_bytes"] > 50 * 2**20
+    assert "get_plan_cache()" in first.message
