@@ -67,6 +67,7 @@ benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py
+	$(BIN)/python benchmarks/diagnoses.py
 	$(BIN)/python benchmarks/replays.py
 	$(if $(wildcard $(VENV)/.test),$(BIN)/python benchmarks/dashboard.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/predictions.py)

@@ -35,7 +35,7 @@ def outcomes(run: memviz.Recording) -> Counter[str]:
 
 
 def main() -> None:
-    files = sys.argv[1:] or [DATA / "pytorch" / "varlen.pickle.gz", *DATA.glob("jobs/fits_*")]
+    files = sys.argv[1:] or [DATA / "pytorch" / "varlen.pickle.gz", *DATA.glob("complete/*.memviz")]
     columns = ("right", "wrong", "missed", "full")
     print(
         f"{'run':32}{'advised:':>9}{columns[0]:>6}{columns[1]:>6}  none:{columns[2]:>7}{'full':>6}"

@@ -6,7 +6,7 @@ from memviz.core._table cimport Table
 
 cdef enum:
     EPOCHS = 32
-    MAX_SERIES = 2048
+    MAX_SERIES = 512
 
 # Recordings hold these two. See evidence.Epoch.
 cdef struct Epoch:

@@ -86,9 +86,10 @@ class Cause:
         if largest.is_of_workspaces:
             return "make a few streams once, and use those again"
         if largest.passes_through(TRAINERS_EVALUATION):
+            batches = max(self.case.rows[largest.stack].allocations // 2, 1)
             return (
-                "set eval_accumulation_steps=1 in TrainingArguments, which moves it to the host, "
-                "or reduce the logits first with preprocess_logits_for_metrics"
+                f"set eval_accumulation_steps={batches} in TrainingArguments, which moves it to "
+                "the host that often, or reduce the logits with preprocess_logits_for_metrics"
             )
         if self.is_graph:
             fix = "keep loss.item() or tensor.detach() from each round, and not the tensor itself"

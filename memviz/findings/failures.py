@@ -116,7 +116,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
         yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."
     elif verdict.cause == "full" and verdict.rest_bytes and not roles.to_come:
         yield (
-            f"By its earlier steps, the job would have gone on to need about "
+            f"The job could have gone on to need about "
             f"{format_bytes(verdict.needed_bytes)}, even with nothing stranded."
         )
     pins = _lines(case, scene, "pinned_bytes") if verdict.cause == "fragmentation" else []

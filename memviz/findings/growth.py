@@ -135,11 +135,18 @@ class Growth:
 
     @property
     def is_of_workspaces(self) -> bool:
-        """cuBLAS keeps one for each stream, which the first layer that runs on it allocates."""
+        """cuBLAS and cuBLASLt keep one for each stream, made by the first layer to run on it."""
         streams = len(self.case.evidence.now.streams)
         if streams < LEAST_RISES or not self.model_frames:
             return False
-        return abs(self.case.rows[self.stack].blocks - streams) <= 2
+        blocks = self.case.rows[self.stack].blocks
+        return any(abs(blocks / each - streams) <= 2 for each in (1, 2))
+
+    @property
+    def is_of_fft_plans(self) -> bool:
+        counted = (scene.plan_cache_bytes for scene in self.case.evidence.scenes)
+        plans = max(self.case.pool.counters.plan_cache_bytes, *counted, 0)
+        return plans >= 0.8 * self.top_bytes and self.passes_through(r"/cupyx?/.*fft")
 
     @property
     def is_kv_cache(self) -> bool:

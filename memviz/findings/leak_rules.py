@@ -24,7 +24,9 @@ _COMPREHENSION = re.compile(r"[\[({].*\bfor\b.+\bin\b")
 
 
 def is_leak(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
-    if not growth.is_clear or (growth.was_freed and not _went_with_the_program(growth)):
+    if not growth.is_clear or growth.is_of_fft_plans:
+        return False
+    if growth.was_freed and not _went_with_the_program(growth):
         return False
     if _spans_steps(growth, steps):
         return not (_has_stopped(growth, steps, failure) or _is_generation(growth, steps))

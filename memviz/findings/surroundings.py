@@ -23,10 +23,16 @@ PLAN_CACHE_FIX = (
 
 _MAKING_A_PLAN = r"/cupyx?/.*fft.*\.py:_get_cufft_plan_nd$"
 _FFT = r"fft|stft"
-# For the libraries that a run's notes say were imported.
-_PREALLOCATING = {
-    "JAX": "JAX takes 75% of the GPU at the start, so set XLA_PYTHON_CLIENT_PREALLOCATE=false",
-    "TensorFlow": "TensorFlow takes nearly all of the GPU, so set TF_FORCE_GPU_ALLOW_GROWTH=true",
+# For the libraries that a run's notes say were imported: if most of the GPU is outside, and if not.
+_OPAQUE = {
+    "JAX": (
+        "JAX takes 75% of the GPU at the start, so set XLA_PYTHON_CLIENT_PREALLOCATE=false",
+        "JAX has its own pool, and jax.live_arrays() lists what is in it",
+    ),
+    "TensorFlow": (
+        "TensorFlow takes nearly all of the GPU, so set TF_FORCE_GPU_ALLOW_GROWTH=true",
+        "TensorFlow has its own pool, and tf.config.experimental.get_memory_info() tells of it",
+    ),
 }
 
 
@@ -55,7 +61,8 @@ def outside(reading: Reading, cases: Sequence[Case], advisor: Advisor) -> Iterat
 def outside_advice(reading: Reading, cases: Sequence[Case], advisor: Advisor) -> str:
     """Names only what the run is known to have used. The cases are of one device."""
     notes = " ".join(note for note in reading.remarks.notes if "can't see into" in note)
-    suspects = [advice for name, advice in _PREALLOCATING.items() if name in notes]
+    has_most = any((gpu.outside_bytes or 0) > gpu.capacity_bytes / 2 for gpu in reading.gpus)
+    suspects = [advice[not has_most] for name, advice in _OPAQUE.items() if name in notes]
     suspects += filter(None, (_cufft_plans(case, advisor) for case in cases if case.is_pytorch))
     return ". ".join(suspects) or (
         "the CUDA context explains up to about 1 GiB. To find the rest, watch nvidia-smi as each "

@@ -77,7 +77,13 @@ def need_after(steps: Steps, failed_at: int) -> Need | None:
     rest = (alike.later_bytes - alike.here_bytes) * rise // rise_of(alike)
     # The largest round may come again, now on top of all that has been kept since. The very first
     # may have had searches for an algorithm in it.
-    again = base + max(each.peak_bytes - each.start_bytes for each in rounds[:-1] or rounds)
+    earlier = rounds[:-1] or rounds
+    lowest = min(
+        passing[start] - sizes[start] * (ends[start] >= 0), *(r.start_bytes for r in earlier)
+    )
+    again = base + max(each.peak_bytes for each in earlier) - lowest
+    if len(rounds) < RISING_ROUNDS - 1 and abs(rise - rise_of(alike)) > rise / 50:
+        rest += rise // 5  # its inputs vary, and too few have been seen to know the largest
     rises = itertools.pairwise([rise, *map(rise_of, rounds)])
     rising = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] > 1.01 * pair[1], rises))
     is_a_trend = rising >= RISING_ROUNDS + 2 or RISING_ROUNDS - 1 <= rising == len(rounds)

@@ -185,7 +185,7 @@ def test_a_higher_peak_in_an_earlier_step_shows_that_the_job_needs_more(host, re
     (failure,) = watch.summary().findings
     assert failure.figures["stranded_bytes"] > 150 * MiB
     assert failure.cause == cause
-    assert ("would have gone on to need about 254.0 MiB" in failure.message) == (cause == "full")
+    assert ("could have gone on to need about 254.0 MiB" in failure.message) == (cause == "full")
 
 
 def test_a_pool_that_is_nearly_all_in_use_is_full_though_its_scraps_would_do(watch, host):
@@ -221,3 +221,13 @@ def test_uploads_past_the_checks_are_not_counted_as_needless(watch, host):
     (finding,) = watch.summary().findings
     assert finding.figures["uploads"] == 1024
     assert "Another 476 were not checked" in finding.message
+
+
+def test_a_leak_is_found_among_more_holding_stacks_than_have_a_series(watch):
+    held, kept = [], []
+    for line in range(1500):
+        exec("\n" * line + "for _ in range(3): held.append(np.empty(100))")
+    for _ in range(100):
+        kept.append(np.empty(MiB, "uint8"))
+    assert [leak.bytes for leak in leaks(watch)] == [sum(array.nbytes for array in kept)]
+    assert len(held) == 4500

@@ -56,6 +56,21 @@ def test_a_failure_gets_its_cause_and_no_advice_that_a_rerun_refuted(name, cause
     assert ("leak" in [f.kind for f in findings]) == (name == "validation_with_grad")
 
 
+@pytest.mark.parametrize(
+    ("name", "kinds", "said"),
+    [
+        ("concatenation", ["out_of_memory", "leak"], "a leak at job/zoo.py:130.*concatenation"),
+        ("checkpoint_on_gpu", ["out_of_memory"], "torch.load 1.5 GiB.*map_location"),
+        ("new_streams", ["stream_caches"], "use fewer streams"),
+        ("weights_too_big", ["out_of_memory"], "parameters 1022.1 MiB.*weights did not fit"),
+        ("jax_leak", ["outside"], "jax.live_arrays"),
+    ],
+)
+def test_other_ordinary_mistakes_are_named(name, kinds, said):
+    assert [finding.kind for finding in findings_of(name)] == kinds
+    assert re.search(said, findings_of(name)[0].message, re.DOTALL)
+
+
 def test_weights_that_other_threads_loaded_are_parameters():
     message = findings_of("lora_device_map")[0].message
     assert size_of("parameters", message) == pytest.approx(305.9 * MiB, rel=0.001)
@@ -103,7 +118,7 @@ def test_a_job_that_finished_is_told_only_what_its_recording_supports(name, kind
 
 
 @pytest.mark.parametrize(
-    "name", [job for job in JOBS if job not in ("kv_cache", "healthy_generate")]
+    "name", [job for job in JOBS if job not in ("healthy_generate", "jax_leak")]
 )
 def test_the_what_if_advises_what_the_summary_does(name):
     result = run_of(name).what_if()

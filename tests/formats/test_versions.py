@@ -43,7 +43,8 @@ def test_a_sample_gives_the_figures_events_and_blocks_of_its_run(sample):
     recording = memviz.open(sample)
     expected["summary"].pop("findings", None)  # those are judgements, and may get better
     for pool in expected["summary"]["pools"] * expected["summary"]["cut_short"]:
-        pool["lower_bounds"] = list(dict.fromkeys([*pool["lower_bounds"], *PEAKS]))
+        known = [peak for peak in PEAKS if pool[peak] is not None]
+        pool["lower_bounds"] = list(dict.fromkeys([*known, *pool["lower_bounds"]]))
     assert_holds(recording.summary().to_dict(), expected["summary"])
     for table in ("events", "blocks"):
         assert_holds(rows(recording.to_pandas(table).to_csv()), rows(expected[table]))
