@@ -42,9 +42,12 @@ def test_a_sample_gives_the_figures_events_and_blocks_of_its_run(sample):
     expected = json.loads(gzip.decompress(sample.with_suffix(".json.gz").read_bytes()))
     recording = memviz.open(sample)
     expected["summary"].pop("findings", None)  # those are judgements, and may get better
-    for pool in expected["summary"]["pools"] * expected["summary"]["cut_short"]:
-        known = [peak for peak in PEAKS if pool[peak] is not None]
-        pool["lower_bounds"] = list(dict.fromkeys([*known, *pool["lower_bounds"]]))
+    if expected["summary"]["cut_short"]:  # its peaks have since come to be marked as lower bounds
+        for pool, found in zip(
+            expected["summary"]["pools"], recording.summary().pools, strict=True
+        ):
+            known = {peak for peak in PEAKS if pool[peak] is not None}
+            assert set(found.lower_bounds) == known | set(pool.pop("lower_bounds"))
     assert_holds(recording.summary().to_dict(), expected["summary"])
     for table in ("events", "blocks"):
         assert_holds(rows(recording.to_pandas(table).to_csv()), rows(expected[table]))
