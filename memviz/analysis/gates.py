@@ -1,5 +1,6 @@
 """Checks that a run passes or fails, for the command line and for pytest."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 
@@ -11,6 +12,8 @@ from memviz.core.units import MiB, format_bytes
 SCRAPS_BYTES = MiB
 OF_FAILURES = ("out_of_memory", "recovered")
 OF_ONE_MOMENT = ("fragmentation", "stream_caches", "private_pools")
+
+_OUT_OF_SIGHT = re.compile(r"can't see|not see|not in these figures|not watched")
 
 
 def checked_kinds(kinds: Collection[str]) -> Collection[str]:
@@ -53,7 +56,7 @@ def _sizes(summary: Summary, pool: PoolSummary, field: str) -> Counter[str]:
 
 def has_seen_work(summary: Summary) -> bool:
     """A few scraps do not count where a note says that the real work was out of sight."""
-    least = SCRAPS_BYTES if any("can't see" in n or "not see" in n for n in summary.notes) else 0
+    least = SCRAPS_BYTES if any(map(_OUT_OF_SIGHT.search, summary.notes)) else 0
     return any(
         pool.failures or (pool.allocations != 0 and _peak_of(pool) > least)
         for pool in summary.pools

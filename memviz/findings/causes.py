@@ -10,7 +10,7 @@ from memviz.analysis.finding import as_site, at
 from memviz.analysis.phases import BACKWARD, FORWARD, describe, is_module_call, library_frame
 from memviz.core.sites import Stack, is_cell
 from memviz.findings.growth import TRAINERS_EVALUATION, Growth
-from memviz.findings.leak_rules import GRAPHS_SHARE, rows_in_model
+from memviz.findings.leak_rules import GRAPHS_SHARE, loaded_blocks, rows_in_model
 
 _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$"
 
@@ -169,8 +169,14 @@ def _is_graph(growth: Growth, growths: Sequence[Growth]) -> bool:
     inside = [each for each in inside if each.stack in rows]
     rounds = min(each.block_rate for each in beside)
     least_blocks = 1.8 if len(beside) > len(inside) else 2.7
+    keeps_several = sum(each.block_rate for each in inside) >= least_blocks * rounds
+    if all("/torch/" in frame[0] for frame in largest.model_frames):
+        # A Sequential has one output, and its layers share their stacks. Each allocates in a round.
+        layers = min(loaded_blocks(case), default=0) // 2
+        kept = sum(each.epochs[-1].blocks for each in inside)
+        keeps_several |= kept * layers >= 1.5 * sum(row.allocations for row in rows.values())
     return (
-        sum(each.block_rate for each in inside) >= least_blocks * rounds
+        keeps_several
         and sum(each.top_bytes for each in inside)
         >= GRAPHS_SHARE * sum(row.allocated_bytes for row in rows.values())
         and case.is_pytorch

@@ -9,6 +9,7 @@ from memviz.core.evidence import Neighbour, Scene
 from memviz.core.units import counted, format_bytes
 from memviz.findings import fragmentation, surroundings
 from memviz.findings.advisor import Advisor, Fix
+from memviz.findings.leak_rules import has_moved_on
 from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
@@ -110,7 +111,8 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
     if growth is not None:
         what = f"{growth.name or 'the memory allocated'}{growth.place}"
         top = format_bytes(growth.top_bytes)
-        grew = f"{what[0].upper()}{what[1:]} grew to {top}, and was still growing."
+        ongoing = "" if has_moved_on(growth.growths[0], scene) else ", and was still growing"
+        grew = f"{what[0].upper()}{what[1:]} grew to {top}{ongoing}."
         yield f"{grew} {growth.evidence or ''}".rstrip()
     elif verdict.rising_rounds:
         yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."
@@ -136,7 +138,10 @@ def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
     holdings = survey.holdings if survey else ()
     rounding = sum(row.in_use_bytes - row.requested_bytes for row in holdings)
     by_hand = fragmentation.by_hand(case, holdings, advisor)
-    return advisor.fix_failure(case, verdict.needed_bytes - rounding, by_hand)
+    fix = advisor.fix_failure(case, verdict.needed_bytes - rounding, by_hand)
+    if fix.saving_bytes is not None and advisor.varying_sizes(case):
+        return fix._replace(text=f"{fix.text}. An input larger than any so far can still fail")
+    return fix
 
 
 def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int) -> tuple[str, Fix]:

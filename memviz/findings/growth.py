@@ -24,8 +24,11 @@ MOST_GROWTHS = 256
 GENERATION = r"/cache_utils\.py:|:_?generate\w*$"
 TRAINERS_EVALUATION = r"/transformers/trainer_pt_utils\.py:(nested_concat|add)$"
 JOINING = re.compile(r"cat\(|concat|stack|append|resize")
+_FILLING = re.compile(r"\b(ones|full|eye|arange|linspace|rand[a-z]*|normal)(\(|$)")
 _KV_CACHE = re.compile(
-    r"(\b|_)kv|past_key|(\b|_)(k|v|key|value)s?_?cache|cache_?(k|v|key|value)", re.I
+    r"(\b|_)kv|past_key|(\b|_)(k|v|key|value)s?_?cache|cache_?(k|v|key|value)"
+    r"|\b[kv] ?=.*cat\w*\(|^_?decode",
+    re.I,
 )
 
 
@@ -106,8 +109,10 @@ class Growth:
         first, midway, last = self.epochs[0], self.midway, self.epochs[-1]
         work = last.allocated_bytes - first.allocated_bytes
         own = sum(self.case.rows[stack].allocated_bytes for stack in self.stacks)
-        if not self.is_by_replacement or mentions(self.case, self.stack, JOINING) or own > work / 8:
+        if not self.is_by_replacement or mentions(self.case, self.stack, JOINING):
             return False
+        if own > work / 8:  # it is the work, which is a copy unless the line makes its own values
+            return mentions(self.case, self.stack, _FILLING)
         earlier = (midway.allocated_bytes - first.allocated_bytes) / max(
             midway.count - first.count, 1
         )

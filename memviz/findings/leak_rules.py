@@ -93,9 +93,23 @@ def has_moved_on(growth: Growth, failure: Scene | None) -> bool:
     if failure is not None and not _was_active(case.evidence.activity.get(failure.stack), growth):
         later += failure.requested_bytes or 0
     churn = _churn_bytes(growth)
+    if failure is None and (odd := _one_off_bytes(growth)) < growth.top_bytes / 2:
+        later -= odd  # a report or an assertion, and too small to be its blocks joined
     # The rest of its last round does not count, and a growing block's next copy is of that round.
     one_round = (churn + growth.grown_bytes) / max(len(growth.epochs) - 1, 1)
     return later >= max(growth.grown_bytes / 16, churn / 4, 1.5 * one_round)
+
+
+def _one_off_bytes(growth: Growth) -> int:
+    """What was allocated after it, by stacks that are in no loop."""
+    rows = growth.case.rows
+    return sum(
+        rows[stack].allocated_bytes
+        for stack, activity in growth.case.evidence.activity.items()
+        if activity.first_ns > growth.last.last_ns
+        and stack in rows
+        and rows[stack].allocations < LEAST_STEPS
+    )
 
 
 def _was_active(activity: Activity | None, growth: Growth) -> bool:
@@ -116,7 +130,11 @@ def _went_with_the_program(growth: Growth) -> bool:
         return False
     if growth.passes_through(GENERATION) or growth.passes_through(TRAINERS_EVALUATION):
         return False
-    if growth.is_by_replacement and (growth.model_frames or _script_holds_blocks(case)):
+    functions = _enclosing_functions(growth)
+    if not functions:
+        return False  # the script's own variables outlive the watch, so it freed them itself
+    is_the_program = functions[-1] == "main" or not _script_holds_blocks(case)
+    if growth.is_by_replacement and (growth.model_frames or not is_the_program):
         return False
     return not any(
         activity.first_ns > growth.last.last_ns
@@ -124,6 +142,16 @@ def _went_with_the_program(growth: Growth) -> bool:
         and case.rows[stack].allocated_bytes >= growth.top_bytes / 2
         for stack, activity in case.evidence.activity.items()
     )
+
+
+def _enclosing_functions(growth: Growth) -> list[str]:
+    """Those between its site or its model and the script's top level, innermost first."""
+    site, frames = growth.case.stack_of(growth.stack)
+    names = [frame[2] for frame in frames[len(growth.model_frames) :]]
+    if not growth.model_frames and site.function in names:
+        names = names[names.index(site.function) :]
+    names = names[: names.index("<module>")] if "<module>" in names else names or ["?"]
+    return [name for name in names if not name.endswith(("comp>", "<genexpr>", "_call_impl"))]
 
 
 def _script_holds_blocks(case: Case) -> bool:
@@ -175,10 +203,17 @@ def is_one_pass(growth: Growth, failure: Scene | None) -> bool:
     if growth.epochs[0].time_ns > growth.last.first_ns and case.reading.marks:
         return True  # a larger step than those before it
     inside = rows_in_model(growth)
-    if min((row.allocations for row in inside), default=0) < LEAST_STEPS:
+    if (fewest := min((row.allocations for row in inside), default=0)) < LEAST_STEPS:
         return True
+    if 0 < 4 * sum(loaded_blocks(case)) < fewest:
+        return False  # far more calls than the model has layers
     kept = sum(case.evidence.activity[row.stack].last_in_use_bytes for row in inside)
     return failure is not None and kept >= GRAPHS_SHARE * sum(r.allocated_bytes for r in inside)
+
+
+def loaded_blocks(case: Case) -> list[int]:
+    """How many weights and biases each stack that loaded some still holds."""
+    return [r.blocks for r in case.pool.stacks if r.blocks and case.phase(r.stack) == LOAD]
 
 
 def rows_in_model(growth: Growth) -> list[StackRow]:

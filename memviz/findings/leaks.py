@@ -87,7 +87,7 @@ def _finding(leak: Cause, rate: Rate, filling: Rate, failure: Scene | None) -> F
     # A series begins once the stack's first few blocks have been made.
     firsts = (growth.epochs[0] for growth in leak.growths)
     start = sum(first.low_bytes for first in firsts if first.low_bytes > leak.top_bytes / 8)
-    ending = ", and was freed when the program ended" * leak.growths[0].was_freed
+    ending = ", and was held until the work was over" * leak.growths[0].was_freed
     outlook = "The pool then ran out of memory." if failure else _outlook(rate, filling, room)
     has_line = as_site(leak.label) or leak.label != NO_SITE.label
 

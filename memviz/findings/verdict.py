@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from memviz.analysis.case import Case
-from memviz.analysis.phases import FORWARD, OPTIMISER
+from memviz.analysis.phases import FORWARD, LOAD, OPTIMISER
 from memviz.core.evidence import Scene
 from memviz.core.units import MOST_BYTES, MiB
 from memviz.findings.causes import Cause, group
@@ -90,8 +90,8 @@ def judge(
     verdict = replace(verdict, roles=roles, growth=growth, is_leak=is_leak, rest_bytes=rest)
     if growth or verdict.is_of_private_pools or not _would_go_on(case, verdict, is_seen=True):
         return verdict
-    if roles.to_come and case.phase(scene.stack) == FORWARD:
-        return verdict  # nothing shows how much more its first pass needs
+    if (phase := case.phase(scene.stack)) == LOAD or (roles.to_come and phase == FORWARD):
+        return verdict  # nothing shows how much more the weights, or the first pass, need
     if (seen := need()) is None:
         is_in_a_loop = case.reading.marks or scene.stack in case.evidence.activity
         peak = case.pool.counters.peak_in_use_bytes if is_in_a_loop else 0

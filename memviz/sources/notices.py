@@ -8,6 +8,7 @@ from typing import Any
 
 from memviz.core.readings import Remarks
 from memviz.core.recorder import RECORDER
+from memviz.devices import libcuda
 
 _OPAQUE = {
     "jax": "JAX",
@@ -62,7 +63,10 @@ def lacks(library: str, what: object, loss: str) -> None:
 
 
 def publish(name_opaque: bool) -> None:
+    """`name_opaque` is whether any GPU library is watched."""
     notes = list(_standing.copy())
+    if not name_opaque and libcuda.device_uuids():
+        notes.append("The program has started CUDA, but its GPU libraries were not watched.")
     names = [name for module, name in _OPAQUE.items() if sys.modules.get(module) is not None]
     if names and name_opaque:
         notes.append(

@@ -83,6 +83,17 @@ def test_an_ordinary_trainer_passes_though_its_pinned_pool_tells_little():
     assert main(["summary", str(DATA / "jobs" / "healthy_trainer.memviz"), *gates]) == 0
 
 
+def test_a_gate_does_not_pass_on_work_that_was_done_in_a_worker(tmp_path):
+    code = """
+        import multiprocessing, numpy as np
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(np.linalg.norm, [range(10**6)])
+        np.arange(3)
+    """
+    call([*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", script(tmp_path, code)], tmp_path)
+    assert main(["summary", str(tmp_path / "run.memviz"), "--max-peak", "1MiB"]) == 2
+
+
 def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):
     job = """
         import numpy as np

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import memviz
+from memviz.cli.main import main
 from tests.support.runs import MEMVIZ, call, script
 from tests.support.tools import KiB, MiB, here
 
@@ -130,6 +131,23 @@ def test_a_cache_that_a_function_grows_and_frees_fails_no_gate(outside, status, 
     call([*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", job], tmp_path)
     gate = call([*MEMVIZ, "summary", "run.memviz", "--fail-on", "leak"], tmp_path)
     assert gate.returncode == status, gate.stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("W = np.ones(9)\n" + GROWING.replace("work", "main").replace("\n    ", "\n"), 1),
+        (GROWING.replace("past", "k").replace("\n    ", "\n"), 0),
+        ("for n in range(100, 2000, 50):\n a = np.ones((n, n))", 0),
+        ("kept = []\nfor _ in range(50):\n kept.append(np.ones(10**5))\nkept.clear()", 0),
+        ("kept = []\nfor _ in range(50):\n kept.append(np.ones(10**5))\nnp.ones(10**6)", 1),
+    ],
+    ids=["main", "keys", "sweep", "cleared", "report"],
+)
+def test_what_a_script_does_around_its_loop_does_not_sway_the_gate(code, status, tmp_path):
+    job = script(tmp_path, "import numpy as np\n" + code.replace("{outside}", ""))
+    call([*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", job], tmp_path)
+    assert main(["summary", str(tmp_path / "run.memviz"), "--fail-on", "leak"]) == status
 
 
 def test_results_that_are_collected_and_joined_are_no_leak(watch):

@@ -48,6 +48,39 @@ def test_a_graph_is_blamed_only_where_one_is_kept(job):
     """)
 
 
+def test_a_loop_over_one_input_that_fills_the_pool_is_a_leak(job):
+    job("""
+        def fill(make, grad):
+            global watch
+            watch, kept = memviz.watch("torch"), []
+            layers = make().cuda()
+            x = batch()
+            with torch.set_grad_enabled(grad), contextlib.suppress(torch.OutOfMemoryError):
+                for _ in range(1000):
+                    kept.append(layers(x))
+            return found()[0].message
+        import contextlib
+        layer = lambda: (nn.Linear(1024, 1024), nn.ReLU())
+        cap(400)
+        message = fill(lambda: nn.Sequential(*layer()), False)
+        assert "a leak" in message and "no_grad" not in message and "graph" not in message, message
+        message = fill(lambda: nn.Sequential(*[m for _ in range(4) for m in layer()]), True)
+        assert "a leak" in message and "autograd graph" in message, message
+    """)
+
+
+def test_a_watch_of_numpy_alone_passes_no_gate_on_a_gpu_job(job):
+    job("""
+        import numpy
+        from memviz.analysis.gates import has_seen_work
+        watch = memviz.watch("numpy")
+        labels, inputs = numpy.arange(3), batch()
+        assert not has_seen_work(watch.summary())
+        images = numpy.ones(MiB)
+        assert has_seen_work(watch.summary())
+    """)
+
+
 def test_the_time_until_full_follows_the_cap_and_is_when_the_job_dies(job):
     job("""
         def leak(steps):
