@@ -34,8 +34,8 @@ lint: $(VENV)/.lint node_modules/.bin/eslint
 	node_modules/.bin/eslint memviz/views/web
 
 # The tests of the compiled code, on a copy that is built with AddressSanitizer. Needs GCC.
-SANITIZED := tests/core tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
-	tests/sources/test_numpy.py tests/sources/test_cupy.py tests/sources/test_cupy_pools.py \
+SANITIZED := tests/ledger tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
+	tests/libraries/test_numpy.py tests/libraries/test_cupy.py tests/libraries/test_cupy_pools.py \
 	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py
 sanitize: $(VENV)/.test
 	$(PIP) setuptools Cython

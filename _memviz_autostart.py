@@ -95,7 +95,7 @@ def _start() -> None:
     before = set(sys.modules)
     sys.meta_path.insert(0, finder := _StandardLibraryFirst())
     try:
-        from memviz.cli.job import start_from_environment
+        from memviz.job.runtime import start_from_environment
 
         start_from_environment(before)
     except Exception as error:

@@ -6,26 +6,35 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
-C_SOURCES = {"memviz.core._stacks": ["memviz/core/frames.c"]}
+CORES = os.cpu_count() or 1
 
 
 def extension(path: Path) -> Extension:
-    name = ".".join(path.with_suffix("").parts)
     return Extension(
-        name,
-        [path.as_posix(), *C_SOURCES.get(name, [])],
-        include_dirs=["memviz/core", numpy.get_include()],
-        depends=["memviz/core/interpreter.h"],
+        ".".join(path.with_suffix("").parts),
+        [source.as_posix() for source in (path, *path.parent.glob("*.c"))],
+        include_dirs=["memviz/ledger", numpy.get_include()],
+        depends=["memviz/ledger/interpreter.h"],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
         ],
-        extra_compile_args=[]
-        if os.name == "nt"
-        else ["-O2", "-g0", "-fno-plt", "-Wno-sign-compare"],
+        extra_compile_args=["-O2", "-g0", "-fno-plt", "-Wno-sign-compare"],
     )
+
+
+def size_of(path: Path) -> int:
+    return sum(part.stat().st_size for part in path.parent.glob("*.pxi"))
+
+
+class BuildIncrementally(build_ext):
+    def run(self) -> None:
+        if self.inplace:  # an editable install would build in a folder that it then deletes
+            self.build_lib, self.build_temp = "build/inplace", "build/objects"
+        super().run()
 
 
 class BuildWithPth(build_py):
@@ -38,12 +47,15 @@ class BuildWithPth(build_py):
         self.copy_file("memviz-autostart.pth", folder)
 
 
-setup(
-    cmdclass={"build_py": BuildWithPth},
-    ext_modules=cythonize(
-        [extension(path) for path in sorted(Path("memviz").rglob("*.pyx"))],
-        build_dir="build/cython",
-        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's workers may import this file
+    largest_first = sorted(Path("memviz").rglob("*.pyx"), key=size_of, reverse=True)
+    setup(
+        cmdclass={"build_ext": BuildIncrementally, "build_py": BuildWithPth},
+        ext_modules=cythonize(
+            list(map(extension, largest_first)),
+            build_dir="build/cython",
+            nthreads=CORES,
+            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+        ),
+        options={"build_ext": {"parallel": CORES}},
+    )

@@ -28,7 +28,7 @@ BARE_MB = resident_mb()
 from timing import recorded, scraped  # noqa: E402
 
 import memviz  # noqa: E402
-from memviz.core.recorder import RECORDER  # noqa: E402
+from memviz.capture.recorder import RECORDER  # noqa: E402
 
 LIVE_BLOCKS = 1000
 LINES_IN_A_BATCH = 50

@@ -15,9 +15,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import numpy as np
 
 import memviz
-from memviz.cli.job import UPDATE_SECONDS
-from memviz.cli.job_recording import JobRecording
-from memviz.core.background import Repeater
+from memviz.capture.background import Repeater
+from memviz.job.recording import JobRecording
+from memviz.job.runtime import UPDATE_SECONDS
 
 ROUNDS = int(os.environ.get("ROUNDS", "11"))
 DEPTH = 25

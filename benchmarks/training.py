@@ -12,7 +12,7 @@ import torch
 from timing import Setting, compare, describe_machine, recorded, scraped
 
 import memviz
-from memviz.sources import pytorch_allocator
+from memviz.libraries.pytorch import allocator as pytorch_allocator
 
 
 @contextmanager

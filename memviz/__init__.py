@@ -7,16 +7,16 @@ not part of it.
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-if importlib.util.find_spec("memviz.core._ledger") is None:
+if importlib.util.find_spec("memviz.ledger._native") is None:
     raise ImportError(
         f"The memviz in {__path__[0]} has not been built. Run Python outside the clone to use an "
         "installed memviz, or build this one with `pip install --editable .`."
     )
 
-from memviz.core.version import __version__ as __version__
+from memviz.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from memviz.allocators._shard import Block
+    from memviz.allocators._native import Block
     from memviz.allocators.allocator import Allocator
     from memviz.allocators.arena import ArenaPool
     from memviz.allocators.bucket import BucketPool
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
     from memviz.allocators.pinned import PinnedAllocator
     from memviz.allocators.pytorch_pool import PyTorchPool
     from memviz.allocators.synced import SyncedMemory
-    from memviz.api import Watch, watch
-    from memviz.core.errors import FormatError, InvalidFreeError, OutOfMemoryError
-    from memviz.core.events import Head
+    from memviz.api.recording import Recording
+    from memviz.api.recording import open as open
+    from memviz.api.watch import Watch, watch
     from memviz.devices.cuda import CudaDevice
     from memviz.devices.host import HostDevice
     from memviz.devices.simulated import SimulatedDevice
-    from memviz.recording import Recording
-    from memviz.recording import open as open
+    from memviz.model.errors import FormatError, InvalidFreeError, OutOfMemoryError
+    from memviz.model.events import Head
 
 # Without `open`, or `import *` would hide the built-in.
 __all__ = [
@@ -75,25 +75,25 @@ def unload_ipython_extension(shell: Any) -> None:
 _HOMES = {
     "Allocator": "allocators.allocator",
     "ArenaPool": "allocators.arena",
-    "Block": "allocators._shard",
+    "Block": "allocators._native",
     "BucketPool": "allocators.bucket",
     "CuPyPool": "allocators.cupy_pool",
     "CudaDevice": "devices.cuda",
     "DirectAllocator": "allocators.direct",
-    "FormatError": "core.errors",
-    "Head": "core.events",
+    "FormatError": "model.errors",
+    "Head": "model.events",
     "HostAllocator": "allocators.host",
     "HostDevice": "devices.host",
-    "InvalidFreeError": "core.errors",
-    "OutOfMemoryError": "core.errors",
+    "InvalidFreeError": "model.errors",
+    "OutOfMemoryError": "model.errors",
     "PinnedAllocator": "allocators.pinned",
     "PyTorchPool": "allocators.pytorch_pool",
-    "Recording": "recording",
+    "Recording": "api.recording",
     "SimulatedDevice": "devices.simulated",
     "SyncedMemory": "allocators.synced",
-    "Watch": "api",
-    "open": "recording",
-    "watch": "api",
+    "Watch": "api.watch",
+    "open": "api.recording",
+    "watch": "api.watch",
 }
 
 if not TYPE_CHECKING:

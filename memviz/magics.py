@@ -8,11 +8,11 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class
 from IPython.display import display
 
-from memviz import api
-from memviz.core.faults import report_fault
-from memviz.core.recorder import LIBRARIES
-from memviz.core.tables import printable
-from memviz.views.cell_report import CellMeter
+from memviz.api import watch as api
+from memviz.api.cell_report import CellMeter
+from memviz.capture.recorder import LIBRARIES
+from memviz.model.faults import report_fault
+from memviz.model.tables import printable
 
 _USAGE = (
     "Use %memviz [LIBRARY]..., %memviz footer [on|off], %memviz stop, or %%memviz [LIBRARY]... as "

@@ -21,7 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _gates(markers: list[pytest.Mark]) -> tuple[Collection[str], int | None]:
     """All the markers' kinds, and the peak of the closest that has one."""
     from memviz.analysis.gates import checked_kinds
-    from memviz.core.units import parse_size, whole_number
+    from memviz.model.units import parse_size, whole_number
 
     kinds: list[str] = []
     peaks: list[int] = []

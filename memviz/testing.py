@@ -11,14 +11,14 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 
-from memviz.allocators._shard import Block
+from memviz.allocators._native import Block
 from memviz.allocators.allocator import Allocator
-from memviz.core.errors import InvalidFreeError, OutOfMemoryError
-from memviz.core.units import MiB
 from memviz.devices.cuda import CudaDevice, load_cupy
 from memviz.devices.device import Device
 from memviz.devices.host import HostDevice
 from memviz.devices.simulated import SimulatedDevice
+from memviz.model.errors import InvalidFreeError, OutOfMemoryError
+from memviz.model.units import MiB
 
 __all__ = ["AllocatorContract", "check_allocator"]
 

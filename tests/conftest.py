@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import memviz
-from memviz import api
-from memviz.core.recorder import HISTORY_EVENTS, RECORDER
+from memviz.api import watch as api
+from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
 from tests.support import fake_cuda
 from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program, run_job
 

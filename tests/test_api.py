@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import memviz
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
 from tests.support.live import frame_of
 from tests.support.tools import MiB, figures, here, run_python
 

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from memviz.core._spans cimport Segment, Spans
+from memviz.ledger._native cimport Segment, Spans
 
 
 cdef inline int64_t round_up(int64_t nbytes, int64_t step) noexcept:

@@ -1,8 +1,5 @@
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.allocators._gate cimport Gate
-from memviz.allocators._shard cimport Block, Shard
-
 
 cdef class Engine:
     cdef readonly tuple _shards

@@ -1,10 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.allocators._caches cimport Cache
-from memviz.core._ledger cimport PoolLedger
-from memviz.core._stacks cimport current_stack
-from memviz.core.interpreter cimport now_ns
+from memviz.ledger._native cimport PoolLedger
+from memviz.capture._native cimport current_stack
+from memviz.ledger.interpreter cimport now_ns
 
 
 @cython.final

@@ -7,26 +7,22 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
-from memviz.allocators._caches import Cache
-from memviz.allocators._engine import Engine
-from memviz.allocators._lease import Upstream
-from memviz.allocators._shard import Shard
+from memviz.allocators._native import Cache, Engine, Shard, Upstream
 from memviz.allocators.install import Installation, uninstall
 from memviz.allocators.stats import Stats
-from memviz.analysis.buckets import Buckets, buckets_of
-from memviz.analysis.segments import Segments, segments_of
-from memviz.core._ledger import PoolLedger
-from memviz.core._restate import tally
-from memviz.core.events import Cause, Tally
-from memviz.core.names import checked_name
-from memviz.core.readings import Detail, Part, PoolReading
-from memviz.core.recorder import RECORDER, Pool, Registration
-from memviz.core.sites import site_of
-from memviz.core.units import MOST_BYTES, format_bytes, whole_number
+from memviz.capture.recorder import RECORDER, Pool, Registration
+from memviz.capture.sites import site_of
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
 from memviz.devices.simulated import check_has_memory
+from memviz.ledger._native import PoolLedger, tally
+from memviz.model.buckets import Buckets, buckets_of
+from memviz.model.events import Cause, Tally
+from memviz.model.names import checked_name
+from memviz.model.readings import Detail, Part, PoolReading
+from memviz.model.segments import Segments, segments_of
+from memviz.model.units import MOST_BYTES, format_bytes, whole_number
 
 Source: TypeAlias = "Device | Allocator"
 Which: TypeAlias = Device | int | str | None

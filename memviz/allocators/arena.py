@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import cast
 
-from memviz.allocators._caches import ArenaCache
-from memviz.allocators._shard import Shard
+from memviz.allocators._native import ArenaCache, Shard
 from memviz.allocators.allocator import Allocator, Source, Which
-from memviz.core.errors import OutOfMemoryError
-from memviz.core.events import SHARED_STREAM
-from memviz.core.units import MOST_BYTES, format_exact, whole_number
 from memviz.devices.cuda import CudaDevice, load_cupy
+from memviz.model.errors import OutOfMemoryError
+from memviz.model.events import SHARED_STREAM
+from memviz.model.units import MOST_BYTES, format_exact, whole_number
 
 _STEP = 512
 _DEFAULT_INIT_BYTES = 2**28

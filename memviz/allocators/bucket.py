@@ -3,11 +3,10 @@
 import os
 from typing import Literal
 
-from memviz.allocators._caches import BucketCache
-from memviz.allocators._shard import Shard
+from memviz.allocators._native import BucketCache, Shard
 from memviz.allocators.allocator import Allocator, Source
-from memviz.core.events import Cause
-from memviz.core.units import whole_number
+from memviz.model.events import Cause
+from memviz.model.units import whole_number
 
 _CUTOFF, _RESERVE_PERCENT = 24, 5
 _RESERVE_VARIABLE = "MXNET_GPU_MEM_POOL_RESERVE"

@@ -1,9 +1,8 @@
 """The policy of CuPy's memory pool."""
 
-from memviz.allocators._caches import SpanCache
-from memviz.allocators._shard import Shard
+from memviz.allocators._native import Shard, SpanCache
 from memviz.allocators.allocator import Allocator, Source
-from memviz.core.events import Cause
+from memviz.model.events import Cause
 
 
 class CuPyPool(Allocator):

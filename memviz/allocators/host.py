@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from memviz.allocators._host import HostEngine
-from memviz.allocators._shard import Block
+from memviz.allocators._native import Block, HostEngine
 from memviz.allocators.allocator import Allocator
 from memviz.allocators.buffers import borrow_bytes
-from memviz.core.units import whole_number
 from memviz.devices.default import checked_host
 from memviz.devices.host import HostDevice
+from memviz.model.units import whole_number
 
 
 class HostAllocator(HostEngine, Allocator):

@@ -5,10 +5,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from memviz.allocators._engine import Engine
-from memviz.allocators._routes import CupyRoute, NumpyRoute
-from memviz.core.errors import OutOfMemoryError
+from memviz.allocators._native import CupyRoute, Engine, NumpyRoute
 from memviz.devices.cuda import load_cupy
+from memviz.model.errors import OutOfMemoryError
 
 A = TypeVar("A", bound=Engine)
 
@@ -62,11 +61,11 @@ def uninstall(allocator: Engine) -> None:
 
 
 def _into_numpy(allocator: Engine) -> Callable[[], None]:
-    from memviz.hooks import _numpy_handler
+    from memviz.capture import _native
 
     route = NumpyRoute(allocator)
-    _numpy_handler.add_route(route)
-    return functools.partial(_numpy_handler.remove_route, route)
+    _native.add_route(route)
+    return functools.partial(_native.remove_route, route)
 
 
 def _into_cupy(allocator: Engine) -> Callable[[], None]:

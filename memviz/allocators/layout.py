@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from memviz.core.units import whole_number
+from memviz.model.units import whole_number
 
 Shape = SupportsIndex | Sequence[SupportsIndex] | None
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from memviz.allocators.allocator import Allocator
-from memviz.devices._driver import PinnedMemory
+from memviz.devices._native import PinnedMemory
 from memviz.devices.cuda import load_cupy
 from memviz.devices.default import checked_host, cuda_is_usable
 from memviz.devices.host import HostDevice

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-from memviz.allocators._pytorch_cache import PyTorchCache
-from memviz.allocators._shard import Shard
+from memviz.allocators._native import PyTorchCache, Shard
 from memviz.allocators.allocator import Allocator, Source
-from memviz.core.errors import OutOfMemoryError
-from memviz.core.events import Cause
-from memviz.core.pytorch_settings import PyTorchSettings
-from memviz.devices._addresses import RANGE_BYTES
+from memviz.devices._native import RANGE_BYTES
 from memviz.devices.simulated import SimulatedDevice
+from memviz.ledger.pytorch_settings import PyTorchSettings
+from memviz.model.errors import OutOfMemoryError
+from memviz.model.events import Cause
 
 
 class PyTorchPool(Allocator):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from memviz.allocators._shard import Shard
-from memviz.core.tables import Table, Tabular
-from memviz.core.units import format_bytes, format_count, format_hit_rate
+from memviz.allocators._native import Shard
+from memviz.model.tables import Table, Tabular
+from memviz.model.units import format_bytes, format_count, format_hit_rate
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,24 +5,23 @@ from typing import Any, NoReturn
 
 from numpy.typing import DTypeLike, NDArray
 
-from memviz.allocators._lease import Lease
-from memviz.allocators._shard import handle_of
+from memviz.allocators._native import Lease, handle_of
 from memviz.allocators.allocator import Allocator
 from memviz.allocators.buffers import borrow_bytes
 from memviz.allocators.layout import Shape, checked_layout
 from memviz.allocators.synced_homes import device_home, host_home
 from memviz.allocators.transfers import CudaTransfers, HostTransfers, Push, host_bytes, host_view
 from memviz.allocators.writes import WriteChecker
-from memviz.core._stacks import current_stack
-from memviz.core.events import Call, Head
-from memviz.core.locks import fork_safe_lock
-from memviz.core.names import checked_name
-from memviz.core.recorder import RECORDER
-from memviz.core.units import MOST_BYTES, format_bytes, whole_number
+from memviz.capture._native import current_stack
+from memviz.capture.locks import fork_safe_lock
+from memviz.capture.recorder import RECORDER
 from memviz.devices.cuda import CudaDevice
 from memviz.devices.default import default_device
 from memviz.devices.device import Device
 from memviz.devices.simulated import check_has_memory
+from memviz.model.events import Call, Head
+from memviz.model.names import checked_name
+from memviz.model.units import MOST_BYTES, format_bytes, whole_number
 
 
 class SyncedMemory:

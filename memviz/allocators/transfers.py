@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.allocators._lease import Lease
-from memviz.allocators._shard import handle_of
+from memviz.allocators._native import Lease, handle_of
 from memviz.allocators.buffers import borrow_bytes
 from memviz.devices.cuda import CudaDevice, load_cupy
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from memviz.core.deflate import zlib
-from memviz.core.events import Check
-from memviz.core.units import MiB
+from zlib_ng import zlib_ng as zlib
+
+from memviz.model.events import Check
+from memviz.model.units import MiB
 
 # A checksum takes longer than the copy. Past these bounds, only rounds 2**n pay for one.
 MOST_ROUNDS, MOST_BYTES = 1024, 2048 * MiB

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from memviz.analysis.phases import OTHER, describe, library_frame, phase_of, stackless_is_backward
 from memviz.analysis.pools import summarize_pool
-from memviz.analysis.sites import ranked
-from memviz.core.readings import PoolReading
-from memviz.core.sites import UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
-from memviz.core.tables import Table, Tabular, with_lists
-from memviz.core.units import format_bytes
+from memviz.model.readings import PoolReading
+from memviz.model.site_totals import ranked
+from memviz.model.sites import UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
+from memviz.model.tables import Table, Tabular, with_lists
+from memviz.model.units import format_bytes
 
 MAX_ROWS_PRINTED = 10
 MAX_TREE_ROWS = 40

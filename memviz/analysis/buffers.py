@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memviz.core.readings import BufferReading
+from memviz.model.readings import BufferReading
 
 LEAST_BOUNCES, LEAST_CHECKED = 3, 2
 

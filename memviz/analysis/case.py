@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from memviz.analysis.finding import Finding, Kind, as_site
 from memviz.analysis.phases import phase_of, stackless_is_backward
-from memviz.analysis.sites import ranked
-from memviz.core.events import SHARED_STREAM
-from memviz.core.evidence import Evidence
-from memviz.core.pytorch_settings import PyTorchSettings
-from memviz.core.readings import Gpu, PoolReading, Reading, StackRow
-from memviz.core.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
-from memviz.core.units import MiB
+from memviz.ledger.pytorch_settings import PyTorchSettings
+from memviz.model.events import SHARED_STREAM
+from memviz.model.evidence import Evidence
+from memviz.model.readings import Gpu, PoolReading, Reading, StackRow
+from memviz.model.site_totals import ranked
+from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
+from memviz.model.units import MiB
 
 
 @dataclass(frozen=True)

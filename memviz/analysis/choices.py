@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from memviz.core.readings import PoolReading, Reading
-from memviz.core.units import format_duration
+from memviz.model.readings import PoolReading, Reading
+from memviz.model.units import format_duration
 
 
 def choose_pool(pools: Sequence[PoolReading], name: str | None, device: str | None) -> PoolReading:

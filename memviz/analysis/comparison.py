@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memviz.analysis.breakdown import UNATTRIBUTED, Holdings
-from memviz.core.sites import Site, shorten
-from memviz.core.tables import Table, Tabular, with_lists
-from memviz.core.units import format_bytes, format_change
+from memviz.model.sites import Site, shorten
+from memviz.model.tables import Table, Tabular, with_lists
+from memviz.model.units import format_bytes, format_change
 
 MAX_ROWS_PRINTED = 15
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from memviz.core.readings import Gpu, PoolReading, Reading
+from memviz.model.readings import Gpu, PoolReading, Reading
 
 
 @dataclass(frozen=True)

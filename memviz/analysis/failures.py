@@ -1,7 +1,7 @@
 """Which of a pool's failed requests ended the work, and which the program got over."""
 
 from memviz.analysis.case import Case
-from memviz.core.evidence import Scene
+from memviz.model.evidence import Scene
 
 # A program that gets so far after a failure has got over it.
 ALLOCATIONS_TO_RECOVER, STEPS_TO_RECOVER = 20, 3

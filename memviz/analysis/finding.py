@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from memviz.core.sites import BACKWARD_PASS, shorten
-from memviz.core.units import format_bytes
+from memviz.model.sites import BACKWARD_PASS, shorten
+from memviz.model.units import format_bytes
 
 Kind = Literal[
     "out_of_memory",

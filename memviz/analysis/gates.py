@@ -7,7 +7,7 @@ from collections.abc import Collection
 from memviz.analysis.finding import KINDS, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
-from memviz.core.units import MiB, format_bytes
+from memviz.model.units import MiB, format_bytes
 
 SCRAPS_BYTES = MiB
 OF_FAILURES = ("out_of_memory", "recovered")

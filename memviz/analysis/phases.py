@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from memviz.core.readings import PoolReading
-from memviz.core.sites import BACKWARD_PASS, NO_SITE, Frame, Stack, is_cell, shorten
+from memviz.model.readings import PoolReading
+from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack, is_cell, shorten
 
 LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
 

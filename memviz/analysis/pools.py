@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memviz.core.readings import PEAKS, PoolReading
-from memviz.core.sites import Site, shorten
-from memviz.core.units import counted, format_bytes
+from memviz.model.readings import PEAKS, PoolReading
+from memviz.model.sites import Site, shorten
+from memviz.model.units import counted, format_bytes
 
 
 @dataclass(frozen=True)

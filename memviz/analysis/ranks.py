@@ -9,8 +9,8 @@ from typing import Any
 from memviz.analysis.finding import Finding, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
-from memviz.core.tables import Passages, Prose, Table, Tabular
-from memviz.core.units import MiB, counted, format_bytes, format_count
+from memviz.model.tables import Passages, Prose, Table, Tabular
+from memviz.model.units import MiB, counted, format_bytes, format_count
 
 # A rank is unlike the rest if its peak is this far from the median, and by this share of it.
 LEAST_GAP_BYTES, LEAST_GAP_SHARE = MiB, 0.25

@@ -12,11 +12,11 @@ from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.finding import Finding
 from memviz.analysis.pools import PoolSummary, summarize_pool
-from memviz.analysis.sites import SiteSummary, summarize_sites, weight
-from memviz.core.readings import PoolReading, Reading
-from memviz.core.sites import Site, Stack, shorten
-from memviz.core.tables import Passages, Table, Tabular, with_lists
-from memviz.core.units import format_bytes, format_count, format_duration, format_hit_rate
+from memviz.model.readings import PoolReading, Reading
+from memviz.model.site_totals import SiteSummary, summarize_sites, weight
+from memviz.model.sites import Site, Stack, shorten
+from memviz.model.tables import Passages, Table, Tabular, with_lists
+from memviz.model.units import format_bytes, format_count, format_duration, format_hit_rate
 
 MAX_ROWS_PRINTED = 10
 MAX_CODE_PRINTED = 44

@@ -13,13 +13,13 @@ from typing import Any, BinaryIO
 import memviz
 from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
 from memviz.analysis.summary import Summary
-from memviz.cli.messages import say
-from memviz.core.errors import FormatError
-from memviz.core.tables import printable
+from memviz.api.opening import kind_of
 from memviz.formats.files import resolved, written_whole
-from memviz.formats.opening import kind_of
-from memviz.formats.progress import Progress
 from memviz.formats.source import opened
+from memviz.job.messages import say
+from memviz.model.errors import FormatError
+from memviz.model.progress import Progress
+from memviz.model.tables import printable
 
 _WATCH_MORE = "Name the job's library when you record it, as in `memviz run --watch numpy`."
 
@@ -142,8 +142,8 @@ def report(file: str, output: str, max_unpacked_bytes: int) -> None:
 
 
 def export(file: str, to: str, table: str | None, output: str, max_unpacked_bytes: int) -> None:
-    from memviz.formats.perfetto import write_perfetto
-    from memviz.formats.spreadsheet import write_csv
+    from memviz.formats.export.perfetto import write_perfetto
+    from memviz.formats.export.spreadsheet import write_csv
 
     if table is not None and to != "csv":
         raise ValueError("--table goes with --to csv.")

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from memviz import __version__
 from memviz.analysis.finding import KINDS
+from memviz.api.recording import MAX_UNPACKED_BYTES
 from memviz.cli import files, ranks
-from memviz.cli.messages import SPELL_OUT, say, sentence
 from memviz.cli.run import run
-from memviz.cli.settings import OPTIONS, add_options, settings_from
-from memviz.core.units import format_exact, parse_size
-from memviz.recording import MAX_UNPACKED_BYTES
+from memviz.job.messages import SPELL_OUT, say, sentence
+from memviz.job.settings import OPTIONS, add_options, settings_from
+from memviz.model.units import format_exact, parse_size
 
 _RUN_OPTIONS_WITH_VALUES = ("-o", *(option.flag for option in OPTIONS))
 

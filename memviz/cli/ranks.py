@@ -8,13 +8,13 @@ from typing import Any
 
 import memviz
 from memviz.analysis.ranks import Process, side_by_side
+from memviz.api.opening import RECORDING, kind_of
 from memviz.cli.files import print_and_judge
-from memviz.cli.messages import say, sentence
-from memviz.core.errors import FormatError
-from memviz.core.names import text
-from memviz.formats.opening import RECORDING, kind_of
-from memviz.formats.progress import Progress
 from memviz.formats.source import opened
+from memviz.job.messages import say, sentence
+from memviz.model.errors import FormatError
+from memviz.model.names import text
+from memviz.model.progress import Progress
 
 # A job's folder also holds its logs and checkpoints, and its data may be pickles.
 _NAMED_LIKE_OURS = re.compile(r"\.memviz(\.gz)?$")

@@ -12,9 +12,9 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from memviz.cli.settings import FIRST, UNCLAIMED, Settings
+from memviz.job.settings import FIRST, UNCLAIMED, Settings
 
-_STARTUP = Path(__file__).with_name("startup")
+_STARTUP = Path(__file__).parents[1] / "job" / "startup"
 
 
 def run(command: list[str], settings: Settings) -> NoReturn:

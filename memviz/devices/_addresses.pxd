@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from memviz.core._ordered cimport Ordered
+from memviz.ledger._native cimport Ordered
 
 # Where the recorded run last got a segment. `edge` is how far from there others have been put.
 cdef struct Aim:

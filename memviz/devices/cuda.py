@@ -3,9 +3,9 @@
 import importlib
 from types import ModuleType
 
-from memviz.core.units import whole_number
-from memviz.devices._driver import GpuMemory
+from memviz.devices._native import GpuMemory
 from memviz.devices.device import Device
+from memviz.model.units import whole_number
 
 
 def load_cupy() -> ModuleType:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from memviz.core._ledger import PoolLedger
+from memviz.ledger._native import PoolLedger
 
 
 class Device(ABC):

@@ -2,10 +2,10 @@
 
 import itertools
 
-from memviz.core.units import format_bytes, whole_number
-from memviz.devices._ram import Ram
+from memviz.devices._native import Ram
 from memviz.devices.capacity import host_capacity_bytes
 from memviz.devices.device import Device
+from memviz.model.units import format_bytes, whole_number
 
 _numbers = itertools.count(1)
 

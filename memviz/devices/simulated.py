@@ -1,8 +1,8 @@
 """A device that only hands out addresses."""
 
-from memviz.core.units import format_bytes, whole_number
-from memviz.devices._addresses import Addresses
+from memviz.devices._native import Addresses
 from memviz.devices.device import Device
+from memviz.model.units import format_bytes, whole_number
 
 ENDLESS_BYTES = 2**59
 

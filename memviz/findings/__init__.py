@@ -7,13 +7,13 @@ from collections.abc import Callable
 from memviz.analysis.case import Case
 from memviz.analysis.failures import fatal_failure, recovered_failures
 from memviz.analysis.finding import Finding
-from memviz.core.readings import Part, Reading
-from memviz.core.sites import Stack
 from memviz.findings import caches, failures, fragmentation, leaks, ping_pong, surroundings
 from memviz.findings.advisor import Advisor
 from memviz.findings.causes import Cause
 from memviz.findings.growth import find_growth
 from memviz.findings.verdict import Verdict, judge
+from memviz.model.readings import Part, Reading
+from memviz.model.sites import Stack
 
 PARTS: tuple[Part, ...] = ("stacks", "buffers", "timeline", "buckets", "evidence")
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from memviz.analysis.case import Case
-from memviz.core.locks import NO_FORK
-from memviz.core.playback import Playback
+from memviz.capture.locks import NO_FORK
+from memviz.ledger.playback import Playback
 
 if TYPE_CHECKING:
     from memviz.findings.remedies import Goal, Remedy

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from memviz.analysis.case import Case
 from memviz.analysis.finding import Finding, at, listed
-from memviz.core.events import SHARED_STREAM
-from memviz.core.units import MiB, format_bytes, format_duration
 from memviz.findings.advisor import Advisor, usual_setting
 from memviz.findings.fragmentation import for_varying_sizes
+from memviz.model.events import SHARED_STREAM
+from memviz.model.units import MiB, format_bytes, format_duration
 
 LEAST_UNUSED_BUCKETS = 12
 LEAST_FLUSHES = 5

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from memviz.analysis.case import Case
 from memviz.analysis.finding import as_site, at
 from memviz.analysis.phases import BACKWARD, FORWARD, describe, is_module_call, library_frame
-from memviz.core.sites import Stack, is_cell
 from memviz.findings.growth import TRAINERS_EVALUATION, Growth
 from memviz.findings.leak_rules import GRAPHS_SHARE, loaded_blocks, rows_in_model
+from memviz.model.sites import Stack, is_cell
 
 _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$"
 

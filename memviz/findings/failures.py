@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from memviz.analysis.case import Case, release_call
 from memviz.analysis.finding import Finding, as_site, at, listed
-from memviz.core.evidence import Neighbour, Scene
-from memviz.core.units import counted, format_bytes
 from memviz.findings import fragmentation, surroundings
 from memviz.findings.advisor import Advisor, Fix
 from memviz.findings.leak_rules import has_moved_on
 from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
+from memviz.model.evidence import Neighbour, Scene
+from memviz.model.units import counted, format_bytes
 
 
 def recovered(case: Case, scenes: list[Scene]) -> Finding:

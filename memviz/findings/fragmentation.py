@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from memviz.analysis.case import Case
 from memviz.analysis.finding import Finding, as_site, at, listed
 from memviz.analysis.phases import OTHER
-from memviz.core.evidence import Holding
-from memviz.core.units import counted, format_bytes
 from memviz.findings.advisor import Advisor, usual_setting
 from memviz.findings.growth import GENERATION, JOINING, mentions
+from memviz.model.evidence import Holding
+from memviz.model.units import counted, format_bytes
 
 _COMPILED_GRAPHS = r"/cudagraph_trees\.py:"
 _CAPTURE = r"/torch/cuda/graphs\.py:"

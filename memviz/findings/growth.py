@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER, is_module_call
-from memviz.core.accounts import MAX_MARKS
-from memviz.core.evidence import Activity, Epoch, Scene
-from memviz.core.readings import OPTIMIZER_STEP, PYTORCHS_STEP
-from memviz.core.sites import Frame
 from memviz.findings.trends import LEAST_RISES, steady_growth
+from memviz.ledger.ledger_set import MAX_MARKS
+from memviz.model.evidence import Activity, Epoch, Scene
+from memviz.model.readings import OPTIMIZER_STEP, PYTORCHS_STEP
+from memviz.model.sites import Frame
 
 # A program that has run out of memory may not have got far.
 LEAST_RISES_TO_A_FAILURE = 3

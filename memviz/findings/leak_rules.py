@@ -5,8 +5,6 @@ import re
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, LOAD
-from memviz.core.evidence import Activity, Scene
-from memviz.core.readings import StackRow
 from memviz.findings.growth import (
     GENERATION,
     TRAINERS_EVALUATION,
@@ -14,6 +12,8 @@ from memviz.findings.growth import (
     Steps,
     is_in_model,
 )
+from memviz.model.evidence import Activity, Scene
+from memviz.model.readings import StackRow
 
 LEAST_STEPS = 6
 LEAST_BLOCKS_WITHOUT_STEPS = 10

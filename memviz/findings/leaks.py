@@ -6,13 +6,13 @@ from typing import NamedTuple
 from memviz.analysis.case import Case
 from memviz.analysis.devices import ceiling_of
 from memviz.analysis.finding import Finding, as_site, listed
-from memviz.core.evidence import Scene
-from memviz.core.sites import NO_SITE
-from memviz.core.units import MiB, counted, format_bytes, format_duration
 from memviz.findings.causes import Cause, group
 from memviz.findings.growth import Growth, Steps
 from memviz.findings.leak_rules import LEAST_STEPS, is_leak
 from memviz.findings.trends import slope
+from memviz.model.evidence import Scene
+from memviz.model.sites import NO_SITE
+from memviz.model.units import MiB, counted, format_bytes, format_duration
 
 MAX_LEAKS = 5
 LEAST_BYTES, LEAST_SHARE, ALWAYS_BYTES = 16 * 1024, 0.002, 64 * MiB

@@ -2,7 +2,6 @@
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER
-from memviz.core.units import format_bytes
 from memviz.findings.growth import GENERATION
 from memviz.findings.roles import (
     ACTIVATIONS,
@@ -17,6 +16,7 @@ from memviz.findings.roles import (
     TORCH_LOAD,
 )
 from memviz.findings.verdict import Verdict
+from memviz.model.units import format_bytes
 
 # Above this share of the ceiling, what does not depend on the batch leaves no room for one.
 MOST_FIXED = 0.9

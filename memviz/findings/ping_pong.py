@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from memviz.analysis.buffers import wasted_uploads
 from memviz.analysis.finding import Finding, as_site, at
-from memviz.core.readings import Reading
-from memviz.core.sites import Stack
-from memviz.core.units import format_bytes, format_duration
+from memviz.model.readings import Reading
+from memviz.model.sites import Stack
+from memviz.model.units import format_bytes, format_duration
 
 
 def find(reading: Reading, stack_of: Callable[[int], Stack]) -> Iterator[Finding]:

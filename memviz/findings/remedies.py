@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from memviz.core.units import counted, format_bytes
 from memviz.findings.choice import LEAST_SAVING, choose
+from memviz.model.units import counted, format_bytes
 from memviz.whatif.models import Model
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study

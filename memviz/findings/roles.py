@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER, OTHER
-from memviz.core.evidence import Holding, Scene
 from memviz.findings.growth import Steps
+from memviz.model.evidence import Holding, Scene
 
 PARAMETERS, GRADIENTS = "parameters", "gradients"
 STATE, ACTIVATIONS = "optimiser state", "activations"

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from memviz.analysis.case import Case
 from memviz.analysis.devices import summarize_devices
 from memviz.analysis.finding import Finding, at
-from memviz.core.evidence import Scene, Survey
-from memviz.core.readings import Reading
-from memviz.core.units import MiB, format_bytes
 from memviz.findings.advisor import Advisor
+from memviz.model.evidence import Scene, Survey
+from memviz.model.readings import Reading
+from memviz.model.units import MiB, format_bytes
 
 # A context with cuBLAS and cuDNN loaded takes up to about 1 GiB.
 LEAST_OUTSIDE_BYTES = 1536 * MiB

@@ -5,7 +5,7 @@ import statistics
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from memviz.core.evidence import Epoch
+from memviz.model.evidence import Epoch
 
 LEAST_RISES = 6
 

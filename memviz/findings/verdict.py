@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import FORWARD, LOAD, OPTIMISER
-from memviz.core.evidence import Scene
-from memviz.core.units import MOST_BYTES, MiB
 from memviz.findings.causes import Cause, group
 from memviz.findings.growth import Growth, Steps, is_in_model
 from memviz.findings.leak_rules import has_moved_on, is_one_pass
 from memviz.findings.roles import GRADIENTS, KV_CACHE, OTHERS, STATE, TEMPORARIES, Roles, roles_at
+from memviz.model.evidence import Scene
+from memviz.model.units import MOST_BYTES, MiB
 
 if TYPE_CHECKING:
     from memviz.whatif.shape import Need

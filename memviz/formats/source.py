@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
-from memviz.core.deflate import gzip, zlib
-from memviz.core.errors import FormatError
-from memviz.core.units import format_bytes
-from memviz.formats.progress import Progress
+from zlib_ng import gzip_ng as gzip
+from zlib_ng import zlib_ng as zlib
+
+from memviz.model.errors import FormatError
+from memviz.model.progress import Progress
+from memviz.model.units import format_bytes
 
 _STEP_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memviz.core.tables import Rows, Table
-from memviz.core.units import format_bytes, format_count
 from memviz.holders.walk import CYCLE, MODULE, OUTPUT, TRACEBACK, VARIABLE, Sighting, Walk, Way
+from memviz.model.tables import Rows, Table
+from memviz.model.units import format_bytes, format_count
 
 MAX_GROUPS_PRINTED = 6
 MAX_NAME_LENGTH = 200

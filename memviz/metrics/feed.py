@@ -5,21 +5,21 @@ import os
 import time
 from typing import Protocol
 
-from memviz.core import origin
-from memviz.core.background import Repeater
-from memviz.core.budget import Budget
-from memviz.core.faults import fault_count
-from memviz.core.names import text
-from memviz.core.readings import Part, Reading
-from memviz.core.recorder import RECORDER
-from memviz.core.sites import site_of
-from memviz.core.version import __version__
+from memviz.capture import origin
+from memviz.capture.background import Repeater
+from memviz.capture.budget import Budget
+from memviz.capture.recorder import RECORDER
+from memviz.capture.sites import site_of
+from memviz.capture.source import Need
 from memviz.devices import libcuda
 from memviz.metrics.bounds import WINDOW_SECONDS
 from memviz.metrics.families import Family, Labels, Page, family, page_of
 from memviz.metrics.pools import pool_families, site_family
 from memviz.metrics.process import device_families, synced_families
-from memviz.sources.source import Need
+from memviz.model.faults import fault_count
+from memviz.model.names import text
+from memviz.model.readings import Part, Reading
+from memviz.model.version import __version__
 
 SAMPLE_SECONDS = 0.1
 SAMPLING_SHARE = 0.01

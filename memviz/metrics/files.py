@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from memviz.core import origin
-from memviz.core.origin import is_running
+from memviz.capture import origin
+from memviz.capture.origin import is_running
 from memviz.formats.files import written_whole
 from memviz.metrics.feed import identity
 from memviz.metrics.server import MetricsServer, join_address

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from memviz.core import origin
-from memviz.core.background import Repeater
+from memviz.capture import origin
+from memviz.capture.background import Repeater
 from memviz.metrics.families import CONTENT_TYPE, Family, family, page_of, text_of
 from memviz.metrics.feed import Feed, identity
 from memviz.metrics.files import file_stem, workers_mark, write_for_all

@@ -7,9 +7,9 @@ from typing import Any
 
 from memviz.analysis.devices import ceiling_of
 from memviz.analysis.pools import summarize_pool
-from memviz.core.readings import PoolReading, Reading
-from memviz.core.sites import OTHER_SITES, UNATTRIBUTED_SITE
 from memviz.metrics.families import Family, Labels, Sample, family
+from memviz.model.readings import PoolReading, Reading
+from memviz.model.sites import OTHER_SITES, UNATTRIBUTED_SITE
 
 # The histogram's bounds are the powers of 4 from 256 B to 16 GiB.
 _SIZE_EXPONENTS = range(8, 35, 2)

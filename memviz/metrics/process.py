@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from memviz.analysis.devices import summarize_devices
-from memviz.core.readings import Reading
 from memviz.metrics.families import Family, family
 from memviz.metrics.pools import OfDevice
+from memviz.model.readings import Reading
 
 # The field in DeviceSummary of each.
 _OF_DEVICES = {

@@ -12,10 +12,10 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from memviz.core._turns import Turns
-from memviz.core.background import start_thread
-from memviz.core.faults import report_fault
+from memviz.capture._native import Turns
+from memviz.capture.background import start_thread
 from memviz.metrics.families import CONTENT_TYPE, Page, text_of
+from memviz.model.faults import report_fault
 
 # A scraper that hangs holds one of so many threads, for so long.
 MOST_REQUESTS = 16

@@ -16,8 +16,8 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
-from memviz.core.background import Repeater
-from memviz.core.locks import fork_safe_lock
+from memviz.capture.background import Repeater
+from memviz.capture.locks import fork_safe_lock
 from memviz.metrics.families import Page, family, merged, page_of
 from memviz.metrics.feed import Feed, identity
 from memviz.metrics.server import TICK_SECONDS, Listener, MetricsServer, not_inherited

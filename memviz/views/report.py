@@ -6,11 +6,11 @@ import hashlib
 import html
 import json
 
-from memviz.formats.progress import Progress
-from memviz.views.board import Board
-from memviz.views.parts import Part
-from memviz.views.parts.columns import columns_in
+from memviz.model.progress import Progress
 from memviz.views.scripts import script, styles
+from memviz.views.state.columns import columns_in
+from memviz.views.state.dashboard import Board
+from memviz.views.state.part import Part
 
 # A report can't ask for a moment, so it holds as many as so much work gives.
 MOST_MOMENTS, FEWEST_MOMENTS, EVENTS_TO_SPEND = 240, 24, 6_000_000

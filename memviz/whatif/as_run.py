@@ -3,9 +3,9 @@
 import dataclasses
 import json
 
-from memviz.core.accounts import Names, Place
-from memviz.core.playback import Playback
-from memviz.core.readings import RESERVED, PoolFacts, Remarks
+from memviz.ledger.ledger_set import Names, Place
+from memviz.ledger.playback import Playback
+from memviz.model.readings import RESERVED, PoolFacts, Remarks
 from memviz.whatif.devices import LedgerDevice
 from memviz.whatif.models import Model
 from memviz.whatif.replay import Replay

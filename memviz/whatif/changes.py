@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from memviz.core.units import format_exact
+from memviz.model.units import format_exact
 from memviz.whatif.models import Model
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study

@@ -1,8 +1,7 @@
 """Simulated devices whose pools are none of the recorder's."""
 
-from memviz.core._history import History
-from memviz.core._ledger import PoolLedger
 from memviz.devices.simulated import ENDLESS_BYTES, SimulatedDevice
+from memviz.ledger._native import History, PoolLedger
 
 
 class QuietDevice(SimulatedDevice):

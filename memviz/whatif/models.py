@@ -14,9 +14,9 @@ from memviz.allocators.bucket import BucketPool
 from memviz.allocators.cupy_pool import CuPyPool
 from memviz.allocators.direct import DirectAllocator
 from memviz.allocators.pytorch_pool import PyTorchPool
-from memviz.core.pytorch_settings import PyTorchSettings
-from memviz.core.units import parse_size
 from memviz.devices.simulated import SimulatedDevice
+from memviz.ledger.pytorch_settings import PyTorchSettings
+from memviz.model.units import parse_size
 from memviz.whatif.devices import QuietDevice
 
 Maker = Callable[[SimulatedDevice], Allocator]

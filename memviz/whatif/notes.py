@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memviz.core.units import counted, format_bytes
+from memviz.model.units import counted, format_bytes
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from memviz.analysis.choices import matching_pools
-from memviz.core.playback import Playback
-from memviz.core.readings import PoolReading
-from memviz.formats.progress import Progress
+from memviz.ledger.playback import Playback
+from memviz.model.progress import Progress
+from memviz.model.readings import PoolReading
 from memviz.whatif import notes
 from memviz.whatif.as_run import as_playback
 from memviz.whatif.capacities import Capacities, capacities_of
@@ -17,7 +17,7 @@ from memviz.whatif.room import Room
 from memviz.whatif.study import Study, has_requests
 
 if TYPE_CHECKING:
-    from memviz.recording import Recording
+    from memviz.api.recording import Recording
 
 Opener = Callable[[Playback, str], "Recording"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from memviz.analysis.finding import at
-from memviz.core.sites import NO_SITE
-from memviz.core.tables import Prose, Table
-from memviz.core.units import UNKNOWN, Scale, format_bytes
+from memviz.model.sites import NO_SITE
+from memviz.model.tables import Prose, Table
+from memviz.model.units import UNKNOWN, Scale, format_bytes
 from memviz.whatif.figures import Baseline, Candidate
 
 MAX_LABEL = 56

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from memviz.allocators.arena import arena_spec
-from memviz.core.events import SHARED_STREAM
-from memviz.core.playback import Playback
-from memviz.core.pytorch_settings import MODELLED, PyTorchSettings, options_in
-from memviz.core.readings import PoolReading
+from memviz.ledger.playback import Playback
+from memviz.ledger.pytorch_settings import MODELLED, PyTorchSettings, options_in
+from memviz.model.events import SHARED_STREAM
+from memviz.model.readings import PoolReading
 from memviz.whatif.models import Model, built_in_model
 from memviz.whatif.requests import Requests
 

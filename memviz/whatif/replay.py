@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from memviz.allocators.allocator import Allocator
 from memviz.allocators.pytorch_pool import PyTorchPool
-from memviz.core.events import SHARED_STREAM
 from memviz.devices.simulated import SimulatedDevice
-from memviz.whatif._player import Player
+from memviz.model.events import SHARED_STREAM
+from memviz.whatif._native import Player
 from memviz.whatif.models import Model
 from memviz.whatif.requests import Earlier, Requests, Segment
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memviz.core.playback import Playback
-from memviz.core.readings import PoolReading
-from memviz.whatif._extraction import Extraction
-from memviz.whatif._steps import Steps
+from memviz.ledger.playback import Playback
+from memviz.model.readings import PoolReading
+from memviz.whatif._native import Extraction, Steps
 
 
 class Earlier(NamedTuple):

@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memviz.core.own_arrays import own_arrays
-from memviz.core.tables import Prose, Table, Tabular, untypeset, with_lists
+from memviz.capture.own_arrays import own_arrays
+from memviz.model.tables import Prose, Table, Tabular, untypeset, with_lists
 from memviz.whatif.figures import Advice, Baseline, Candidate
 from memviz.whatif.ranking import ranking
 

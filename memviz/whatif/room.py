@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from memviz.core.events import Cause
-from memviz.core.pytorch_settings import SMALL_BYTES
-from memviz.core.readings import Gpu, PoolReading
-from memviz.core.units import MiB
-from memviz.whatif._steps import Steps
+from memviz.ledger.pytorch_settings import SMALL_BYTES
+from memviz.model.events import Cause
+from memviz.model.readings import Gpu, PoolReading
+from memviz.model.units import MiB
+from memviz.whatif._native import Steps
 from memviz.whatif.models import Model
 from memviz.whatif.requests import Requests
 

@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
-from memviz.whatif._steps import Steps
+from memviz.whatif._native import Steps
 
 MOST_STEPS_READ = 400_000
 MOST_ROUNDS = 64

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from memviz.analysis.case import Case
 from memviz.analysis.failures import fatal_failure
-from memviz.core.playback import Playback
-from memviz.core.readings import Part, PoolReading, Reading
-from memviz.core.units import Scale
+from memviz.ledger.playback import Playback
+from memviz.model.readings import Part, PoolReading, Reading
+from memviz.model.units import Scale
 from memviz.whatif.devices import LedgerDevice, QuietDevice
 from memviz.whatif.models import Model
 from memviz.whatif.options import options_for

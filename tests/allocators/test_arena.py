@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import memviz
-from memviz.core.events import Kind
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
+from memviz.model.events import Kind
 from tests.support.tools import KiB, MiB, events_since, figures, in_threads
 
 

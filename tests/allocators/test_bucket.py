@@ -1,8 +1,8 @@
 import pytest
 
 import memviz
-from memviz.core.events import Cause, Kind
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
+from memviz.model.events import Cause, Kind
 from tests.support.tools import KiB, MiB, events_since
 
 

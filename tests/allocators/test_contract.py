@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memviz
-from memviz.core.events import Kind
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
+from memviz.model.events import Kind
 from memviz.testing import AllocatorContract
 from tests.support.tools import MiB, events_since, figures, fill, here, holds, in_threads
 

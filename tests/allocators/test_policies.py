@@ -5,7 +5,7 @@ import gc
 import pytest
 
 import memviz
-from memviz.core.pytorch_settings import PyTorchSettings
+from memviz.ledger.pytorch_settings import PyTorchSettings
 from memviz.testing import check_allocator
 from tests.allocators.test_contract import PowerOfTwoPool
 from tests.support.tools import MiB

@@ -10,9 +10,9 @@ import pytest
 import memviz
 from memviz import Head
 from memviz.allocators import writes
-from memviz.core.events import Call, Kind
-from memviz.core.recorder import RECORDER
-from memviz.core.sites import site_of
+from memviz.capture.recorder import RECORDER
+from memviz.capture.sites import site_of
+from memviz.model.events import Call, Kind
 from tests.allocators.test_contract import ANYWHERE
 from tests.support.tools import MiB, events_since, here, in_threads
 

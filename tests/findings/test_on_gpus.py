@@ -54,7 +54,7 @@ def test_a_watch_begun_after_a_caught_error_names_the_holders(cuda):
 def test_a_leak_is_found_in_a_run_that_outran_its_history(cuda, detail, leaks):
     cuda(f"""
         import torch
-        from memviz.sources import pytorch_recorder
+        from memviz.libraries.pytorch import recorder as pytorch_recorder
         pytorch_recorder.HISTORY_ENTRIES, kept = 20_000, []
         watch = memviz.watch(detail="{detail}")
         for step in range(400):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import memviz
-from memviz.core.units import parse_size
+from memviz.model.units import parse_size
 from tests.support.runs import DATA, snapshot
 from tests.support.tools import MiB
 
@@ -141,7 +141,7 @@ def test_an_older_recording_has_the_same_findings_once_saved_anew(name, tmp_path
     [("hook_keeps_outputs", ["leak"]), ("losses_with_graph", ["leak"]), ("healthy_trainer", [])],
 )
 def test_an_older_recording_too_long_to_replay_is_judged_by_its_floors(name, kinds, monkeypatch):
-    monkeypatch.setattr("memviz.formats.migration.MOST_EVENTS_REPLAYED", 0)
+    monkeypatch.setattr("memviz.formats.recording.migration.MOST_EVENTS_REPLAYED", 0)
     findings = memviz.open(DATA / "jobs" / f"{name}.memviz").summary().findings
     assert [(f.kind, f.site) for f in findings] == [(k, findings_of(name)[0].site) for k in kinds]
 

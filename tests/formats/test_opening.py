@@ -10,7 +10,8 @@ import pytest
 
 import memviz
 from memviz.cli.main import main
-from memviz.formats import progress, source
+from memviz.formats import source
+from memviz.model import progress
 from tests.support.runs import DATA, MEMVIZ, call, environment, snapshot
 from tests.support.tools import MiB
 

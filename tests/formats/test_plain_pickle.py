@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memviz
-from memviz.formats._plain_pickle import loads
-from memviz.formats.progress import Progress
-from memviz.formats.pytorch import read_snapshot
+from memviz.libraries.pytorch._native import loads
+from memviz.libraries.pytorch.snapshot import read_snapshot
+from memviz.model.progress import Progress
 from tests.support.runs import snapshot
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)

@@ -14,15 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import memviz
-from memviz.core.origin import this_process
-from memviz.core.playback import Playback, pieces_of
-from memviz.core.readings import PEAKS
-from memviz.core.recorder import RECORDER
-from memviz.formats import capped, chunks, live
-from memviz.formats.capped import CappedFile
-from memviz.formats.claims import create
-from memviz.formats.live import LiveRecording
-from memviz.formats.writer import opening
+from memviz.capture.origin import this_process
+from memviz.capture.recorder import RECORDER
+from memviz.formats.recording import capped, chunks, live
+from memviz.formats.recording.capped import CappedFile
+from memviz.formats.recording.claims import create
+from memviz.formats.recording.live import LiveRecording
+from memviz.formats.recording.writer import opening
+from memviz.ledger.playback import Playback, pieces_of
+from memviz.model.readings import PEAKS
 from tests.support.live import frame_of
 from tests.support.runs import DATA, PARTS, Workload, state
 from tests.support.tools import KiB, MiB, figures, in_threads

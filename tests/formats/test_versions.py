@@ -8,8 +8,8 @@ import json
 import pytest
 
 import memviz
-from memviz.core.readings import PEAKS
-from memviz.formats import chunks
+from memviz.formats.recording import chunks
+from memviz.model.readings import PEAKS
 from tests.support.runs import DATA
 
 SAMPLES = sorted((DATA / "recordings").glob("*.memviz"))

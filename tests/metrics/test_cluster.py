@@ -28,7 +28,7 @@ FIELDS = ("requested_bytes", "in_use_bytes", "reserved_bytes", "peak_in_use_byte
 TRAINING = f"""
     import json, os, pathlib, time
     import memviz
-    from memviz import api
+    from memviz.api import watch as api
 
     def train(name, leaks):
         pool = memviz.ArenaPool(memviz.HostDevice(400 << 20), name={AWKWARD!r}, init_bytes=16 << 20)

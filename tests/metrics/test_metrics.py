@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 import memviz
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
 from memviz.metrics.feed import Feed, identity
 from tests.support.scraping import AWKWARD, get, prometheus, samples, scrape
 from tests.support.tools import ROOT, KiB, MiB, here, program, wait_for
@@ -131,7 +131,7 @@ def test_a_spike_is_seen_by_every_scrape_until_the_window_has_passed(host):
 
 
 def test_the_window_forgets_what_its_ring_has_lapped():
-    ledger = memviz.core._ledger.scratch_ledger()
+    ledger = memviz.ledger._native.scratch_ledger()
     for second, level in ((1, 900), (2, 5), (129, 7), (130, 6)):
         ledger.sample(second * 2**30, level, level)
     vitals = ledger.read(frozenset(["vitals"]))[-1]
@@ -227,10 +227,10 @@ def test_a_users_registry_gets_what_a_scrape_does_until_the_watch_stops(host, mo
 def test_labels_come_from_the_launcher(variables, labels, local_rank, monkeypatch):
     monkeypatch.setattr("os.environ", dict(pair.split("=") for pair in variables.split()))
     own = {"host": platform.node(), "pid": str(os.getpid())}
-    monkeypatch.setattr("memviz.core.origin.pid_namespace", lambda: 77)
+    monkeypatch.setattr("memviz.capture.origin.pid_namespace", lambda: 77)
     own["pid_namespace"] = "77"
     assert dict(identity(among_others=False)) == (own | labels if labels else {})
-    assert memviz.core.origin.local_rank() == local_rank
+    assert memviz.capture.origin.local_rank() == local_rank
 
 
 def test_head_states_and_copies_are_served(host):

@@ -19,9 +19,9 @@ from collections import Counter
 from pathlib import Path
 
 import memviz
-from memviz.formats.perfetto import write_perfetto
-from memviz.formats.progress import Progress
-from memviz.formats.spreadsheet import write_csv
+from memviz.formats.export.perfetto import write_perfetto
+from memviz.formats.export.spreadsheet import write_csv
+from memviz.model.progress import Progress
 from tests.safety.mutations import MAKERS
 from tests.support.tools import ROOT
 

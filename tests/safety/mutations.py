@@ -7,8 +7,9 @@ import io
 import pickle
 import struct
 
-from memviz.core.events import RECORD
-from memviz.formats import _packing, chunks
+from memviz.formats.recording import chunks
+from memviz.ledger import _native
+from memviz.model.events import RECORD
 from tests.support.runs import DATA, snapshot
 
 EDGES = [0, 1, -1, 2, 7, 255, 256, 511, 512, 2**20, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**40]
@@ -63,7 +64,7 @@ def other_value(chance, value):
 
 
 def other_events(chance, packed):
-    records = _packing.unpack(packed)
+    records = _native.unpack(packed)
     events = [list(event) for event in RECORD.iter_unpack(records)]
     for _ in range(chance.choice([1, 1, 3, 20])):
         event, field = chance.choice(events), chance.randrange(len(events[0]))
@@ -74,7 +75,7 @@ def other_events(chance, packed):
             RECORD.pack(*event)
         except struct.error:
             event[field] = before
-    return _packing.pack(b"".join(RECORD.pack(*event) for event in events))
+    return _native.pack(b"".join(RECORD.pack(*event) for event in events))
 
 
 @functools.cache

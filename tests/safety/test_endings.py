@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import memviz
-from memviz.core import background, faults
-from memviz.recording import Run
+from memviz.api.recording import Run
+from memviz.capture import background
+from memviz.model import faults
 from tests.support.live import fails, scrape
 from tests.support.runs import MEMVIZ, call, script
 

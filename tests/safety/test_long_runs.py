@@ -3,9 +3,9 @@
 import pytest
 
 import memviz
-from memviz.core._ledger import scratch_ledger
-from memviz.core.events import Cause, Outcome
-from memviz.views.board import Board
+from memviz.ledger._native import scratch_ledger
+from memviz.model.events import Cause, Outcome
+from memviz.views.state.dashboard import Board
 from tests.support.live import scrape
 from tests.support.tools import MiB, here
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import memviz
-from memviz.formats import chunks
+from memviz.formats.recording import chunks
 from tests.safety.mutations import MAKERS, recordings
 from tests.support.runs import call
 from tests.support.tools import ROOT

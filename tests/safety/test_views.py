@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import memviz
-from memviz.core import faults
-from memviz.views.board import Board
-from memviz.views.widget import Dashboard
+from memviz.model import faults
+from memviz.views.notebook.widget import Dashboard
+from memviz.views.state.dashboard import Board
 from tests.support.tools import figures, wait_for
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 import memviz
-from memviz.core import events
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
 from memviz.devices.default import cuda_is_usable
+from memviz.model import events
 
 ROOT = Path(__file__).parents[2]
 KiB, MiB = 2**10, 2**20

@@ -59,7 +59,7 @@ def test_a_cell_magic_alone_leaves_no_watch_running(execute):
     _, measured, after, misused = execute(
         BEGIN,
         "%%memviz numpy\nx = np.empty(2**20, 'u1')",
-        "print(memviz.api._active)",
+        "print(memviz.api.watch._active)",
         "%memviz tensorflow",
     )
     assert "+1.0 MiB" in text_of(measured)
@@ -101,8 +101,8 @@ def test_a_saved_notebook_has_a_picture_of_the_latest_cell(execute):
         BEGIN,
         "%memviz numpy",
         "x = np.empty(2**24, 'u1')",
-        "memviz.api._active.show(live=False)",
-        "print(memviz.api._active.summary().pools[0].allocations)",
+        "memviz.api.watch._active.show(live=False)",
+        "print(memviz.api.watch._active.summary().pools[0].allocations)",
     )
     assert [WIDGET in output.data for output in shown] == [True, False]
     assert not any(WIDGET in output.data for output in still)

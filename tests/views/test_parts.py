@@ -7,10 +7,10 @@ import threading
 from array import array
 
 import memviz
-from memviz import api
-from memviz.core.recorder import Pool, Registration
-from memviz.views.board import Board
-from memviz.views.parts.columns import columns_in
+from memviz.api import watch as api
+from memviz.capture.recorder import Pool, Registration
+from memviz.views.state.columns import columns_in
+from memviz.views.state.dashboard import Board
 from tests.support.live import frame_of
 from tests.support.tools import KiB, MiB, here, run_python
 
@@ -120,7 +120,7 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
         from IPython.core.interactiveshell import InteractiveShell
         from ipykernel.compiler import XCachingCompiler
         import memviz
-        from memviz.views.board import Board
+        from memviz.views.state.dashboard import Board
         shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
         board = Board(memviz.watch("numpy"))
         for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:

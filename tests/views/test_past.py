@@ -7,12 +7,12 @@ from array import array
 import pytest
 
 import memviz
-from memviz.core import recorder
-from memviz.core.recorder import RECORDER
-from memviz.past import past
-from memviz.past.layout import MAX_PIECES, State, layout_of
-from memviz.views.parts.columns import columns_in
-from memviz.views.parts.moment import PIECE_FIELDS
+from memviz.capture import recorder
+from memviz.capture.recorder import RECORDER
+from memviz.history import past
+from memviz.history.layout import MAX_PIECES, State, layout_of
+from memviz.views.state.columns import columns_in
+from memviz.views.state.moment import PIECE_FIELDS
 from tests.support.runs import DATA, Workload
 from tests.support.tools import KiB, MiB
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import memviz
-from memviz.core.recorder import RECORDER
+from memviz.capture.recorder import RECORDER
 from memviz.whatif.models import model_of
 from tests.allocators.test_contract import PowerOfTwoPool
 from tests.support.live import frame_of

@@ -7,10 +7,10 @@ import json
 import pytest
 
 import memviz
-from memviz.core.accounts import Names
-from memviz.core.playback import Playback
-from memviz.core.readings import PoolFacts
-from memviz.core.sites import NO_STACK
+from memviz.ledger.ledger_set import Names
+from memviz.ledger.playback import Playback
+from memviz.model.readings import PoolFacts
+from memviz.model.sites import NO_STACK
 from tests.support.runs import DATA, snapshot
 from tests.support.tools import MiB
 

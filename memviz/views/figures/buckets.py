@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 
 from memviz.views.figures.style import TEXT_SIZE, byte_axis, finish, key, pool_name, say_instead
 from memviz.views.palette import LIGHT
-from memviz.views.parts import Part
+from memviz.views.state.part import Part
 
 
 def draw_buckets(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:

@@ -6,10 +6,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from memviz.core.events import Head
+from memviz.model.events import Head
 from memviz.views.figures.style import finish, key, plain, say_instead, time_axis
 from memviz.views.palette import LIGHT
-from memviz.views.parts import Part
+from memviz.views.state.part import Part
 
 # Each head's colour, its name, and how far down in the lane it is.
 _TRACKS = {

@@ -6,13 +6,13 @@ from typing import cast
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from memviz.views.board import Board
 from memviz.views.figures.buckets import draw_buckets
 from memviz.views.figures.heads import draw_heads
 from memviz.views.figures.segments import draw_segments
 from memviz.views.figures.style import NotebookFigure, plain, say_instead
 from memviz.views.figures.timeline import draw_timeline
-from memviz.views.parts import Part
+from memviz.views.state.dashboard import Board
+from memviz.views.state.part import Part
 
 WIDTH_INCHES = 9.0
 _HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}

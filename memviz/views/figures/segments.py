@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from memviz.past.layout import State
+from memviz.history.layout import State
 from memviz.views.figures.style import (
     TEXT_SIZE,
     byte_axis,
@@ -20,8 +20,8 @@ from memviz.views.figures.style import (
     site_colour,
 )
 from memviz.views.palette import LIGHT
-from memviz.views.parts import Part
-from memviz.views.parts.moment import PIECE_FIELDS
+from memviz.views.state.moment import PIECE_FIELDS
+from memviz.views.state.part import Part
 
 MOST_ROWS = 12
 _STRANDED = {"hatch": "/////", "edgecolor": LIGHT["unknown"]}

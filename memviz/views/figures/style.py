@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MultipleLocator, StrMethodFormatter
 
-from memviz.core.own_arrays import own_arrays
-from memviz.core.sites import UNATTRIBUTED_SITE
-from memviz.core.tables import printable
+from memviz.capture.own_arrays import own_arrays
+from memviz.model.sites import UNATTRIBUTED_SITE
+from memviz.model.tables import printable
 from memviz.views.palette import LIGHT, SITES
-from memviz.views.parts import Part
+from memviz.views.state.part import Part
 
 TEXT_SIZE = 8.5
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from memviz.core.units import format_bytes
+from memviz.model.units import format_bytes
 from memviz.views.figures.style import (
     TEXT_SIZE,
     byte_axis,
@@ -20,8 +20,8 @@ from memviz.views.figures.style import (
     time_axis,
 )
 from memviz.views.palette import LIGHT
-from memviz.views.parts import Part
-from memviz.views.parts.columns import columns_in
+from memviz.views.state.columns import columns_in
+from memviz.views.state.part import Part
 
 BINS, MAX_MARKS = 600, 12
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import StrMethodFormatter
 
-from memviz.core.tables import printable
-from memviz.core.units import Scale
+from memviz.model.tables import printable
+from memviz.model.units import Scale
 from memviz.views.figures.style import NotebookFigure
 from memviz.views.palette import LIGHT
 from memviz.whatif.figures import Baseline, Candidate

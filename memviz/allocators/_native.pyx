@@ -1,0 +1,10 @@
+"""This folder's compiled code. Its parts share one namespace, and run in this order."""
+
+include "_gate.pxi"
+include "_caches.pxi"
+include "_shard.pxi"
+include "_engine.pxi"
+include "_host.pxi"
+include "_lease.pxi"
+include "_pytorch_cache.pxi"
+include "_routes.pxi"

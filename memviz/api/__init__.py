@@ -1,0 +1,1 @@
+"""`watch()`, `open()` and what they share. It hands the libraries to the rest."""

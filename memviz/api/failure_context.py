@@ -1,0 +1,146 @@
+"""Adds to the scene of a failure what only the live process can tell."""
+
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from memviz.analysis.devices import summarize_devices
+from memviz.capture.recorder import LIBRARIES, RECORDER
+from memviz.ledger.ledger_set import Place
+from memviz.libraries.outside import account_for_gpus
+from memviz.model.readings import PoolReading
+from memviz.model.units import parse_size
+
+# A failure that is older than this, as from a history pulled late, has no witness.
+FRESH_NS = 2 * 10**9
+CENSUS_SECONDS = 1.0
+
+_SIZE = r"([\d.]+ (?:[KMGT]iB|bytes))"
+
+# Only one thread at a time, or two that fail in different libraries could wait for each other.
+_witnessing = threading.Lock()
+_told_errors: set[tuple[int, str]] = set()
+_told_counts: dict[str, int] = {}
+
+
+def witness(read_pools: Callable[[], tuple[PoolReading, ...]], number: int, scene: Any) -> None:
+    if time.monotonic_ns() - scene["time_ns"] < FRESH_NS and _witnessing.acquire(blocking=False):
+        try:
+            _add_surroundings(read_pools, number, scene)
+        finally:
+            _witnessing.release()
+
+
+def _add_surroundings(
+    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, scene: dict[str, Any]
+) -> None:
+    pools = read_pools()
+    if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
+        return
+    scene["plan_cache_bytes"] = failed.counters.plan_cache_bytes
+    place = failed.device, failed.host_number
+    scene["neighbours"] = [
+        [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]
+        for pool in pools
+        if (pool.device, pool.host_number) == place
+        and pool is not failed
+        and not (pool.on_upstream or failed.on_upstream)
+        and pool.counters.reserved_bytes
+    ]
+    if failed.device.startswith("cuda"):
+        RECORDER.gpus = account_for_gpus(read_pools)
+        for gpu in summarize_devices(pools, RECORDER.gpus):
+            if gpu.device == failed.device:
+                known = {n: getattr(gpu, n) for n in ("outside_bytes", "other_processes_bytes")}
+                scene |= {name: value for name, value in known.items() if value is not None}
+                if scene["device_free_bytes"] < 0 and gpu.free_bytes is not None:
+                    scene["device_free_bytes"] = gpu.free_bytes
+
+
+def out_of_memory_in(error: BaseException | None) -> BaseException | None:
+    """This error or one behind it."""
+    for _ in range(16):
+        if error is None:
+            break
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return error
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def mark_uncaught(since_ns: int) -> tuple[str, str] | None:
+    """The last failure, if it came since then, ended a cell. Gives its pool and device."""
+    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
+    last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
+    if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
+        return None
+    last.ledger.scenes[-1]["was_uncaught"] = True
+    return last.facts.name, last.facts.device
+
+
+def explain_earlier_failure(
+    read_pools: Callable[[], tuple[PoolReading, ...]], libraries: Collection[str]
+) -> None:
+    """Most people begin a watch after the error. It makes a scene of the state as it is now."""
+    for name, device, requested, free in _earlier_failures():
+        places = [place for place in RECORDER.places(libraries) if _is(place, name, device)]
+        if not places:
+            continue
+        place = max(places, key=lambda place: place.ledger.counters["reserved_bytes"])
+        scene = place.ledger.add_scene(time.monotonic_ns(), requested, 0, free, name == "pytorch")
+        scene["is_earlier"] = True
+        _add_surroundings(read_pools, place.ledger.number, scene)
+        from memviz.holders import take_census
+
+        census = take_census(0, CENSUS_SECONDS, [(name, place.facts.device)])
+        scene["holders"] = [[group.name, group.size_bytes] for group in census.groups[:5]]
+        if census.roles["parameters"]:
+            roles = {role: n for role, n in census.roles.items() if role != "other tensors"}
+            rest = scene["in_use_bytes"] - sum(roles.values())
+            scene["roles"] = [*map(list, roles.items()), ["activations", max(rest, 0)]]
+
+
+def _is(place: Place, name: str, device: str | None) -> bool:
+    return place.facts.name == name and device in (None, place.facts.device)
+
+
+def _earlier_failures() -> Iterator[tuple[str, str | None, int, int]]:
+    """The pool, device, request and free bytes of each that no watch has told of."""
+    counts, told = _pytorchs_counts(), dict(_told_counts)
+    untold = {device for device, count in counts.items() if count > told.get(device, 0)}
+    error = _last_error()
+    if error is not None and (id(error), str(error)) not in _told_errors:
+        message = str(error)
+        _told_errors.clear()
+        _told_errors.add((id(error), message))
+        if found := re.search(f"Tried to allocate {_SIZE}", message):
+            gpu, free = re.search(r"GPU (\d+)", message), re.search(f"{_SIZE} is free", message)
+            untold.discard(device := f"cuda:{gpu[1] if gpu else 0}")
+            yield "pytorch", device, _size(found[1]), _size(free[1]) if free else -1
+        elif found := re.match(r"Out of memory allocating ([\d,]+) bytes", message):
+            yield "cupy", None, int(found[1].replace(",", "")), -1
+        elif found := re.match(r"Allocator '(.*)' on (\S+) can't allocate ([\d,]+) B", message):
+            yield found[1], found[2], int(found[3].replace(",", "")), -1
+    yield from (("pytorch", device, -1, -1) for device in sorted(untold))
+    all_is_told()
+
+
+def all_is_told() -> None:
+    """PyTorch's count of failures up to now is no news to a later watch."""
+    _told_counts.update(_pytorchs_counts())
+
+
+def _last_error() -> BaseException | None:
+    return out_of_memory_in(sys.exc_info()[1]) or out_of_memory_in(getattr(sys, "last_value", None))
+
+
+def _pytorchs_counts() -> dict[str, int]:
+    source = sys.modules.get("memviz.libraries.pytorch.source")
+    return source.failures_so_far() if source else {}
+
+
+def _size(text: str) -> int:
+    return min(parse_size(text.removesuffix(" bytes")), 2**62)

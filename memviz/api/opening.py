@@ -1,0 +1,102 @@
+"""Tells a file's format from its content, and hands it to the right reader."""
+
+import errno
+import gc
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from memviz.formats.recording import chunks
+from memviz.formats.source import Source, opened
+from memviz.ledger.playback import Playback
+from memviz.libraries.pytorch import _native
+from memviz.libraries.pytorch.snapshot import read_snapshot
+from memviz.model.errors import FormatError
+from memviz.model.names import text
+from memviz.model.progress import Progress
+
+# Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
+
+RECORDING, _SNAPSHOT, _LOG = "a recording", "a pickle", "an RMM log"
+
+_OTHERS = {
+    b"PK\x03\x04": "a zip archive, as torch.save() and spreadsheets write",
+    b"\xd0\xcf\x11\xe0": "an Office document",
+    b"BZh": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\x1f\x8b": "gzipped twice",
+    b"version https://git-lfs": "a Git LFS pointer, in place of the real file",
+}
+
+
+def read_source(source: object, limit: int) -> tuple[Playback, str]:
+    """The run, and a name for it."""
+    with Progress() as progress, _no_collections():
+        if isinstance(source, Mapping | list | tuple):
+            with _about("Can't read this snapshot"):
+                return read_snapshot(source, progress), "a PyTorch snapshot"
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError(
+                f"source must be a path or a PyTorch snapshot, not a {type(source).__name__}."
+            )
+        path = os.path.expanduser(os.fsdecode(source))
+        if os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory. Give one of its files", path)
+        with _about(f"Can't open {path}"), opened(path, limit, progress) as file:
+            name = text(os.path.basename(path))
+            return _read(file, name), name
+
+
+def kind_of(start: bytes) -> str | None:
+    """What a file that begins with these bytes is, if it is anything that memviz reads."""
+    if start and chunks.MAGIC[:7].startswith(start[:7]):
+        return RECORDING
+    if _PICKLE.match(start):
+        return _SNAPSHOT
+    from memviz.libraries.rmm.log_rows import layout_of
+
+    return _LOG if layout_of(start) else None
+
+
+def _read(source: Source, name: str) -> Playback:
+    if not source.start:
+        raise FormatError("it is empty")
+    if (kind := kind_of(source.start)) is None:
+        hints = [f". It is {what}" for key, what in _OTHERS.items() if source.start.startswith(key)]
+        raise FormatError(
+            f"it is not a memviz recording, a PyTorch memory snapshot or an RMM log{''.join(hints)}"
+        )
+    source.check_size()
+    if kind == _SNAPSHOT:
+        snapshot = _native.loads(source.read_all(), source.progress)
+        return read_snapshot(snapshot, source.progress, source.spend)
+    if kind == RECORDING:
+        from memviz.formats.recording.reader import read_recording
+
+        return read_recording(source)
+    from memviz.libraries.rmm.log import read_log
+
+    return read_log(source, name)
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{subject}: {error}.") from None
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A snapshot is millions of containers, which each collection would walk for nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

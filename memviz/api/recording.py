@@ -1,0 +1,325 @@
+"""`open()`, and what a recording and a watch have in common."""
+
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from memviz.analysis.breakdown import Breakdown, break_down
+from memviz.analysis.choices import choose_pool, matching_pools
+from memviz.analysis.comparison import Comparison, compare
+from memviz.analysis.finding import Finding
+from memviz.analysis.summary import Summary, summarize
+from memviz.findings import PARTS, diagnose
+from memviz.findings.advisor import Advisor
+from memviz.ledger._native import History
+from memviz.ledger.ledger_set import Place
+from memviz.ledger.playback import Playback
+from memviz.model.readings import Cell, Part, Reading
+from memviz.model.sites import Stack, ipython_shell
+from memviz.model.units import parse_size, whole_number
+
+if TYPE_CHECKING:
+    import ipywidgets
+    import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from memviz.allocators.allocator import Allocator
+    from memviz.views.notebook.live import LiveView
+    from memviz.views.state.dashboard import Board
+    from memviz.whatif.result import WhatIf
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+
+
+class Run:
+    """The views and answers, which are the same whether a run is live or from a file."""
+
+    _label: str | None = None
+    """None while the figures may change."""
+    _view: "LiveView | None" = None
+
+    def summary(self) -> Summary:
+        """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
+        reading, stack_of = self._read(*PARTS), functools.cache(self._stack_of)
+        return summarize(reading, stack_of, diagnose(reading, stack_of, Advisor(self._freeze)))
+
+    def what_if(
+        self,
+        *allocators: "str | Callable[..., Allocator] | Sequence[str | Callable[..., Allocator]]",
+        capacity_bytes: int | str | None = None,
+        pool: str | None = None,
+        device: str | None = None,
+    ) -> "WhatIf":
+        """Predicts what other allocators and settings would reserve, by replaying the requests.
+
+        Each allocator is a SPEC such as "pytorch:expandable_segments:True", or a subclass of
+        `Allocator`. With none, it searches the settings that you can apply, and advises one.
+        `capacity_bytes` is what the pool may reserve, by default what the run was seen to have.
+        Left out, the pool is the one with the highest peak, on each of its devices.
+
+        >>> import memviz
+        >>> with memviz.watch("numpy") as watch:
+        ...     frames = memviz.BucketPool(name="frames")
+        ...     for size in (3000, 4000):
+        ...         frames.free(frames.allocate(size))
+        >>> watch.what_if("bucket:round", pool="frames").candidates[0].peak_reserved_bytes
+        4096
+        """
+        from memviz.findings.advice import advise
+        from memviz.whatif.models import models_of
+        from memviz.whatif.predict import pick_pool, predict
+        from memviz.whatif.room import Room
+
+        if isinstance(capacity_bytes, str):
+            capacity_bytes = parse_size(capacity_bytes)
+        if capacity_bytes is not None:
+            capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 1)
+        models, playback, was_given = models_of(allocators), self._freeze(), bool(capacity_bytes)
+        advisor = Advisor(lambda: playback)
+        studies, others = pick_pool(playback, pool, device, advisor.studies)
+        settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
+        result = predict(settings, models, others, Recording, was_given=was_given)
+        if models:
+            return result
+        findings = diagnose(playback.read(*PARTS), playback.names.stack, advisor)
+        advice, verdict = advise(settings, advisor, findings)
+        return dataclasses.replace(result, advice=advice, verdict=verdict)
+
+    def breakdown(
+        self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
+    ) -> Breakdown:
+        """Who held what in a pool, by site, phase and library frame, and as a call tree.
+
+        `at` is "peak", "end", seconds from the start, or a mark's name. Left out, the pool is the
+        one with the highest peak.
+        """
+        from memviz.analysis.holdings import holdings
+
+        playback = self._freeze()
+        reading = playback.read("stacks")
+        chosen = choose_pool(reading.pools, pool, device)
+        (held,), words = holdings(playback, reading, [chosen], at)
+        return break_down(chosen, held, words, functools.cache(playback.names.stack))
+
+    def diff(self, before: "Run | str | float", after: str | float | None = None) -> Comparison:
+        """What each site holds `after`, against `before`. Each is a moment, as in `breakdown()`.
+
+        If `before` is another run, the two are compared at the moment `after`, by default their
+        peaks, and sites match also if the code is in another folder. Otherwise it is the end.
+        """
+        from memviz.analysis.holdings import side_at
+
+        if after is None:
+            after = "peak" if isinstance(before, Run) else "end"
+        if isinstance(before, Run):
+            (was, words), (now, _) = (
+                side_at(before._freeze(), after),
+                side_at(self._freeze(), after),
+            )
+            first, second = before._name, self._name
+            if first == second:
+                first, second = f"the first {first}", "the second"
+            return compare(was, now, (first, f"{second}, {words}"))
+        playback = self._freeze()
+        (was, start), (now, end) = side_at(playback, before, first=True), side_at(playback, after)
+        return compare(was, now, (start.removeprefix("at "), end.removeprefix("at ")))
+
+    @property
+    def _name(self) -> str:
+        return "watch"
+
+    def show(self, *, live: bool = True) -> None:
+        """Displays the dashboard, and a picture of it that is saved with the notebook.
+
+        Unless `live`, it displays only the picture and the findings, and needs no widget. Outside a
+        notebook it prints the summary.
+        """
+        shell = ipython_shell()
+        if not hasattr(shell, "kernel"):
+            print(self.summary())
+            return
+        from memviz.views.notebook import display as notebook
+
+        if live:
+            notebook.show_live(self._live_view(), shell)
+        else:
+            notebook.show_still(self)
+
+    def widget(self, panel: str = "dashboard") -> "ipywidgets.DOMWidget":
+        """The dashboard or one panel of it, to put in an ipywidgets layout.
+
+        The panels are "devices", "findings", "timeline", "sites", "segments", "buckets", "heads"
+        and "whatif". Those of one run share their pool, moment and zoom.
+        """
+        from memviz.views.notebook import display as notebook
+        from memviz.views.notebook.widget import PANELS
+
+        if panel not in PANELS:
+            raise ValueError(f"panel must be one of {', '.join(PANELS)}, not {panel!r}.")
+        shell, view = ipython_shell(), self._live_view()
+        widget = view.new_widget(panel, shell)
+        if shell is not None and not view.board.is_final:
+            notebook.after_each_cell(view, widget, shell)
+        return widget
+
+    def _live_view(self) -> "LiveView":
+        from memviz.views.notebook.live import LiveView
+
+        if self._view is None:
+            self._view = LiveView(self)
+        return self._view
+
+    def plot(
+        self,
+        panel: str | None = None,
+        ax: "Axes | None" = None,
+        *,
+        pool: str | None = None,
+        device: str | None = None,
+        at: str | float = "peak",
+    ) -> "Figure":
+        """A matplotlib figure of "timeline", "buckets", "segments" or "heads", or else of them all.
+
+        Buckets and segments are as they were `at` the "peak", the last "failure", the "end", a
+        mark, or seconds from the start. Left out, the pool is the one with the highest peak.
+        """
+        from memviz.capture.own_arrays import own_arrays
+
+        with own_arrays():
+            from memviz.views.figures.overview import plot
+
+            return plot(self._frozen_board(pool, device), panel, ax, at)
+
+    def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the dashboard as one HTML file, which opens with no network and no Python.
+
+        Raises `FileExistsError` if the path is taken, unless told to `overwrite`.
+        """
+        from memviz.formats.files import written_whole
+        from memviz.model.progress import Progress
+        from memviz.views.report import report_of
+
+        with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
+            file.write(report_of(self._frozen_board(), progress))
+
+    def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "Board":
+        from memviz.views.state.dashboard import Board
+
+        run = Recording(self._freeze(), self._name)
+        asked = matching_pools(run._glance().pools, pool, device) if pool or device else ()
+        board = Board(
+            run, {each.number for each in asked}, self._view.board if self._view else None
+        )
+        board.update()
+        return board
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a recording, for `memviz.open()`. It appears whole or not at all.
+
+        Raises `FileExistsError` if the path is taken, unless told to `overwrite`.
+        """
+        from memviz.formats.recording.writer import save
+
+        save(self._freeze(), path, overwrite=overwrite)
+
+    def to_pandas(
+        self, table: Literal["events", "blocks", "sites"] = "events"
+    ) -> "pandas.DataFrame":
+        """The events that are kept, the live blocks, or every site, as a DataFrame."""
+        from memviz.formats.export.dataframes import to_dataframe
+
+        playback = self._freeze()
+        if table == "events" and (shortfall := playback.shortfall()):
+            warnings.warn(shortfall, stacklevel=2)
+        return to_dataframe(playback, table)
+
+    def _read(self, *parts: Part) -> Reading:
+        raise NotImplementedError
+
+    def _stack_of(self, stack: int) -> Stack:
+        raise NotImplementedError
+
+    def _freeze(self) -> Playback:
+        raise NotImplementedError
+
+    # What the views need beyond that. A live watch overrides these.
+
+    def _beginning(self) -> tuple[int, int]:
+        """Its time and cursor."""
+        return self._freeze().start_ns, self._freeze().start_cursor
+
+    def _places(self) -> list[Place]:
+        return self._freeze().places
+
+    def _history(self) -> History:
+        """Of a run that is live."""
+        raise NotImplementedError
+
+    def _cells(self) -> Sequence[Cell]:
+        return ()
+
+    def _glance(self, *parts: Part) -> Reading:
+        """With no catching up."""
+        return self._read(*parts)
+
+    def _findings(self, *, in_full: bool) -> Sequence[Finding]:
+        """Unless `in_full`, they may lag behind a library's history."""
+        return self.summary().findings
+
+    def _catch_up(self) -> None:
+        """Pulls what the libraries have not told yet."""
+
+    def _revision(self) -> object:
+        """Changes whenever a reading would."""
+        return None
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+class Recording(Run):
+    """A run that `open()` has read. It does not need its file any more."""
+
+    def __init__(self, playback: Playback, label: str) -> None:
+        self._playback, self._label = playback, label
+
+    def _read(self, *parts: Part) -> Reading:
+        return self._playback.read(*parts)
+
+    def _stack_of(self, stack: int) -> Stack:
+        return self._playback.names.stack(stack)
+
+    @property
+    def _name(self) -> str:
+        return str(self._label)
+
+    def _freeze(self) -> Playback:
+        return self._playback
+
+    def __repr__(self) -> str:
+        return f"<memviz recording of {self._label}>"
+
+
+def open(
+    source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    *,
+    max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+) -> Recording:
+    """Reads a memviz recording, a PyTorch snapshot or an RMM log, gzipped or not.
+
+    `source` is a path, or a snapshot in memory. Nothing in a file is ever run. Raises
+    `FormatError` for what it can't read, or what unpacks to more than `max_unpacked_bytes`.
+
+    >>> block = {"size": 512, "requested_size": 100, "state": "active_allocated"}
+    >>> segment = {"device": 0, "address": 2**21, "total_size": 2**21, "blocks": [block]}
+    >>> open({"segments": [segment]}).summary().pools[0].requested_bytes
+    100
+    """
+    from memviz.api.opening import read_source
+
+    limit = whole_number("max_unpacked_bytes", max_unpacked_bytes, 1)
+    return Recording(*read_source(source, limit))

@@ -1,0 +1,3 @@
+include "_turns.pxd"
+include "_stacks.pxd"
+include "_cupy_chain.pxd"

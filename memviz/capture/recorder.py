@@ -1,0 +1,248 @@
+"""The process's one recorder: which pools and buffers there are, and a window on their ledgers."""
+
+import itertools
+import sys
+import time
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from memviz.capture._native import current_stack
+from memviz.capture.origin import this_process
+from memviz.capture.sites import stack_of
+from memviz.ledger._native import BufferLedger, History, PoolLedger
+from memviz.ledger.ledger_set import MAX_RETIRED, Accounts, Buffer, Names, Place, read_pools
+from memviz.ledger.playback import Playback, pieces_of
+from memviz.model.readings import Detail, Mark, Part, PoolFacts, PoolReading, Reading
+
+HISTORY_EVENTS = 1_000_000
+MAX_NAMES = 4096
+LIBRARIES = ("cupy", "pytorch", "rmm", "numba", "numpy")
+ALIASES = {"torch": "pytorch"}
+
+
+@dataclass(eq=False)
+class Pool:
+    """A pool as the recorder knows it, with a ledger for each device."""
+
+    wanted_name: str
+    detail: Detail = "segments"
+    library: str | None = None
+    """The one that it is watched with. None for memviz's own pools."""
+    is_default: bool = False
+    """It is its library's main pool, and always has the library's name."""
+    on_upstream: bool = False
+    shown_when_idle: bool = True
+    note: str | None = None
+    ledgers: dict[str, PoolLedger] = field(default_factory=dict)
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each device, the fields of PoolFacts that differ from the above."""
+    name: str | None = None
+    is_dead: bool = False
+
+    def places(self, name: str) -> list[Place]:
+        facts: dict[str, Any] = {
+            "detail": self.detail,
+            "on_upstream": self.on_upstream,
+            "shown_when_idle": self.shown_when_idle,
+            "notes": (self.note,) if self.note else (),
+        }
+        return [
+            Place(PoolFacts(name, device, **facts | self.facts.get(device, {})), ledger)
+            for device, ledger in self.ledgers.copy().items()
+        ]
+
+    def ledger_on(self, device: str) -> PoolLedger:
+        if device not in self.ledgers:
+            ledger = PoolLedger(RECORDER.history, has_segments=self.detail != "blocks")
+            ledger.begin_window(RECORDER.start_ns)
+            self.ledgers.setdefault(device, ledger)
+        return self.ledgers[device]
+
+
+class Preview(Protocol):
+    """What has been polled of a pool whose ledger is behind."""
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """Empty if only its layout is newer."""
+
+    def __call__(self, pool: PoolReading) -> PoolReading:
+        """Brings a reading up to date."""
+
+
+class Recorder(Accounts):
+    """Finalisers call in here on any thread, so it takes no lock: each step is one dict call."""
+
+    def __init__(self) -> None:
+        super().__init__(History(HISTORY_EVENTS), time.monotonic_ns())
+        self._pools: dict[Pool, None] = {}
+        self._names: dict[str, Pool] = {}
+        self._retired_pools: deque[Pool] = deque()
+        self._buffer_names: deque[tuple[int, tuple[str, str]]] = deque(maxlen=MAX_NAMES)
+        self._mark_names: deque[tuple[int, str]] = deque(maxlen=2 * MAX_NAMES)
+        self._mark_numbers: dict[str, int] = {}
+        self._counter = itertools.count(1)
+        self._in_window = False
+        self.previews: dict[int, Preview] = {}
+
+    @property
+    def revision(self) -> object:
+        """Changes whenever a reading would."""
+        return (
+            (self.history.cursor, len(self._pools), len(self._buffers)),
+            (self.previews.copy(), self.gpus, self.remarks),
+        )
+
+    def add_pool(self, pool: Pool) -> None:
+        self._pools[pool] = None
+
+    def retire_pool(self, pool: Pool) -> None:
+        """Drops a dead pool, unless the open window has something to tell about it."""
+        counters = [reading.counters for reading in self.read_pool(pool, named=False)]
+        if not (self._in_window and any(c.allocations or c.failures for c in counters)):
+            self._drop(pool)
+            return
+        pool.is_dead = True
+        self._retired_pools.append(pool)
+        if len(self._retired_pools) > MAX_RETIRED:
+            self._drop(self._retired_pools.popleft())
+
+    def _drop(self, pool: Pool) -> None:
+        self._pools.pop(pool, None)
+        self._unname(pool)
+
+    def _unname(self, pool: Pool) -> None:
+        name, pool.name = pool.name, None
+        if name is not None and self._names.get(name) is pool:
+            self._names.pop(name, None)
+
+    def name_of(self, pool: Pool) -> str:
+        """Settles names as late as it can, and for live pools first: a cell that runs again
+        makes its new pool while the old one is still there, and should get no suffix for that."""
+        while (name := pool.name) is None:
+            namesakes = [p for p in self._pools.copy() if p.wanted_name == pool.wanted_name]
+            if pool not in namesakes:
+                return pool.wanted_name
+            for other in namesakes:
+                if other.is_dead:
+                    self._unname(other)
+            for other in sorted(namesakes, key=lambda other: other.is_dead):
+                other.name = other.name or self._claim(other)
+        return name
+
+    def _claim(self, pool: Pool) -> str:
+        if pool.is_default:
+            return pool.wanted_name
+        suffixed = (f"{pool.wanted_name}-{number}" for number in itertools.count(2))
+        return next(
+            name
+            for name in itertools.chain([pool.wanted_name], suffixed)
+            if name not in LIBRARIES and self._names.setdefault(name, pool) is pool
+        )
+
+    def add_buffer(self, name: str | None, device: str, nbytes: int) -> Buffer:
+        ledger = BufferLedger(self.history, self._totals)
+        buffer = Buffer(name or f"buffer-{ledger.number}", device, ledger)
+        self._buffer_names.append((ledger.number, (buffer.name, device)))
+        self._buffers[ledger.number] = buffer  # first, or a checkpoint could miss an open buffer
+        ledger.open(nbytes)
+        return buffer
+
+    def close_buffer(self, buffer: Buffer) -> None:
+        buffer.ledger.close()
+        self._retire(buffer, keep=self._in_window)
+
+    def mark(self, name: str) -> None:
+        stack, number = current_stack(), self._mark_numbers.get(name)
+        if number is None:
+            if len(self._mark_numbers) >= MAX_NAMES:
+                self._mark_numbers.clear()
+            number = next(self._counter)
+            self._mark_names.append((number, name))
+            self._mark_numbers[name] = number
+        mark = Mark(time.monotonic_ns(), name)
+        self._keep_mark(mark)
+        self.history.mark(mark.time_ns, number, stack)
+
+    def begin_window(self) -> None:
+        """Starts peaks, counts and timelines again, from what is live now."""
+        self.end_window()
+        self._closed_buffers.clear()
+        self._marks.clear()
+        self._steps.clear()
+        self.previews.clear()
+        self.start_ns, self.start_cursor = time.monotonic_ns(), self.history.cursor
+        self._totals.begin_window(self.start_ns)
+        for pool in self._pools.copy():
+            for ledger in pool.ledgers.copy().values():
+                ledger.begin_window(time.monotonic_ns())
+        for buffer in self._buffers.copy().values():
+            buffer.ledger.begin_window(time.monotonic_ns())
+        self._in_window = True
+
+    def end_window(self) -> None:
+        self._in_window = False
+        while self._retired_pools:
+            self._drop(self._retired_pools.popleft())
+
+    def now_ns(self) -> int:
+        return time.monotonic_ns()
+
+    def places(self, libraries: Collection[str]) -> list[Place]:
+        """All of memviz's own pools, and those of the given libraries."""
+        pools = [p for p in self._pools.copy() if p.library is None or p.library in libraries]
+        for pool in pools:
+            self.name_of(pool)  # which may rename a dead pool that comes before it
+        return [
+            place
+            for pool in pools
+            for place in sorted(pool.places(self.name_of(pool)), key=lambda p: p.facts.device)
+        ]
+
+    def read(self, *parts: Part, libraries: Collection[str] = ()) -> Reading:
+        """Stacks and the layout come from the ledgers alone, so that they add up to the totals."""
+        previews = {} if "stacks" in parts or "layout" in parts else self.previews.copy()
+        reading = self.read_places(self.places(libraries), parts)
+        if not previews:
+            return reading
+        pools = (previews[p.number](p) if p.number in previews else p for p in reading.pools)
+        return replace(reading, pools=tuple(pools))
+
+    def read_pool(self, pool: Pool, *parts: Part, named: bool = True) -> list[PoolReading]:
+        return read_pools(pool.places(self.name_of(pool) if named else pool.wanted_name), parts)
+
+    def as_playback(self, libraries: Collection[str]) -> Playback:
+        """A copy of the ledgers as they are, with the window's events."""
+        checkpoint = self.checkpoint(self.places(libraries))
+        records, lost, _ = self.history.since(self.start_cursor, checkpoint["cursor"])
+        playback = Playback.restore(checkpoint, self.names())
+        playback.pieces = list(pieces_of(records, self.start_cursor + lost))
+        playback.origin = this_process()
+        return playback
+
+    def names(self) -> Names:
+        """What the numbers in recent events stand for."""
+        buffers = {number: (b.name, b.device) for number, b in self._buffers.copy().items()}
+        return Names(
+            stack=stack_of,
+            pools={p.ledger.number: (p.facts.name, p.facts.device) for p in self.places(LIBRARIES)},
+            buffers=dict(self._buffer_names.copy()) | buffers,
+            marks=dict(self._mark_names.copy()),
+        )
+
+
+RECORDER = Recorder()
+
+
+class Registration:
+    """A pool is live in the recorder for as long as this object is."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        RECORDER.add_pool(pool)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            RECORDER.retire_pool(self._pool)

@@ -1,6 +1,0 @@
-from collections.abc import Mapping
-from typing import Any
-
-class Sizes:
-    def __init__(self, settings: Mapping[str, Any] | None) -> None: ...
-    def round(self, requested: int) -> int: ...

@@ -1,7 +1,0 @@
-from memviz.core._spans cimport Segment, Span, Spans
-from memviz.core._table cimport Table
-
-
-cdef Span releasable_part(Segment* segment, Span* span) noexcept
-cdef tuple stranded_and_largest(Spans spans)
-cdef dict survey(Table blocks, Spans spans)

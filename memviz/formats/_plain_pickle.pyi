@@ -1,3 +1,0 @@
-from memviz.formats.progress import Progress
-
-def loads(data: bytes, progress: Progress) -> object: ...

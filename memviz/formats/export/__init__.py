@@ -1,0 +1,1 @@
+"""CSV, pandas and Perfetto."""

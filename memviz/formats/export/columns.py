@@ -1,0 +1,168 @@
+"""The tables that are exported, a column at a time."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.history.levels import EVENT, Stretch, first_levels, stretches
+from memviz.ledger.playback import Playback
+from memviz.model.events import (
+    BUFFER_KINDS,
+    SHARED_STREAM,
+    Call,
+    Cause,
+    Edge,
+    Head,
+    Kind,
+    Outcome,
+    Tally,
+)
+from memviz.model.progress import Progress
+from memviz.model.readings import BlockRow
+from memviz.model.site_totals import SiteSummary, summarize_sites, weight
+
+TABLES = ("events", "blocks", "sites")
+
+_BLOCK_KINDS = (Kind.ALLOCATE, Kind.PENDING, Kind.FREE, Kind.LOST, Kind.FOUND)
+_SEGMENT_KINDS = (Kind.RESERVE, Kind.RELEASE, Kind.FOUND_SEGMENT)
+_WITHOUT_SITE = (Kind.RELEASE, Kind.SAMPLE, Kind.GAP, Kind.OPEN, Kind.CLOSE)
+_WITHOUT_SIZE = (Kind.FAILURE, Kind.SAMPLE, Kind.MARK)
+
+
+class Column(NamedTuple):
+    """Integers or booleans, or else strings and None."""
+
+    values: NDArray[Any]
+    known: NDArray[np.bool_] | bool = True
+
+
+Batch = dict[str, Column]
+
+
+def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batch]:
+    """Gives at least one, so that a table with no rows still has its columns."""
+    if table not in TABLES:
+        raise ValueError(f'table must be "events", "blocks" or "sites", not {table!r}.')
+    if table == "sites":
+        yield _sites(playback)
+    elif table == "blocks":
+        yield _blocks(playback)
+    elif playback.pieces:
+        for stretch in stretches(playback, first_levels(playback), progress):
+            yield _events(playback, stretch)
+    else:
+        yield _events(playback, Stretch.unmeasured(np.zeros(0, EVENT)))
+
+
+def _labels(keys: NDArray[Any], label: Callable[[int], str | None]) -> Column:
+    distinct, positions = np.unique(keys, return_inverse=True)
+    return Column(np.array([label(key) for key in distinct.tolist()], object)[positions])
+
+
+def _events(playback: Playback, stretch: Stretch) -> Batch:
+    events, names = stretch.events, playback.names
+    kinds = events["kind"].astype(np.int64)
+
+    def among(*wanted: Kind) -> NDArray[np.bool_]:
+        return np.isin(kinds, wanted)
+
+    @functools.cache
+    def subject(key: int) -> tuple[str | None, str | None, str | None]:
+        kind, number = divmod(key, 2**32)
+        if kind == Kind.MARK:
+            return None, None, names.mark(number)
+        if kind in BUFFER_KINDS:
+            name, device = names.buffer(number)
+            return None, device, name
+        return *names.pool(number), None
+
+    subjects = kinds << 32 | events["subject"]
+    codes = ((kinds << 8 | events["code"]) << 8 | events["before"]) << 8 | events["after"]
+    stacks = np.where(among(*_WITHOUT_SITE), 0, events["stack"])
+    on_stream = among(*_BLOCK_KINDS, *_SEGMENT_KINDS, Kind.FAILURE, Kind.COPY)
+    counted = among(Kind.TALLY) & (events["code"] < Tally.REQUESTED)
+    return {
+        "time_ns": Column(events["time_ns"] - playback.start_ns, playback.remarks.timed),
+        "kind": _labels(kinds, lambda kind: Kind(kind).name.lower()),
+        "pool": _labels(subjects, lambda key: subject(key)[0]),
+        "device": _labels(subjects, lambda key: subject(key)[1]),
+        "name": _labels(subjects, lambda key: subject(key)[2]),
+        "detail": _labels(codes, _detail),
+        "address": Column(events["address"], among(*_BLOCK_KINDS, *_SEGMENT_KINDS)),
+        "size_bytes": Column(events["size"], ~(among(*_WITHOUT_SIZE) | counted)),
+        "requested_bytes": Column(events["amount"], among(*_BLOCK_KINDS, Kind.FAILURE)),
+        "duration_ns": Column(events["amount"], among(Kind.COPY) & (events["amount"] > 0)),
+        "stream": Column(events["stream"], on_stream & (events["stream"] != SHARED_STREAM)),
+        "thread": Column(events["thread"].astype(np.int64), events["thread"] > 0),
+        "site": _sites_of(playback, stacks),
+        "pool_in_use_bytes": Column(stretch.in_use, stretch.knows_in_use),
+        "pool_reserved_bytes": Column(stretch.reserved, stretch.knows_reserved),
+        "count": Column(events["size"], counted),
+    }
+
+
+def _sites_of(playback: Playback, stacks: NDArray[Any]) -> Column:
+    return _labels(stacks, lambda stack: playback.site_of(stack).label if stack else None)
+
+
+def _detail(key: int) -> str | None:
+    kind, code, before, after = key.to_bytes(4, "big")
+    if kind == Kind.TRANSITION:
+        return f"{Call(code).name.lower()}: {Head(before).name} to {Head(after).name}"
+    if kind == Kind.COPY:
+        side = "device" if after == Head.HEAD_AT_GPU.value else "host"
+        return f"{Call(code).name.lower()}: to {side}"
+    meanings = {Kind.ALLOCATE: Outcome, Kind.FLUSH: Cause, Kind.MARK: Edge, Kind.TALLY: Tally}
+    if code and kind in meanings:
+        return str(meanings[Kind(kind)](code).name.lower())
+    if code and kind in _SEGMENT_KINDS:
+        return "expandable"
+    if kind == Kind.FAILURE:
+        return "rounded up" if before else None
+    if code and kind in (Kind.FOUND, Kind.LOST):
+        return "pending"
+    return "was pending" if code and kind == Kind.FREE else None
+
+
+def _blocks(playback: Playback) -> Batch:
+    pools = playback.read("layout").pools
+    rows = np.array([block for pool in pools for block in pool.blocks], np.int64)
+    found = dict(zip(BlockRow._fields, rows.reshape(-1, len(BlockRow._fields)).T, strict=True))
+    owners = np.repeat(np.arange(len(pools)), [len(pool.blocks) for pool in pools] or 0)
+    age = found["time_ns"] - playback.start_ns
+    # What was there before a file's first event is dated at its start.
+    return {
+        "pool": _labels(owners, lambda owner: pools[owner].name),
+        "device": _labels(owners, lambda owner: pools[owner].device),
+        "address": Column(found["address"]),
+        "size_bytes": Column(found["size_bytes"]),
+        "requested_bytes": Column(found["requested_bytes"]),
+        "stream": Column(found["stream"]),
+        "time_ns": Column(age, (age != 0) & playback.remarks.timed),
+        "pending": Column(found["pending"].astype(bool)),
+        "site": _sites_of(playback, found["stack"]),
+    }
+
+
+def _sites(playback: Playback) -> Batch:
+    pools = playback.read("stacks").pools
+    sites = [
+        site for pool in pools for site in summarize_sites(pool, playback.site_of, sys.maxsize)
+    ]
+    sites.sort(key=weight, reverse=True)
+    return {
+        field.name: _column([getattr(site, field.name) for site in sites], "str" in str(field.type))
+        for field in dataclasses.fields(SiteSummary)
+    }
+
+
+def _column(values: Sequence[Any], is_text: bool) -> Column:
+    if is_text:
+        return Column(np.array(values, object))
+    known = np.array([value is not None for value in values], bool)
+    return Column(np.array([value or 0 for value in values], np.int64), known)

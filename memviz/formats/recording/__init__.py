@@ -1,0 +1,1 @@
+"""The `.memviz` format: its chunks, its writer and its reader."""

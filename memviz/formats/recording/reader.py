@@ -1,0 +1,167 @@
+"""Reads a recording: its latest checkpoint, and the events that came after it."""
+
+import dataclasses
+import datetime
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from memviz.formats.recording import chunks, migration
+from memviz.formats.recording.chunks import Chunk
+from memviz.formats.recording.polls import apply_polls
+from memviz.formats.source import Source
+from memviz.ledger import _native
+from memviz.ledger.ledger_set import Names
+from memviz.ledger.playback import PIECE_EVENTS, Piece, Playback
+from memviz.model.errors import FormatError
+from memviz.model.events import RECORD
+from memviz.model.names import text
+from memviz.model.sites import NO_STACK, Site, Stack
+from memviz.model.units import format_bytes
+
+_OF_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@dataclasses.dataclass
+class _Contents:
+    """A recording's good chunks. Those that a later one makes needless are left packed."""
+
+    version: int
+    origin: Chunk | None = None
+    checkpoint: Chunk | None = None
+    polls: Chunk | None = None
+    names: list[Chunk] = dataclasses.field(default_factory=list)
+    events: list[Chunk] = dataclasses.field(default_factory=list)
+    alive_ns: int = 0
+    good_bytes: int = chunks.HEADER_BYTES
+    ending: type[Exception] | None = None
+
+
+def read_recording(source: Source) -> Playback:
+    contents = _scan(source)
+    if contents.checkpoint is None:
+        what = "damaged" if contents.ending is chunks.Damage else "cut short"
+        raise FormatError(
+            f"this recording is {what} at byte {contents.good_bytes:,}, before its first figures"
+        )
+    with _making_sense():
+        checkpoint = _decode(contents.checkpoint, source)
+        if contents.version < 3:
+            migration.upgrade_checkpoint(checkpoint)
+        playback = Playback.restore(checkpoint, _names(contents, source))
+        playback.origin = dict(_decode(contents.origin, source)) if contents.origin else {}
+        playback.pieces = list(map(_piece, contents.events))
+        later = [piece for piece in playback.pieces if piece.first + piece.events > playback.cursor]
+        source.spend(sum(piece.events for piece in later) * RECORD.size)
+        for piece in source.progress.over(later, "replaying"):
+            if piece.first > playback.cursor:
+                raise ValueError("some of its events are missing")
+            playback.replay(piece)
+        if contents.version < 3:
+            migration.rebuild_floors(playback)
+        playback.end_ns = max(playback.end_ns, contents.alive_ns)
+        if contents.polls:
+            apply_polls(playback, _decode(contents.polls, source))
+        _add_remarks(playback, contents, source)
+    return playback
+
+
+@contextmanager
+def _making_sense() -> Iterator[None]:
+    """With good checksums, only a file that memviz did not write can fail in these ways."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except _OF_NONSENSE as error:
+        raise FormatError(f"this recording is malformed: {error!r:.200}") from None
+
+
+def _scan(source: Source) -> _Contents:
+    contents = _Contents(chunks.read_header(source.file))
+    try:
+        while (chunk := chunks.read_chunk(source.file, source.most_bytes)).kind != chunks.END:
+            contents.good_bytes += chunks.CHUNK_HEADER_BYTES + len(chunk.packed)
+            if chunk.kind == chunks.EVENTS:
+                contents.events.append(chunk)
+            elif chunk.kind == chunks.ALIVE:
+                contents.alive_ns = chunk.time_ns
+            elif chunk.kind == chunks.NAMES:
+                contents.names.append(chunk)
+            elif chunk.kind == chunks.CHECKPOINT:
+                contents.checkpoint, contents.polls = chunk, None
+            elif chunk.kind == chunks.POLLS:
+                contents.polls = chunk
+            elif chunk.kind == chunks.ORIGIN:
+                contents.origin = chunk
+    except (chunks.Cut, chunks.Damage) as ending:
+        contents.ending = type(ending)
+    return contents
+
+
+def _decode(chunk: Chunk, source: Source) -> Any:
+    source.spend(chunk.unpacked_bytes)
+    return chunks.decode(chunk.unpack())
+
+
+def _names(contents: _Contents, source: Source) -> Names:
+    stacks: dict[int, Stack] = {}
+    pools: dict[int, tuple[str, str]] = {}
+    buffers: dict[int, tuple[str, str]] = {}
+    marks: dict[int, str] = {}
+    for chunk in contents.names:
+        table = _decode(chunk, source)
+        frames = [(text(f), operator.index(line), text(name)) for f, line, name in table["frames"]]
+        for number, label, *more, indices in table["stacks"]:
+            if number not in stacks:
+                site = Site(text(label), *(None if part is None else text(part) for part in more))
+                stacks[number] = Stack(site, tuple(map(frames.__getitem__, indices)))
+        for found, group in ((pools, "pools"), (buffers, "buffers")):
+            found.update((n, (text(name), text(device))) for n, name, device in table[group])
+        marks.update((number, text(name)) for number, name in table["marks"])
+    return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks)
+
+
+def _piece(chunk: Chunk) -> Piece:
+    events, rest = divmod(chunk.unpacked_bytes, RECORD.size)
+    if rest or not 0 < events <= PIECE_EVENTS or not 0 <= chunk.cursor < 2**62:
+        raise ValueError("a chunk of events is out of range")
+    return Piece(chunk.cursor, events, functools.partial(_unpack, chunk))
+
+
+def _unpack(chunk: Chunk) -> bytes:
+    with _making_sense():
+        records = _native.unpack(chunk.unpack())
+        _native.check(records)
+    return records
+
+
+def _add_remarks(playback: Playback, contents: _Contents, source: Source) -> None:
+    when = ""
+    if epoch_ns := playback.origin.get("epoch_ns"):
+        seconds = (epoch_ns + playback.end_ns) // 10**9
+        when = (
+            f", at {datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
+        )
+    if contents.ending is chunks.Cut:
+        note = (
+            "This recording was cut short: its process was killed or is still running, its disk "
+            f"was full, or the copy is incomplete. The figures are from where it ends{when}."
+        )
+    elif contents.ending is chunks.Damage:
+        note = (
+            f"This recording is damaged {format_bytes(contents.good_bytes)} in, so it was cut "
+            f"short there. The figures are from before the damage{when}."
+        )
+    elif source.file.read(1):
+        note = "The file goes on after this recording's end. The rest is left out."
+    else:
+        return
+    remarks = playback.remarks
+    playback.remarks = dataclasses.replace(
+        remarks,
+        notes=(*remarks.notes, note),
+        cut_short=remarks.cut_short or contents.ending is not None,
+    )

@@ -1,0 +1,85 @@
+"""Turns checkpoints and events into a recording's chunks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from memviz.formats.files import written_whole
+from memviz.formats.recording import chunks
+from memviz.ledger import _native
+from memviz.ledger._native import stacks_in
+from memviz.ledger.ledger_set import Checkpoint, Names
+from memviz.ledger.playback import Piece, Playback
+from memviz.model.sites import Frame
+from memviz.model.version import __version__
+
+# All of a large program's at once would take tens of megabytes to write.
+STACKS_IN_A_CHUNK = 1024
+
+
+def opening(origin: Mapping[str, Any]) -> bytes:
+    described = chunks.encode({**origin, "memviz": __version__})
+    return chunks.header() + chunks.chunk(chunks.ORIGIN, data=described)
+
+
+class Section:
+    """Chunks that need none before them: each number gets its name before its first use."""
+
+    def __init__(self) -> None:
+        self._named: defaultdict[str, set[int]] = defaultdict(set)
+
+    @property
+    def stacks_named(self) -> int:
+        return len(self._named["stacks"])
+
+    def checkpoint(self, checkpoint: Checkpoint, names: Names) -> bytes:
+        time_ns, cursor = checkpoint["time_ns"], checkpoint["cursor"]
+        return self._names({"stacks": stacks_in(checkpoint)}, names) + chunks.chunk(
+            chunks.CHECKPOINT, time_ns, cursor, chunks.encode(checkpoint)
+        )
+
+    def events(self, piece: Piece, names: Names) -> bytes:
+        records = piece.unpack()
+        return self._names(_native.numbers_in(records), names) + chunks.chunk(
+            chunks.EVENTS, 0, piece.first, _native.pack(records)
+        )
+
+    def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
+        new = {group: sorted(set(numbers) - self._named[group]) for group, numbers in used.items()}
+        if not any(new.values()):
+            return b""
+        for group, numbers in new.items():
+            self._named[group].update(numbers)
+        others = {
+            "pools": [[number, *names.pool(number)] for number in new.get("pools", ())],
+            "buffers": [[number, *names.buffer(number)] for number in new.get("buffers", ())],
+            "marks": [[number, names.mark(number)] for number in new.get("marks", ())],
+        }
+        stacks, written = new["stacks"], []
+        for start in range(0, max(len(stacks), 1), STACKS_IN_A_CHUNK):
+            table = _table_of(stacks[start : start + STACKS_IN_A_CHUNK], names) | others
+            written.append(chunks.chunk(chunks.NAMES, data=chunks.encode(table)))
+            others = {group: [] for group in others}
+        return b"".join(written)
+
+
+def _table_of(numbers: Iterable[int], names: Names) -> dict[str, Any]:
+    frames: dict[Frame, int] = {}
+    stacks = [
+        [number, *site, [frames.setdefault(frame, len(frames)) for frame in stack]]
+        for number in numbers
+        for site, stack in [names.stack(number)]
+    ]
+    return {"frames": list(frames), "stacks": stacks}
+
+
+def save(playback: Playback, path: str | os.PathLike[str], *, overwrite: bool) -> None:
+    """The checkpoint goes first, so that a copy that is cut short still has all the figures."""
+    section = Section()
+    with written_whole(path, overwrite=overwrite) as file:
+        file.write(opening(playback.origin))
+        file.write(section.checkpoint(playback.last_checkpoint(), playback.names))
+        for piece in playback.pieces:
+            file.write(section.events(piece, playback.names))
+        file.write(chunks.chunk(chunks.END))

@@ -1,0 +1,262 @@
+"""A pool's blocks and segments at points along its events, so that any moment is near one."""
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from libc.stdint cimport int64_t, uint32_t
+from libc.stdlib cimport qsort
+
+from memviz.ledger._native cimport (
+    ALLOCATE, CLOSE, COPY, EXPANDABLE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN, PENDING,
+    RELEASE, RESERVE, SAMPLE, TRANSITION, UNKNOWN, BlockRow, PoolLedger, Record, RecordBuffer,
+    Segment, Table,
+)
+
+from memviz.ledger._native import scratch_ledger
+
+cdef enum:
+    MAX_BYTES = 200 << 20
+    AHEAD = 12
+
+cdef struct Block:
+    int64_t address, requested, size, stream, time_ns
+    uint32_t stack
+    bint pending
+
+# One that was there before the first event, and that no event tells of up to the cursor `until`.
+cdef struct Earlier:
+    Block block
+    int64_t until
+
+cdef struct Change:
+    int64_t cursor, address, size, stream, tag, kind
+
+
+cdef void* append(bytearray rows, Py_ssize_t row_bytes) except NULL:
+    PyByteArray_Resize(rows, len(rows) + row_bytes)
+    return PyByteArray_AS_STRING(rows) + len(rows) - row_bytes
+
+
+@cython.final
+cdef class Waypoint:
+    """Its totals are changes since the first event."""
+
+    cdef readonly int64_t cursor
+    cdef int64_t in_use, reserved
+    cdef bytearray blocks, segments
+
+
+@cython.final
+cdef class Waypoints:
+    """Give it the events that lead up to a ledger's state, with a `drop` before the first and now
+    and then between. Then `finish()`. Past a bound on their size, every other one goes."""
+
+    cdef PoolLedger end
+    cdef Table live
+    cdef bytearray earlier, changes
+    cdef readonly list points
+    cdef int64_t in_use, reserved, nbytes, drops, every
+    cdef bint has_gap
+
+    def __cinit__(self, PoolLedger end not None):
+        self.end, self.live, self.points, self.every = end, Table(sizeof(Block)), [], 1
+        self.earlier, self.changes = bytearray(), bytearray()
+
+    def read(self, data, int64_t first):
+        cdef RecordBuffer records = RecordBuffer(data)
+        cdef const Record* record
+        cdef Py_ssize_t index, count = records.count
+        for index in range(count):
+            record = records.first + index
+            if index + AHEAD < count and record[AHEAD].subject == self.end.number:
+                self.live.expect(record[AHEAD].address)
+            if record.subject == self.end.number:
+                self.take(record, first + index)
+
+    cdef inline int take(self, const Record* record, int64_t cursor) except -1:
+        cdef Block* block
+        cdef int kind = record.kind
+        if kind == ALLOCATE or (kind == FOUND and not record.before):
+            self.hold(record, record.time_ns, kind == FOUND and record.code != 0)
+        elif kind == FREE or kind == LOST or kind == PENDING:
+            block = <Block*>self.live.find(record.address)
+            if block == NULL:
+                block = self.hold(record, 0, kind != PENDING and record.code != 0)
+                (<Earlier*>append(self.earlier, sizeof(Earlier)))[0] = Earlier(block[0], cursor)
+            if kind == PENDING:
+                block.pending = True
+            else:
+                self.live.remove(block)
+        elif kind == SAMPLE:
+            self.in_use += record.address
+            self.reserved += record.stream
+        elif kind in (RESERVE, RELEASE, FOUND_SEGMENT, GAP):
+            (<Change*>append(self.changes, sizeof(Change)))[0] = Change(
+                cursor, record.address, record.size, record.stream,
+                record.amount << 1 | record.code & EXPANDABLE, kind,
+            )
+            self.has_gap |= kind == GAP
+            self.reserved += record.size * ((kind == RESERVE) - (kind == RELEASE))
+        cdef int sign = (kind == ALLOCATE) - (kind == PENDING or (kind == FREE and not record.code))
+        self.in_use += sign * record.size
+        if not self.end.has_segments:
+            self.reserved += sign * record.size
+        return 0
+
+    cdef inline Block* hold(self, const Record* record, int64_t time_ns, bint pending) except NULL:
+        cdef Block* block = <Block*>self.live.insert(record.address)
+        if block == NULL:
+            raise MemoryError
+        block[0] = Block(
+            record.address, record.amount, record.size, record.stream, time_ns, record.stack,
+            pending,
+        )
+        return block
+
+    def drop(self, int64_t cursor):
+        self.drops += 1
+        if (self.drops - 1) % self.every:
+            return
+        cdef Waypoint point = Waypoint()
+        point.cursor, point.in_use, point.reserved = cursor, self.in_use, self.reserved
+        point.blocks = rows_of(self.live)
+        self.points.append(point)
+        self.nbytes += len(point.blocks)
+        if self.nbytes > MAX_BYTES:
+            self.points, self.every = self.points[::2], 2 * self.every
+            self.nbytes = sum([len((<Waypoint>kept).blocks) for kept in self.points])
+
+    def finish(self, int64_t cursor):
+        cdef Py_ssize_t _, place = 0
+        cdef BlockRow* row
+        for _ in range(self.end.blocks.count):
+            row = <BlockRow*>self.end.blocks.next(&place)
+            if self.live.find(row.address) == NULL:
+                (<Earlier*>append(self.earlier, sizeof(Earlier)))[0] = Earlier(
+                    Block(
+                        row.address, row.requested, row.size, row.stream, row.time_ns, row.stack,
+                        row.pending,
+                    ),
+                    cursor,
+                )
+        self.find_segments()
+        self.live, self.changes = Table(sizeof(Block)), bytearray()
+
+    cdef find_segments(self):
+        """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
+        but for those that events tell of."""
+        cdef PoolLedger layout = scratch_ledger()
+        cdef Change* changes = <Change*>PyByteArray_AS_STRING(self.changes)
+        cdef Py_ssize_t count = len(self.changes) // sizeof(Change)
+        cdef Py_ssize_t index = 0 if self.has_gap else count
+        cdef Waypoint point
+        if not self.has_gap:
+            add_segments(layout, segments_of(self.end))
+        for point in self.points if self.has_gap else reversed(self.points):
+            while self.has_gap and index < count and changes[index].cursor < point.cursor:
+                apply(layout, changes + index, changes[index].kind != RELEASE)
+                index += 1
+            while not self.has_gap and index and changes[index - 1].cursor >= point.cursor:
+                index -= 1
+                apply(layout, changes + index, changes[index].kind == RELEASE)
+            point.segments = segments_of(layout)
+
+    def load(self, Waypoint point not None, runs, PoolLedger ledger not None):
+        """Fills an empty ledger with the state after runs of events that go on from a point, each
+        with the cursor before it. A block whose age is not known has a time of 0."""
+        cdef Waypoints onward = Waypoints(self.end)
+        cdef Py_ssize_t index, count = len(point.blocks) // sizeof(Block)
+        cdef Block* blocks = <Block*>PyByteArray_AS_STRING(point.blocks)
+        cdef Earlier* earlier = <Earlier*>PyByteArray_AS_STRING(self.earlier)
+        onward.live.make_room(count + len(self.earlier) // sizeof(Earlier))
+        for index in range(count):
+            onward.put(blocks + index)
+        for index in range(len(self.earlier) // sizeof(Earlier)):
+            if earlier[index].until >= point.cursor:
+                onward.put(&earlier[index].block)
+        for cursor, records in runs:
+            onward.read(records, cursor)
+
+        add_segments(ledger, point.segments)
+        cdef Change* changes = <Change*>PyByteArray_AS_STRING(onward.changes)
+        for index in range(len(onward.changes) // sizeof(Change)):
+            apply(ledger, changes + index, changes[index].kind != RELEASE)
+        # In the order of their addresses, each is found a place beside the last.
+        cdef bytearray rows = rows_of(onward.live)
+        blocks = <Block*>PyByteArray_AS_STRING(rows)
+        qsort(blocks, onward.live.count, sizeof(Block), block_by_address)
+        ledger.blocks.make_room(onward.live.count)
+        for index in range(onward.live.count):
+            if index + AHEAD < onward.live.count:
+                ledger.blocks.expect(blocks[index + AHEAD].address)
+            add_block(ledger, blocks + index)
+        ledger.sample(
+            1,
+            self.end.counters.in_use_bytes - self.in_use + point.in_use + onward.in_use,
+            self.end.counters.reserved_bytes - self.reserved + point.reserved + onward.reserved,
+        )
+
+    cdef int put(self, Block* block) except -1:
+        cdef Block* row = <Block*>self.live.insert(block.address)
+        if row == NULL:
+            raise MemoryError
+        row[0] = block[0]
+        return 0
+
+
+cdef int block_by_address(const void* a, const void* b) noexcept nogil:
+    return ((<Block*>a).address > (<Block*>b).address) - ((<Block*>a).address < (<Block*>b).address)
+
+
+cdef bytearray rows_of(Table live):
+    rows = bytearray(live.count * sizeof(Block))
+    cdef Py_ssize_t index, place = 0
+    for index in range(live.count):
+        (<Block*>PyByteArray_AS_STRING(rows))[index] = (<Block*>live.next(&place))[0]
+    return rows
+
+
+cdef void add_block(PoolLedger ledger, Block* block) noexcept:
+    ledger.allocate(
+        block.time_ns, block.address, block.requested, block.size, block.stream, block.stack,
+        UNKNOWN,
+    )
+    if block.pending:
+        ledger.defer(block.time_ns, block.address)
+
+
+cdef void apply(PoolLedger layout, Change* change, bint adds) noexcept:
+    if change.kind == GAP:
+        layout.forget(0)
+    elif not adds:
+        layout.release(0, change.address, change.size)
+    elif not layout.spans.overlaps(change.address, change.size):
+        layout.reserve(0, change.address, change.size, change.stream, 0, change.tag)
+
+
+cdef bytearray segments_of(PoolLedger ledger):
+    rows = bytearray()
+    cdef Segment* segment = ledger.spans.next_segment(0)
+    while segment != NULL:
+        (<Segment*>append(rows, sizeof(Segment)))[0] = segment[0]
+        segment = ledger.spans.next_segment(segment.address)
+    return rows
+
+
+cdef void add_segments(PoolLedger ledger, bytearray rows) noexcept:
+    cdef Segment* row = <Segment*>PyByteArray_AS_STRING(rows)
+    cdef Py_ssize_t index
+    for index in range(len(rows) // sizeof(Segment)):
+        ledger.reserve(0, row[index].address, row[index].size, row[index].stream, 0, row[index].tag)
+
+
+def first_after(data, uint32_t number, int64_t time_ns):
+    """The index of a pool's first event that is later than this, or None."""
+    cdef RecordBuffer records = RecordBuffer(data)
+    cdef const Record* record
+    cdef Py_ssize_t index
+    for index in range(records.count):
+        record = records.first + index
+        if record.subject == number and record.time_ns > time_ns:
+            if record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE):
+                return index
+    return None

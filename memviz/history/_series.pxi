@@ -1,0 +1,337 @@
+"""What each site and each size class of a pool held over a run, in bounded space."""
+
+cimport cython
+from libc.stdint cimport INT64_MIN, int64_t, uint16_t, uint32_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+
+from memviz.ledger._native cimport (
+    ALLOCATE, FAILURE, FOUND, FREE, LOST, PENDING, RELEASE, RESERVE, SAMPLE, SIZE_CLASSES, TALLY,
+    History, PoolLedger, Record, RecordBuffer, StackRow, Table, size_class,
+)
+from memviz.ledger.processor cimport prefetch
+
+from memviz.model.events import Tally
+
+cdef enum:
+    SLOTS = 4096
+    LOW_STACKS = 32768
+    MAX_FAILURES = 20
+
+MAX_SLOTS = SLOTS
+
+cdef int PEAK_IN_USE = Tally.PEAK_IN_USE
+
+cdef struct Slot:
+    # As in the ledger, `at_peak` is saved at the first change after the peak numbered `peak`.
+    int64_t nbytes, at_peak, peak
+
+cdef struct Named:
+    int64_t key, slot
+
+
+@cython.final
+cdef class Chronicle(Columns):
+    """Fills its columns from a pool's events.
+
+    `slot_of(stack)` numbers the sites from 1. Slot 0 is what no block explains. Sums run from the
+    first event read, until `settle` makes them agree with the ledger.
+    """
+
+    cdef uint32_t number
+    cdef readonly list failures
+    cdef object slot_of
+    cdef Table named
+    # A stack's slot plus 1, or 0 if it has none yet. Those past these are only in `named`.
+    cdef uint16_t* low_stacks
+    cdef Slot* slots
+    cdef int64_t in_use, reserved, peak, offset
+    cdef int64_t classes[SIZE_CLASSES]
+    cdef bint has_segments, knows_offset
+
+    def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound):
+        self.number, self.has_segments = ledger.number, ledger.has_segments
+        self.slot_of, self.bound, self.named = slot_of, bound, Table(sizeof(Named))
+        self.failures, self.used = [], 1
+        self.slots = <Slot*>calloc(SLOTS, sizeof(Slot))
+        self.columns = <Column*>calloc(bound, sizeof(Column))
+        self.low_stacks = <uint16_t*>calloc(LOW_STACKS, sizeof(uint16_t))
+        if self.slots == NULL or self.columns == NULL or self.low_stacks == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.slots)
+        free(self.low_stacks)
+
+    cdef inline Py_ssize_t slot(self, uint32_t stack) except -1:
+        cdef Named* named = <Named*>self.named.find(<int64_t>stack + 1)
+        return named.slot if named != NULL else self.name(stack)
+
+    cdef Py_ssize_t name(self, uint32_t stack) except -1:
+        cdef Py_ssize_t slot = min(max(self.slot_of(stack), 0), SLOTS - 1)
+        cdef Named* named = <Named*>self.named.insert(<int64_t>stack + 1)
+        if named == NULL:
+            raise MemoryError
+        named.slot, self.used = slot, max(self.used, slot + 1)
+        if stack < LOW_STACKS:
+            self.low_stacks[stack] = slot + 1
+        return slot
+
+    cdef inline void charge(self, Py_ssize_t index, int64_t nbytes) noexcept:
+        cdef Slot* slot = self.slots + index
+        if slot.peak != self.peak:
+            slot.at_peak, slot.peak = slot.nbytes, self.peak
+        slot.nbytes += nbytes
+        self.in_use += nbytes
+
+    cdef Py_ssize_t take_run(
+        self, const Record* records, Py_ssize_t count, int64_t cursor
+    ) noexcept:
+        """Takes plain allocations and frees for as long as they fall in the open column. Gives how
+        many it took. This is nearly every event, so it is `take` without all that is rare."""
+        if self.count == self.settled:
+            return 0
+        cdef Column* column = self.columns + self.count - 1
+        cdef int64_t change, until = ((column.first_ns >> self.shift) + 1) << self.shift
+        cdef int64_t in_use = self.in_use, peak = self.peak, before = self.in_use
+        cdef int64_t highest = INT64_MIN
+        cdef const Record* record
+        cdef Slot* slot
+        cdef Py_ssize_t index = 0
+        cdef int exponent
+        while index < count:
+            record = records + index
+            prefetch(record + 24)
+            if (
+                record.subject != self.number
+                or not (record.kind == ALLOCATE) | (record.kind == FREE) & (record.code == 0)
+                or record.time_ns >= until
+                or record.stack >= LOW_STACKS
+                or self.low_stacks[record.stack] == 0
+            ):
+                break
+            index += 1
+            change = record.size * (2 * (record.kind == ALLOCATE) - 1)
+            slot = self.slots + self.low_stacks[record.stack] - 1
+            if slot.peak != peak:
+                slot.at_peak, slot.peak = slot.nbytes, peak
+            slot.nbytes += change
+            in_use += change
+            exponent = size_class(record.size)
+            self.classes[exponent] += change
+            column.class_high[exponent] = max(column.class_high[exponent], self.classes[exponent])
+            highest = max(highest, in_use)
+            if in_use > column.peak:
+                column.peak, column.peak_ns = in_use, record.time_ns
+                column.peak_cursor, peak = cursor + index, peak + 1
+        if index:
+            if not self.has_segments:
+                column.reserved_high = max(column.reserved_high, self.reserved + highest - before)
+                self.reserved += in_use - before
+            self.in_use, self.peak = in_use, peak
+            self.note(column, records[index - 1].time_ns, cursor + index)
+        return index
+
+    cdef int take(self, const Record* record, int64_t cursor) except -1:
+        """`cursor` counts this event. Only `slot` runs Python code, and before any change."""
+        cdef int kind = record.kind, sign = 0
+        cdef bint is_live = record.code == 0
+        if kind == ALLOCATE or (kind == FOUND and is_live and not record.before):
+            sign = 1
+        elif kind == PENDING or (is_live and (kind == FREE or kind == LOST)):
+            sign = -1
+        elif not (kind in (RESERVE, RELEASE, SAMPLE, FAILURE) or self.is_spike(record)):
+            return 0
+        cdef Py_ssize_t slot = self.slot(record.stack) if sign else 0
+        cdef Column* column = self.column_at(record.time_ns)
+        cdef int exponent
+        if sign:
+            self.charge(slot, sign * record.size)
+            exponent = size_class(record.size)
+            self.classes[exponent] += sign * record.size
+            column.class_high[exponent] = max(column.class_high[exponent], self.classes[exponent])
+            if kind == FOUND or kind == LOST:
+                self.charge(0, -sign * record.size)
+            elif not self.has_segments:
+                self.reserved += sign * record.size
+        elif kind == RESERVE or kind == RELEASE:
+            self.reserved += record.size if kind == RESERVE else -record.size
+        elif kind == SAMPLE:
+            self.charge(0, record.address)
+            self.reserved += record.stream
+            self.offset, self.knows_offset = record.size - self.in_use, True
+        elif kind == TALLY:
+            spike = max(record.size - self.offset - self.in_use, 0)
+            self.charge(0, spike)
+            self.note(column, record.time_ns, cursor)
+            self.charge(0, -spike)
+        self.note(column, record.time_ns, cursor)
+        if kind == FAILURE:
+            self.failures = self.failures[1 - MAX_FAILURES:]
+            self.failures.append((record.time_ns, cursor, record.amount))
+        return 0
+
+    cdef inline bint is_spike(self, const Record* record) noexcept:
+        return record.kind == TALLY and record.code == PEAK_IN_USE and self.knows_offset
+
+    cdef inline void note(self, Column* column, int64_t time_ns, int64_t cursor) noexcept:
+        column.last_ns, column.last_cursor = max(column.last_ns, time_ns), cursor
+        column.reserved_high = max(column.reserved_high, self.reserved)
+        if self.in_use > column.peak:
+            column.peak, column.peak_ns, column.peak_cursor = self.in_use, time_ns, cursor
+            self.peak += 1
+
+    cdef inline Column* column_at(self, int64_t time_ns) except NULL:
+        cdef Column* column = self.columns + self.count - 1
+        if self.count > self.settled and column.first_ns >> self.shift >= time_ns >> self.shift:
+            return column
+        return self.new_column(time_ns)
+
+    cdef Column* new_column(self, int64_t time_ns) except NULL:
+        if self.count > self.settled:
+            self.write_last()
+        if self.count:
+            time_ns = max(time_ns, self.columns[self.count - 1].last_ns)
+        if self.count == self.bound:
+            self.coarsen()
+        cdef Column* column = self.columns + self.count
+        memset(column, 0, sizeof(Column))
+        column.first_ns = column.last_ns = time_ns
+        column.peak = column.reserved_high = INT64_MIN
+        memcpy(column.class_high, self.classes, sizeof(self.classes))
+        self.count += 1
+        return column
+
+    cdef int write_last(self) except -1:
+        cdef Column* column = self.columns + self.count - 1
+        cdef Py_ssize_t index
+        cdef Slot* slot
+        widen(column, self.used)
+        for index in range(self.used):
+            slot = self.slots + index
+            column.held[2 * index] = slot.at_peak if slot.peak == self.peak else slot.nbytes
+            column.held[2 * index + 1] = slot.nbytes
+        column.last, column.reserved = self.in_use, self.reserved
+        memcpy(column.class_last, self.classes, sizeof(self.classes))
+        return 0
+
+    def begin(self, int64_t time_ns, int64_t cursor):
+        """Events follow that may not go on from the last, so need settling on their own."""
+        if self.count > self.settled:
+            self.write_last()
+        self.settled, self.knows_offset = self.count, False
+        self.note(self.new_column(time_ns), time_ns, cursor)
+
+    cdef bint knows_stacks_of(self, PoolLedger ledger) except -1:
+        """If it did not, Python code has run."""
+        cdef Py_ssize_t _, cursor = 0
+        cdef StackRow* row
+        cdef list unknown = []
+        for _ in range(ledger.stacks.count):
+            row = <StackRow*>ledger.stacks.next(&cursor)
+            if row.in_use_bytes and self.named.find(row.key) == NULL:
+                unknown.append(row.key - 1)
+        for stack in unknown:
+            self.name(stack)
+        return not unknown
+
+    cpdef settle(self, PoolLedger ledger):
+        """The ledger must hold the state after the last event read."""
+        cdef Py_ssize_t _, index, slot, cursor = 0
+        cdef StackRow* row
+        cdef Column* column
+        self.knows_stacks_of(ledger)
+        if self.count == self.settled:
+            return
+        self.write_last()
+        for index in range(self.settled, self.count):
+            widen(self.columns + index, self.used)
+        cdef int64_t* lacking = <int64_t*>calloc(self.used, sizeof(int64_t))
+        if lacking == NULL:
+            raise MemoryError
+        lacking[0] = ledger.counters.unattributed_bytes
+        for _ in range(ledger.stacks.count):
+            row = <StackRow*>ledger.stacks.next(&cursor)
+            if row.in_use_bytes:
+                lacking[(<Named*>self.named.find(row.key)).slot] += row.in_use_bytes
+        for slot in range(self.used):
+            lacking[slot] -= self.slots[slot].nbytes
+            self.slots[slot].nbytes += lacking[slot]
+            self.slots[slot].at_peak += lacking[slot]
+        cdef int64_t in_use = ledger.counters.in_use_bytes - self.in_use
+        cdef int64_t reserved = ledger.counters.reserved_bytes - self.reserved
+        for index in range(self.settled, self.count):
+            column = self.columns + index
+            column.peak += in_use
+            column.last += in_use
+            column.reserved_high += reserved
+            column.reserved += reserved
+            for slot in range(2 * self.used):
+                column.held[slot] += lacking[slot // 2]
+            for slot in range(<int>SIZE_CLASSES):
+                column.class_high[slot] += ledger.buckets.classes[slot].in_use_bytes
+                column.class_high[slot] -= self.classes[slot]
+                column.class_last[slot] += ledger.buckets.classes[slot].in_use_bytes
+                column.class_last[slot] -= self.classes[slot]
+        free(lacking)
+        for slot in range(<int>SIZE_CLASSES):
+            self.classes[slot] = ledger.buckets.classes[slot].in_use_bytes
+        self.in_use, self.reserved = ledger.counters.in_use_bytes, ledger.counters.reserved_bytes
+        self.offset, self.knows_offset = 0, True
+
+
+cdef Py_ssize_t take_some(
+    const Record* records, Py_ssize_t count, int64_t cursor, dict chronicles
+) except -1:
+    """Takes one or more events, and runs no Python code before it has copied the last of them."""
+    cdef Chronicle chronicle = chronicles.get(records.subject)
+    cdef Py_ssize_t taken = 1
+    cdef Record record = records[0]
+    if chronicle is None:
+        while taken < count and records[taken].subject == record.subject:
+            taken += 1
+    elif (taken := chronicle.take_run(records, count, cursor)) == 0:
+        chronicle.take(&record, cursor + 1)
+    return max(taken, 1)
+
+
+def read_events(data, int64_t first, dict chronicles):
+    """`first` counts the events before these. The chronicles are by their pools' numbers."""
+    cdef RecordBuffer records = RecordBuffer(data)
+    cdef Py_ssize_t index = 0, count = records.count
+    while index < count:
+        index += take_some(
+            records.first + index, count - index, first + index, chronicles
+        )
+
+
+def follow(History history not None, int64_t cursor, dict chronicles, list to_settle):
+    """Reads a live history in place, from a cursor to its end, and at that very instant settles
+    the chronicles of the ledgers given. Gives the new cursor, or None if events were lost."""
+    cdef Py_ssize_t place
+    cdef PoolLedger ledger
+    cdef bint is_quiet = False
+    while not is_quiet:
+        while cursor < history.cursor:
+            if cursor < max(history.first, history.cursor - history.capacity):
+                return None
+            place = (cursor - history.first) % history.capacity
+            cursor += take_some(
+                history.ring + place, min(history.cursor - cursor, history.capacity - place),
+                cursor, chronicles,
+            )
+        is_quiet = True
+        for ledger in to_settle:
+            is_quiet &= (<Chronicle>chronicles[ledger.number]).knows_stacks_of(ledger)
+        is_quiet &= cursor == history.cursor
+    for ledger in to_settle:
+        (<Chronicle>chronicles[ledger.number]).settle(ledger)
+    return cursor
+
+
+def oldest(History history not None, int64_t cursor):
+    """(cursor, time) of the first event from this cursor on that the history still holds."""
+    cursor = min(max(cursor, history.oldest), history.cursor)
+    if cursor == history.cursor:
+        return cursor, None
+    return cursor, history.ring[(cursor - history.first) % history.capacity].time_ns

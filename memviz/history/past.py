@@ -1,0 +1,99 @@
+"""A run whose events are all in: its chronicles, and its pools as they were after any event."""
+
+import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from memviz.history._native import Waypoints, first_after
+from memviz.history.series import Chronicles
+from memviz.ledger._native import History
+from memviz.ledger.ledger_set import Place
+from memviz.ledger.playback import Piece, Playback, Records
+from memviz.model.events import RECORD, decode
+
+EVENTS_BETWEEN_WAYPOINTS = 200_000
+PIECES_AHEAD = 4
+
+
+class Past:
+    """Reads the events once. `chronicles` are brought up to the end on the way."""
+
+    def __init__(
+        self, playback: Playback, places: Sequence[Place], chronicles: Chronicles | None = None
+    ) -> None:
+        self.playback, self._pieces = playback, playback.latest_pieces()
+        self.first = self._pieces[0].first if self._pieces else playback.cursor
+        self._places = {place.ledger.number: place for place in places}
+        self._waypoints = {number: Waypoints(p.ledger) for number, p in self._places.items()}
+        ledgers = [place.ledger for place in places]
+        if chronicles is not None:
+            chronicles.keep(ledgers)
+            if chronicles.cursor < self.first:
+                chronicles.skip_to(self.first, self._first_time_ns(), ledgers)
+        self._drop(dropped := self.first)
+        for piece, records in _unpacked(self._pieces):
+            if piece.first - dropped >= EVENTS_BETWEEN_WAYPOINTS:
+                self._drop(dropped := piece.first)
+            for waypoints in self._waypoints.values():
+                waypoints.read(records, piece.first)
+            if chronicles is not None and chronicles.cursor < piece.first + piece.events:
+                chronicles.read(records, piece.first)
+        for waypoints in self._waypoints.values():
+            waypoints.finish(playback.cursor)
+        if chronicles is not None:
+            chronicles.settle(ledgers)
+
+    def _first_time_ns(self) -> int:
+        if not self._pieces:
+            return self.playback.end_ns
+        return next(decode(bytes(self._pieces[0].unpack()[: RECORD.size]))).time_ns
+
+    def _drop(self, cursor: int) -> None:
+        for waypoints in self._waypoints.values():
+            waypoints.drop(cursor)
+
+    def has(self, number: int) -> bool:
+        return number in self._places
+
+    def between(self, first: int, last: int) -> Iterator[tuple[int, Records]]:
+        """The events from one cursor to another, in runs, each with the cursor before it."""
+        for piece in self._pieces:
+            start, end = max(first, piece.first), min(last, piece.first + piece.events)
+            if start < end:
+                offsets = ((cursor - piece.first) * RECORD.size for cursor in (start, end))
+                yield start, memoryview(piece.unpack())[slice(*offsets)]
+
+    def cursor_at(self, number: int, time_ns: int) -> int | None:
+        """Just before a pool's first event that is later than this. None if that is not kept."""
+        for piece in self._pieces:
+            if (index := first_after(piece.unpack(), number, time_ns)) is not None:
+                cursor = piece.first + index
+                is_whole = self.first <= self.playback.start_cursor
+                return cursor if is_whole or time_ns >= self._first_time_ns() else None
+        ledger = self._places[number].ledger
+        return self.playback.cursor if ledger.counters["changed_ns"] <= time_ns else None
+
+    def place_at(self, number: int, cursor: int) -> Place | None:
+        """A pool after so many events, with no counts or peaks. None if those are not kept."""
+        if number not in self._places or not self.first <= cursor <= self.playback.cursor:
+            return None
+        place, waypoints = self._places[number], self._waypoints[number]
+        index = bisect.bisect_right([point.cursor for point in waypoints.points], cursor) - 1
+        ledger = place.ledger.empty_like(History(0, live=False))
+        point = waypoints.points[index]
+        waypoints.load(point, self.between(point.cursor, cursor), ledger)
+        return Place(place.facts, ledger)
+
+
+def _unpacked(pieces: Sequence[Piece]) -> Iterable[tuple[Piece, Records]]:
+    """The next few are unpacked on other threads, since most of that needs no GIL."""
+    if len(pieces) <= 2 * PIECES_AHEAD:
+        yield from ((piece, piece.unpack()) for piece in pieces)
+        return
+    with ThreadPoolExecutor(PIECES_AHEAD - 1, "memviz-unpack") as threads:
+        ahead = deque(threads.submit(piece.unpack) for piece in pieces[:PIECES_AHEAD])
+        for index, piece in enumerate(pieces, PIECES_AHEAD):
+            if index < len(pieces):
+                ahead.append(threads.submit(pieces[index].unpack))
+            yield piece, ahead.popleft().result()

@@ -1,1 +1,0 @@
-"""The ways into other libraries, of which `watch()` and `install()` share some."""

@@ -1,0 +1,142 @@
+"""One process's metrics in a job. Whatever goes wrong with them, it says so and the job goes on."""
+
+import math
+import time
+from collections.abc import Callable
+
+from memviz.api.watch import Watch
+from memviz.capture import origin
+from memviz.capture.locks import fork_safe_lock
+from memviz.job.messages import explain, say
+from memviz.job.settings import Settings
+from memviz.metrics.feed import Feed, identity
+from memviz.metrics.files import TargetFile, remove_dead_workers_files
+from memviz.metrics.outlets import EXIT_SECONDS, Gateway, Outlet, Publisher, Textfile
+from memviz.metrics.server import MetricsServer, join_address
+from memviz.metrics.sharing import SharedPort
+
+PUSHES_IN_A_WINDOW = 4
+# A process that ends this soon after running out of memory leaves its metrics for the alert.
+LAST_WORDS_SECONDS = 60
+
+
+class JobMetrics:
+    def __init__(self, settings: Settings, watch: Watch, *, is_first: bool) -> None:
+        self._settings, self._watch, self._is_first = settings, watch, is_first
+        self._lock, self._ended = fork_safe_lock(), False
+        self._feed: Feed | None = None
+        self._port: SharedPort | None = None
+        self._target: TargetFile | None = None
+        self._publishers: list[Publisher] = []
+        self._failed_at = -math.inf
+
+    @property
+    def begun(self) -> bool:
+        return self._feed is not None
+
+    def begin(self) -> None:
+        settings = self._settings
+        with self._lock:
+            if self.begun or self._ended:
+                return
+            sites, window = settings.metrics_sites, settings.metrics_window
+            feed = self._feed = Feed(self._watch, sites, window)
+            if not self._is_first:
+                feed.labels = identity(among_others=True)
+            outlets: list[Outlet] = []
+            if settings.metrics_push:
+                outlets.append(Gateway(settings.metrics_push))
+            if settings.metrics_textfile:
+                outlets.append(Textfile(settings.metrics_textfile))
+            self._publishers = [
+                Publisher(feed, outlet, window / PUSHES_IN_A_WINDOW, _warn_of(outlet))
+                for outlet in outlets
+            ]
+            if settings.metrics_port is not None:
+                self._serve(feed, settings.metrics_port)
+
+    def _serve(self, feed: Feed, base: int) -> None:
+        offset, host = origin.local_rank() if base else 0, self._settings.metrics_host
+        if base + offset > 65535:
+            say(f"warning: there is no port {base} + {offset}. The job goes on without metrics.")
+            return
+        port = self._port = SharedPort(feed, base, offset, host, self._on_open, self._on_refusal)
+        port.start()
+        if port.is_member and self._is_first:
+            say(f"serving metrics at {port.server.url}, which another memviz process shares")
+
+    def _on_open(self) -> None:
+        assert self._port is not None
+        say(f"serving metrics at {self._port.server.url}")
+        if folder := self._settings.metrics_file_sd:
+            self._target = TargetFile(folder, self._port.server)
+            try:
+                self._target.write()
+            except OSError as error:
+                say(f"warning: Prometheus won't find this job: {explain(error)}. The job goes on.")
+
+    def _on_refusal(self, error: OSError) -> None:
+        assert self._port is not None
+        server = self._port.server
+        say(
+            f"warning: can't serve metrics on {join_address(server.host, server.port)}: "
+            f"{error.strerror}. The job goes on, and takes the port if it comes free."
+        )
+
+    def follow(self, watch: Watch) -> None:
+        with self._lock:
+            self._watch = watch
+            if self._feed is not None:
+                self._feed.watch = watch
+
+    def server_at(self, port: int, host: str, sites: int) -> MetricsServer | None:
+        """For a script that asks for the port that the job has, or for any."""
+        base, our_host = self._settings.metrics_port, self._settings.metrics_host
+        if base is None or (port == 0 and host != our_host):
+            return None
+        if port in (0, base, base + origin.local_rank()):
+            self.begin()
+        elif self._port is None or port != self._port.server.port:
+            return None
+        if host != our_host:
+            say(f"warning: the job serves port {port} on {our_host}, so it is not on {host}.")
+        if self._feed is not None:
+            self._feed.sites = max(self._feed.sites, sites)
+        return self._port.server if self._port else None
+
+    def on_failure(self) -> None:
+        self.begin()
+        if time.monotonic() > self._failed_at + 1:
+            for publisher in self._publishers:
+                publisher.hurry()
+        self._failed_at = time.monotonic()
+
+    def finish(self) -> None:
+        with self._lock:
+            self._ended = True
+        for publisher in self._publishers:
+            publisher.end(keep=time.monotonic() < self._failed_at + LAST_WORDS_SECONDS)
+        if self._port is not None:
+            self._port.close(self._remove_target)
+        deadline = time.monotonic() + EXIT_SECONDS
+        for publisher in self._publishers:
+            publisher.wait(deadline)
+        if self._feed is not None:
+            self._feed.close()
+        for folder in filter(
+            None, (self._settings.metrics_file_sd, self._settings.metrics_textfile)
+        ):
+            remove_dead_workers_files(folder)
+
+    def _remove_target(self) -> None:
+        if self._target is not None:
+            self._target.remove()
+
+
+def _warn_of(outlet: Outlet) -> Callable[[Exception], None]:
+    def warn(error: Exception) -> None:
+        cause = getattr(error, "reason", None)
+        why = explain(cause if isinstance(cause, Exception) else error)
+        say(f"warning: can't send metrics to {outlet.name}: {why}. The job goes on, and retries.")
+
+    return warn

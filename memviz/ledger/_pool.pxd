@@ -1,0 +1,78 @@
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
+
+
+# Recordings hold these by name. One may be added, as 0 in older files, but none renamed.
+cdef struct Counters:
+    int64_t requested_bytes, in_use_bytes, reserved_bytes, live_blocks, pending_bytes
+    # What a library's own counters show beyond the blocks and segments that we saw.
+    int64_t unattributed_bytes, unattributed_reserved_bytes, unattributed_requested_bytes
+    int64_t limit_bytes, plan_cache_bytes, lost_events
+    # The rest starts again with each window.
+    int64_t peak_requested_bytes, peak_in_use_bytes, peak_reserved_bytes
+    int64_t unattributed_at_peak_bytes, most_unattributed_bytes
+    int64_t earlier_bytes, earlier_unattributed_bytes, unseen_bytes
+    int64_t allocations, frees, hits, misses, flushes, failures, retries, gaps
+    int64_t forced_flushes, forced_bytes, forced_ns, forced_stack, releasing_ns, refilling_ns
+    int64_t changed_ns
+    int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
+    int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
+
+
+cdef inline bint is_range(int64_t address, int64_t size) noexcept:
+    """Whether a ledger can take a block or segment that a file tells of."""
+    return address > 0 and size >= 0 and (address | size) >> 62 == 0
+
+
+cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept:
+    """A month of taking one large workspace again and again can pass 2**63 bytes."""
+    return INT64_MAX if total > 0 and size > INT64_MAX - total else total + size
+
+
+cdef inline void describe(Record* record, BlockRow* block) noexcept:
+    record.address, record.size, record.amount = block.address, block.size, block.requested
+    record.stream, record.stack = block.stream, block.stack
+
+
+@cython.final
+cdef class PoolLedger:
+    cdef readonly uint32_t number
+    cdef readonly Counters counters
+    cdef History history
+    cdef Table blocks, stacks
+    cdef Spans spans
+    cdef BucketCounts buckets
+    cdef Timeline timeline
+    cdef Floors floors
+    cdef Vitals vitals
+    cdef readonly list scenes
+    cdef bint has_segments
+    cdef uint32_t layout
+    cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed, allocated_bytes
+
+    cpdef int64_t allocate(
+        self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
+        uint32_t stack, int outcome,
+    ) noexcept
+    cpdef void defer(self, int64_t now, int64_t address) noexcept
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept
+    cpdef void reserve(
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
+        int64_t tag=*,
+    ) noexcept
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=*) noexcept
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
+    cpdef void failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*,
+        bint is_rounded=*,
+    ) noexcept
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
+    cpdef void forget(self, int64_t now) noexcept
+    cdef void end_refill(self, int64_t now) noexcept
+    cdef void end_use(self, BlockRow* block) noexcept
+    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept
+    cdef void changed(self, int64_t now, bint failed) noexcept
+    cdef tuple read_vitals(self)
+    cdef list read_stacks(self)
+    cdef tuple read_layout(self)

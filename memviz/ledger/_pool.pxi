@@ -1,0 +1,415 @@
+"""The exact account of one pool on one device."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint32_t
+
+from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
+
+from memviz.model.faults import report_fault
+
+cdef enum:
+    MAX_SCENES = 8
+
+cdef uint32_t last_number = 0
+
+
+@cython.final
+cdef class PoolLedger:
+    """Takes a pool's events, keeps its state, and passes the events on to the history.
+
+    Without `has_segments`, the pool is taken to reserve exactly what is in use. Spans are
+    followed by address alone, so all of them are filed under stream 0. An event that finds no
+    memory for its row is counted in `lost_events`.
+    """
+
+    def __cinit__(
+        self, History history not None, *, bint has_segments, bint keyed=False, uint32_t number=0
+    ):
+        global last_number
+        last_number += number == 0
+        self.number, self.history, self.has_segments = number or last_number, history, has_segments
+        self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
+        self.spans, self.buckets = Spans(False), BucketCounts(keyed)
+        self.timeline, self.floors, self.scenes = Timeline(512), Floors(self.stacks), []
+        self.vitals = Vitals()
+        self.layout = self.peak = 1
+
+    cpdef int64_t allocate(
+        self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
+        uint32_t stack, int outcome,
+    ) noexcept:
+        """Gives the block's serial number."""
+        if address == 0:  # an empty request has no block
+            return 0
+        cdef Counters* counters = &self.counters
+        cdef BlockRow* block = <BlockRow*>self.blocks.insert(address)
+        if block != NULL and block.serial:
+            # The address is in use again, so its last block was freed where we could not see.
+            self.free(now, address, 0)
+            block = <BlockRow*>self.blocks.insert(address)
+        if block == NULL:
+            counters.lost_events += 1
+            return 0
+        self.serial += 1
+        block[0] = BlockRow(address, requested, size, stream, now, self.serial, stack, 0, False)
+        if not self.has_segments:
+            counters.reserved_bytes += size
+        elif self.spans.carve(address, size, 0):
+            block.layout = self.layout
+        else:
+            self.unplaced_bytes += size
+        counters.requested_bytes += requested
+        counters.in_use_bytes += size
+        counters.live_blocks += 1
+        counters.allocations += 1
+        counters.hits += outcome == HIT
+        counters.misses += outcome == MISS
+        counters.releasing_ns = 0
+        self.buckets.block(1, size, requested, outcome)
+        see_request(self.vitals, requested)
+        self.allocated_bytes = saturating_sum(self.allocated_bytes, size)
+        cdef StackRow* row = self.charge(stack, 1, size)
+        if row != NULL:
+            row.allocations += 1
+            row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
+            see_allocation(self.floors, row, now, counters.allocations, self.allocated_bytes)
+        cdef Record* record = self.history.add(ALLOCATE, now, self.number)
+        describe(record, block)
+        record.code = outcome
+        self.changed(now, False)
+        return self.serial
+
+    cpdef void defer(self, int64_t now, int64_t address) noexcept:
+        """The block at an address is no longer in use, but waits for another stream."""
+        cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
+        if block == NULL or block.pending:
+            return
+        self.end_use(block)
+        block.pending = True
+        self.counters.pending_bytes += block.size
+        describe(self.history.add(PENDING, now, self.number), block)
+        self.changed(now, False)
+
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept:
+        """Frees the block at an address, if there is one and it has this serial (or any: 0)."""
+        cdef Counters* counters = &self.counters
+        cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
+        if block == NULL or (serial and block.serial != serial):
+            return False
+        if not self.has_segments:
+            counters.reserved_bytes -= block.size
+        elif block.layout == self.layout:
+            self.spans.restore(address, block.size, 0)
+        else:
+            self.unplaced_bytes -= block.size
+        counters.requested_bytes -= block.requested
+        if block.pending:
+            counters.pending_bytes -= block.size
+        else:
+            self.end_use(block)
+        cdef Record* record = self.history.add(FREE, now, self.number)
+        describe(record, block)
+        record.code = block.pending
+        self.blocks.remove(block)
+        self.changed(now, False)
+        return True
+
+    cdef void end_use(self, BlockRow* block) noexcept:
+        cdef Counters* counters = &self.counters
+        counters.in_use_bytes -= block.size
+        counters.live_blocks -= 1
+        counters.frees += 1
+        if block.serial <= self.window_serial:
+            counters.earlier_bytes -= block.size
+        self.buckets.block(-1, block.size, block.requested, UNKNOWN)
+        self.charge(block.stack, -1, block.size)
+
+    cpdef void reserve(
+        self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
+        int64_t tag=0,
+    ) noexcept:
+        if not self.has_segments or size <= 0:
+            return
+        if self.spans.overlaps(address, size):
+            # Segments can't overlap: what we knew of the layout is out of date.
+            self.forget(now)
+        if not self.add_segment(address, size, stream, tag):
+            return
+        self.counters.reserved_bytes += size
+        self.vitals.reserves += not self.vitals.is_told
+        self.end_refill(now)
+        cdef Record* record = self.history.add(RESERVE, now, self.number)
+        record.address, record.size, record.stream, record.stack = address, size, stream, stack
+        record.code, record.amount = tag & EXPANDABLE, tag >> 1
+        self.changed(now, False)
+
+    cdef bint add_segment(
+        self, int64_t address, int64_t size, int64_t stream, int64_t tag
+    ) noexcept:
+        if not self.spans.add_segment(address, size, 0):
+            self.counters.lost_events += 1
+            return False
+        cdef Segment* segment = self.spans.segment_at(address)
+        segment.stream, segment.tag = stream, tag
+        self.spans.has_tags |= tag != 0
+        if tag & EXPANDABLE:
+            self.spans.join(address)
+            self.spans.join(address + size)
+        self.buckets.segment(1, size)
+        return True
+
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept:
+        """Releases the segment at an address, or only `size` bytes of it from there."""
+        if size:
+            self.spans.split(address)
+            self.spans.split(address + size)
+        cdef Segment* segment = self.spans.segment_at(address)
+        if segment == NULL:
+            return
+        cdef Record* record = self.history.add(RELEASE, now, self.number)
+        record.address, record.size, record.stream = address, segment.size, segment.stream
+        record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
+        self.counters.reserved_bytes -= segment.size
+        self.vitals.releases += not self.vitals.is_told
+        self.counters.releasing_ns = self.counters.releasing_ns or now
+        self.buckets.segment(-1, segment.size)
+        self.spans.remove_segment(segment)
+        self.changed(now, False)
+
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept:
+        """Follows the releases that it sums up."""
+        cdef Record* record = self.history.add(FLUSH, now, self.number)
+        record.size, record.code, record.stack = size, cause, stack
+        cdef Counters* c = &self.counters
+        c.flushes += 1
+        if cause == HEADROOM or cause == REFUSED:
+            c.forced_flushes += 1
+            c.forced_bytes += size
+            c.forced_stack, c.refilling_ns = stack, c.releasing_ns or now
+        c.releasing_ns = 0
+        self.buckets.fold_empty()
+
+    cdef void end_refill(self, int64_t now) noexcept:
+        """A forced flush takes from its first release to the segment that it made room for."""
+        if self.counters.refilling_ns:
+            self.counters.forced_ns += max(now - self.counters.refilling_ns, 0)
+        self.counters.refilling_ns = self.counters.releasing_ns = 0
+
+    cpdef void failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack,
+        int64_t device_free=-1, bint is_rounded=False,
+    ) noexcept:
+        cdef Record* record = self.history.add(FAILURE, now, self.number)
+        record.amount, record.stream, record.stack = requested, stream, stack
+        record.code, record.address = device_free >= 0, max(device_free, 0)
+        cdef Counters* c = &self.counters
+        c.failures += 1
+        c.failure_is_rounded = record.before = is_rounded
+        c.failure_ns, c.failure_stack = now, stack
+        c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
+        c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes
+        self.changed(now, True)
+        self.end_refill(now)
+        try:
+            scene = self.add_scene(now, requested, stack, device_free, is_rounded)
+            if self.history.witness is not None:
+                self.history.witness(self.number, scene)
+            if self.history.on_failure is not None:
+                self.history.on_failure(self.number, requested, stack)
+        except Exception as error:
+            report_fault("reporting an out-of-memory error", error)
+        except BaseException as error:
+            raise_later(error)
+
+    def add_scene(
+        self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded
+    ):
+        """See evidence.Scene. Surveys are left out where failures come too thick for them."""
+        cdef Counters* c = &self.counters
+        cdef bint collecting = PyGC_Disable()
+        cdef bint affordable = self.surveyed <= 64 * self.serial + 1_000_000
+        self.surveyed += (self.blocks.count + self.stacks.count + 1) * affordable
+        try:
+            same = [scene for scene in self.scenes if scene["stack"] == stack]
+            scene = {
+                "time_ns": now, "stack": stack, "repeats": same[0]["repeats"] + 1 if same else 1,
+                "requested_bytes": requested, "is_rounded": is_rounded,
+                "device_free_bytes": device_free, "in_use_bytes": c.in_use_bytes,
+                "reserved_bytes": c.reserved_bytes, "peak_reserved_bytes": c.peak_reserved_bytes,
+                "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
+                "limit_bytes": c.limit_bytes, "allocations": c.allocations,
+                "allocated_bytes": self.allocated_bytes, "plan_cache_bytes": c.plan_cache_bytes,
+                "survey": survey(self.blocks, self.spans) if affordable else None,
+            }
+            others = [other for other in self.scenes if other["stack"] != stack]
+            self.scenes = others[1 - MAX_SCENES:] + [scene]
+            return scene
+        finally:
+            if collecting:
+                PyGC_Enable()
+
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
+        """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
+        cdef Counters* counters = &self.counters
+        if in_use == counters.in_use_bytes and reserved == counters.reserved_bytes:
+            return
+        cdef Record* record = self.history.add(SAMPLE, now, self.number)
+        record.size, record.address = in_use, in_use - counters.in_use_bytes
+        record.amount, record.stream = reserved, reserved - counters.reserved_bytes
+        cdef int64_t before = max(counters.unattributed_bytes, 0)
+        counters.unattributed_bytes += in_use - counters.in_use_bytes
+        counters.unattributed_reserved_bytes += reserved - counters.reserved_bytes
+        counters.in_use_bytes, counters.reserved_bytes = in_use, reserved
+        cdef int64_t after = max(counters.unattributed_bytes, 0)
+        counters.unseen_bytes += max(after - before, 0)
+        counters.most_unattributed_bytes = max(counters.most_unattributed_bytes, after)
+        counters.earlier_unattributed_bytes = min(counters.earlier_unattributed_bytes, after)
+        self.changed(now, False)
+
+    cpdef void forget(self, int64_t now) noexcept:
+        """Stops vouching for where the segments and their free spans are. The totals stand."""
+        cdef Counters* counters = &self.counters
+        cdef int64_t size = counters.reserved_bytes - counters.unattributed_reserved_bytes
+        if size == 0:
+            return
+        self.spans.clear()
+        self.layout += 1
+        self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
+        self.unplaced_bytes += counters.pending_bytes
+        counters.unattributed_reserved_bytes += size
+        self.history.add(GAP, now, self.number).size = size
+
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept:
+        cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
+        if row == NULL:
+            self.counters.lost_events += 1
+            return NULL
+        # A row that has not changed since the last peak still holds what it held then. So it
+        # saves that at its first change, and a new peak need not visit any row.
+        if row.peak != self.peak:
+            row.at_peak_bytes, row.peak = row.in_use_bytes, self.peak
+        row.blocks += sign
+        row.in_use_bytes += sign * size
+        row.low_bytes = min(row.low_bytes, row.in_use_bytes)
+        return row
+
+    cdef void changed(self, int64_t now, bint failed) noexcept:
+        cdef Counters* counters = &self.counters
+        # When the peak comes round again with more of its blocks in sight, it is taken anew.
+        if counters.in_use_bytes > counters.peak_in_use_bytes or (
+            counters.in_use_bytes == counters.peak_in_use_bytes
+            and 0 <= counters.unattributed_bytes < counters.unattributed_at_peak_bytes
+        ):
+            counters.peak_in_use_bytes = counters.in_use_bytes
+            counters.unattributed_at_peak_bytes = counters.unattributed_bytes
+            self.peak += 1
+        counters.peak_requested_bytes = max(counters.peak_requested_bytes, counters.requested_bytes)
+        counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
+        counters.changed_ns = now
+        self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
+        see_level(self.vitals, now, counters.in_use_bytes, counters.reserved_bytes)
+
+    def tell_driver_calls(self, int64_t reserves, int64_t releases):
+        """By a library's own count, which stands from now on."""
+        self.vitals.reserves, self.vitals.releases, self.vitals.is_told = reserves, releases, True
+
+    def take_floors(self, PoolLedger other not None):
+        """Replaces the floors with those of a ledger that has had the same events."""
+        self.floors.restore(other.floors.dump())
+
+    def empty_like(self, History history not None):
+        return PoolLedger(
+            history, has_segments=self.has_segments, keyed=self.buckets.keys is not None,
+            number=self.number,
+        )
+
+    def begin_window(self, int64_t now):
+        """Starts the peaks, counts and timeline again, from the blocks now live."""
+        cdef Counters* c = &self.counters
+        c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
+        c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
+        c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
+        self.scenes, self.allocated_bytes = [], 0
+        self.floors.begin_window()
+        c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
+        c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
+        c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)
+        self.window_serial = self.serial
+        self.buckets.begin_window()
+        cdef Py_ssize_t cursor = 0
+        cdef StackRow* row = <StackRow*>self.stacks.next(&cursor)
+        while row != NULL:
+            row.allocations = row.allocated_bytes = 0
+            row = <StackRow*>self.stacks.next(&cursor)
+        self.timeline.clear()
+        self.vitals.begin_window()
+        self.changed(now, False)
+
+    def read(self, parts):
+        """Plain data for readings.PoolReading. Call it through `read_together`."""
+        return (
+            self.counters,
+            self.spans.releasable_bytes,
+            self.buckets.read_classes(self.spans),
+            self.buckets.read_keys() if "buckets" in parts else None,
+            self.read_stacks() if "stacks" in parts else (),
+            self.timeline.read() if "timeline" in parts else b"",
+            self.read_layout() if "layout" in parts else ((), ()),
+            (
+                [dict(scene) for scene in self.scenes],
+                survey(self.blocks, self.spans),
+                self.floors.dump(),
+            ) if "evidence" in parts else None,
+            self.read_vitals() if "vitals" in parts else None,
+        )
+
+    cdef tuple read_vitals(self):
+        cdef bint in_sight = not (self.counters.unattributed_reserved_bytes or self.unplaced_bytes)
+        cache = stranded_and_largest(self.spans) if in_sight else (None, None)
+        return self.vitals.read() + cache
+
+    cdef list read_stacks(self):
+        cdef Py_ssize_t cursor = 0
+        cdef StackRow* row = <StackRow*>self.stacks.next(&cursor)
+        cdef int64_t at_peak
+        rows = []
+        while row != NULL:
+            at_peak = row.at_peak_bytes if row.peak == self.peak else row.in_use_bytes
+            if row.blocks or row.allocations or at_peak:
+                rows.append((
+                    row.key - 1, row.blocks, row.in_use_bytes, at_peak,
+                    row.allocations, row.allocated_bytes,
+                ))
+            row = <StackRow*>self.stacks.next(&cursor)
+        return rows
+
+    cdef tuple read_layout(self):
+        cdef Py_ssize_t cursor = 0
+        cdef BlockRow* block = <BlockRow*>self.blocks.next(&cursor)
+        cdef Segment* segment = self.spans.next_segment(0)
+        segments, blocks = [], []
+        while segment != NULL:
+            segments.append((segment.address, segment.size, segment.stream))
+            segment = self.spans.next_segment(segment.address)
+        while block != NULL:
+            blocks.append((
+                block.address, block.size, block.requested, block.stream, block.time_ns,
+                block.stack, block.pending,
+            ))
+            block = <BlockRow*>self.blocks.next(&cursor)
+        return segments, blocks
+
+
+def read_together(list ledgers, frozenset parts):
+    """Reads ledgers at one instant. A collection in between could run finalisers that free."""
+    cdef bint collecting = PyGC_Disable()
+    try:
+        return [ledger.read(parts) for ledger in ledgers]
+    finally:
+        if collecting:
+            PyGC_Enable()
+
+
+def scratch_ledger():
+    """One that is no pool's, and keeps no events."""
+    return PoolLedger(History(0, live=False), has_segments=True, number=1)

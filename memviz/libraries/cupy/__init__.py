@@ -1,0 +1,1 @@
+"""CuPy: its pools, its pinned memory and its FFT plans."""

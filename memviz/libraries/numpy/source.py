@@ -1,0 +1,43 @@
+"""NumPy's array data, on every thread."""
+
+import sys
+from contextlib import suppress
+
+from memviz.capture._native import start_recording, stop_recording
+from memviz.capture.imports import ImportHook
+from memviz.capture.recorder import RECORDER, Pool
+from memviz.capture.source import Need, Wishes
+from memviz.devices.default import default_host
+from memviz.ledger._native import PoolLedger
+
+_ledger = PoolLedger(RECORDER.history, has_segments=False)
+_pool = Pool("numpy", detail="blocks", library="numpy", is_default=True, ledgers={"host": _ledger})
+RECORDER.add_pool(_pool)
+
+_import_hook: ImportHook | None = None
+
+
+def start(wishes: Wishes) -> None:
+    # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
+    global _import_hook
+    if sys.modules.get("numpy") is not None:
+        _pool.note = "only arrays made under this watch or an earlier one are counted"
+        _attach()
+    else:
+        _import_hook = ImportHook("numpy", _attach)
+
+
+def _attach() -> None:
+    with suppress(RuntimeError):
+        _pool.facts["host"] = default_host()._facts
+    start_recording(_ledger)
+
+
+def refresh(need: Need) -> None:
+    """NumPy has no counters of its own to catch up with."""
+
+
+def stop() -> None:
+    if _import_hook is not None:
+        _import_hook.cancel()
+    stop_recording()

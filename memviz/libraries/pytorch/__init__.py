@@ -1,0 +1,1 @@
+"""PyTorch: its live source, and the reader of its snapshots."""

@@ -1,0 +1,2 @@
+include "_stacks.pxd"
+include "_rewind.pxd"

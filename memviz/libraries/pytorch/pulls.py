@@ -1,0 +1,86 @@
+"""One device's part of a live snapshot, made ready for a ledger."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from memviz.capture._native import NO_STACK, number_frames
+from memviz.ledger._native import PoolLedger, Sizes, scratch_ledger
+from memviz.libraries.pytorch._native import Device, Player, StackNumbers, could_have_begun
+from memviz.libraries.pytorch.pieces import Trace
+from memviz.libraries.pytorch.sites import is_python
+from memviz.model.sites import Frame
+
+Segments = Sequence[Mapping[str, Any]]
+
+_private_pools: dict[tuple[int, int], int] = {}
+
+
+def stack_numbers(without_python: int) -> StackNumbers:
+    """In the recorder's numbers. The autograd engine's threads start in C++, so a block that the
+    backward pass makes has no Python stack, or one that begins inside PyTorch."""
+    package = os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or "?") + os.sep
+
+    def number(frames: tuple[Frame, ...]) -> int:
+        python = list(filter(is_python, frames))
+        return (
+            number_frames(python, python[-1][0].startswith(package)) if python else without_python
+        )
+
+    return StackNumbers(number)
+
+
+def no_stacks() -> StackNumbers:
+    return StackNumbers(lambda frames: NO_STACK)
+
+
+@dataclass(frozen=True)
+class Pull:
+    segments: Segments
+    trace: Trace
+    settings: Mapping[str, Any] | None
+    stacks: StackNumbers
+    time_ns: int
+    """On the recorder's clock, just before it was taken."""
+    shift_ns: int = 0
+    """Turns the trace's times into the recorder's."""
+    skips_nothing: bool = True
+
+    @classmethod
+    def of(cls, snapshot: Mapping[str, Any], index: int, **more: Any) -> "Pull":
+        traces = snapshot.get("device_traces") or ()
+        return cls(
+            [segment for segment in snapshot["segments"] if segment["device"] == index],
+            traces[index] if index < len(traces) else (),
+            snapshot.get("allocator_settings"),
+            **more,
+        )
+
+    def rewound(self, entries: Trace = ()) -> Device:
+        device = Device(self.stacks, _private_pools)
+        for segment in self.segments:
+            device.add_segment(segment)
+        device.add_trace(entries)
+        device.rewind()
+        return device if not entries or could_have_begun(device) else self.rewound()
+
+    def steps_from_a_known_state(self, entries: Trace) -> Device:
+        """PyTorch copies the trace and then the segments, so a thread can get in between."""
+        device = self.rewound(entries)
+        if self.skips_nothing and (device.lacks_ends or device.lacks_starts or not len(device)):
+            device = Device(self.stacks, _private_pools)
+            device.add_trace(entries)
+        return device
+
+    def start_of(self, device: Device) -> PoolLedger:
+        ledger = scratch_ledger()
+        Player(device, ledger, Sizes(self.settings)).load_start(self.time_ns, 0)
+        return ledger
+
+    def end(self) -> PoolLedger:
+        return self.start_of(self.rewound())
+
+    def play(self, device: Device, ledger: PoolLedger, from_ns: int) -> None:
+        Player(device, ledger, Sizes(self.settings)).play(from_ns, 0, self.shift_ns, self.time_ns)

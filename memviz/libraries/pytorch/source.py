@@ -1,0 +1,162 @@
+"""PyTorch's CUDA allocator, from the moment that the user's own code starts CUDA."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from memviz.capture import notices
+from memviz.capture.imports import when_imported
+from memviz.capture.recorder import RECORDER
+from memviz.capture.source import Need, Wishes
+from memviz.devices.default import gpu_is_present
+from memviz.libraries.pytorch import steps as pytorch_steps
+from memviz.libraries.pytorch._native import Uncompiled
+from memviz.libraries.pytorch.allocator import Allocator
+from memviz.libraries.pytorch.pinned import PinnedPool
+from memviz.model.faults import report_fault
+from memviz.model.readings import OPTIMIZER_STEP
+
+_ON_THE_CPU = "There is no GPU, and memviz does not see PyTorch's CPU tensors."
+
+_ONLY_METRICS = (
+    'it is watched by its counters, since this job serves metrics. For sites, ask for detail="full"'
+)
+
+
+class _Watching:
+    def __init__(self, wishes: Wishes) -> None:
+        self.wishes, self.endings = wishes, ExitStack()
+        self.allocator: Allocator | None = None
+        self.pinned: PinnedPool | None = None
+        self.is_attached = self.only_metrics = False
+
+
+_watching: _Watching | None = None
+# PyTorch has no way to take these back, so each is given once and serves every watch.
+_given: set[str] = set()
+
+
+def start(wishes: Wishes) -> None:
+    global _watching
+    _watching = _Watching(wishes)
+    _watching.endings.callback(when_imported("torch", _on_import))
+
+
+def _on_import() -> None:
+    torch = sys.modules["torch"]
+    assert _watching is not None
+    try:
+        _watching.endings.callback(pytorch_steps.listen(torch, _on_step))
+    except (AttributeError, KeyError) as error:
+        notices.lacks("torch", error, "optimiser steps are not marked")
+    if torch.cuda.is_initialized():
+        _attach()
+    elif not hasattr(torch.cuda, "_lazy_call"):
+        notices.lacks("torch", "torch.cuda._lazy_call", "it is watched only from the first reading")
+    elif "start" not in _given:
+        _given.add("start")
+        torch.cuda._lazy_call(Uncompiled(_attach))
+
+
+def _attach() -> None:
+    """Its recorder and its observer would start CUDA, so this waits until the user has."""
+    watching, torch = _watching, sys.modules["torch"]
+    if watching is None or watching.is_attached:
+        return
+    watching.is_attached = True
+    try:
+        _follow(watching, torch)
+        watching.pinned = PinnedPool(torch, watching.wishes.new_window)
+        watching.endings.callback(watching.pinned.stop)
+    except Exception as error:
+        notices.lacks("torch", error, "its memory counts as outside the pools")
+
+
+def _follow(watching: _Watching, torch: Any) -> None:
+    wishes, backend = watching.wishes, torch.cuda.get_allocator_backend()
+    if backend not in ("native", "cudaMallocAsync"):
+        notices.note(_whose_allocator(torch))
+        return
+    allocator = Allocator(torch, is_async=backend != "native", new_window=wishes.new_window)
+    watching.endings.callback(allocator.stop)
+    only_metrics = wishes.sites and watching.only_metrics
+    allocator.start(wishes.sites and not only_metrics, _ONLY_METRICS if only_metrics else None)
+    watching.allocator = allocator
+    observe = getattr(torch._C, "_cuda_attach_out_of_memory_observer", None)
+    if observe is None:
+        loss = "an out-of-memory error is seen only at the next reading"
+        notices.lacks("torch", "torch._C._cuda_attach_out_of_memory_observer", loss)
+    elif backend == "native" and "observer" not in _given:
+        _given.add("observer")
+        observe(Uncompiled(_on_failure))
+
+
+def _whose_allocator(torch: Any) -> str:
+    of_rmm = getattr(sys.modules.get("rmm.allocators.torch"), "rmm_torch_allocator", None)
+    if of_rmm is not None and of_rmm.allocator() is torch._C._cuda_getAllocator():
+        return "PyTorch allocates through RMM, so its tensors count in the pool rmm."
+    return "PyTorch has a pluggable allocator, whose memory counts as outside the pools."
+
+
+def failures_so_far() -> dict[str, int]:
+    """On each device, by PyTorch's own count."""
+    return _watching.allocator.failures_so_far() if _watching and _watching.allocator else {}
+
+
+def is_counting() -> bool:
+    return _watching is not None and _watching.allocator is not None
+
+
+def shares_the_drivers_pool() -> bool:
+    """Whether PyTorch's figures are those of each device's default stream-ordered pool."""
+    return is_counting() and sys.modules["torch"].cuda.get_allocator_backend() == "cudaMallocAsync"
+
+
+def only_serve_metrics() -> None:
+    """Its recorder slows a job down, for sites that no metric shows."""
+    if (watching := _watching) is not None and not watching.only_metrics:
+        watching.only_metrics = True
+        if watching.allocator is not None:
+            watching.allocator.refresh("history")
+            watching.allocator.drop_history(_ONLY_METRICS)
+
+
+def _on_step() -> None:
+    RECORDER.mark(OPTIMIZER_STEP)
+    _tell(lambda allocator: allocator.on_step(), "looking at PyTorch after a step")
+
+
+def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free: int) -> None:
+    doing = "recording PyTorch's out-of-memory error"
+    _tell(
+        lambda allocator: allocator.on_failure(index, segment_bytes, device_free, allowed_bytes),
+        doing,
+    )
+
+
+def _tell(call: Callable[[Allocator], None], doing: str) -> None:
+    if (watching := _watching) is not None and watching.allocator is not None:
+        try:
+            call(watching.allocator)
+        except Exception as error:
+            report_fault(doing, error)
+
+
+def refresh(need: Need) -> None:
+    cuda = sys.modules.get("torch.cuda")
+    is_started = getattr(cuda, "is_initialized", bool)()
+    notices.note(_ON_THE_CPU, holds=cuda is not None and not is_started and not gpu_is_present())
+    if (watching := _watching) is None or not is_started:
+        return
+    _attach()
+    _tell(lambda allocator: allocator.refresh(need), "reading PyTorch's counters")
+    if watching.pinned is not None:
+        watching.pinned.poll()
+
+
+def stop() -> None:
+    global _watching
+    watching, _watching = _watching, None
+    if watching is not None:
+        watching.endings.close()

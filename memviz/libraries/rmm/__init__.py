@@ -1,0 +1,1 @@
+"""RMM: its live source, and the reader of its logs."""

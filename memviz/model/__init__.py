@@ -1,0 +1,1 @@
+"""Plain data: events, readings, sites, units, errors, and how results print."""

@@ -1,1 +1,0 @@
-"""A module for each library that can be watched. `source.py` says what each must have."""

@@ -1,0 +1,1 @@
+"""The dashboard as a widget, and its updates."""

@@ -1,0 +1,1 @@
+"""What the dashboard draws, as plain data."""

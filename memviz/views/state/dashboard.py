@@ -1,0 +1,327 @@
+"""Keeps the parts of one run's dashboard up to date."""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from memviz.analysis.choices import time_of
+from memviz.analysis.phases import stackless_is_backward
+from memviz.capture.budget import Budget
+from memviz.history.series import Chronicles, Sites
+from memviz.ledger._native import History
+from memviz.ledger.ledger_set import Place
+from memviz.model.readings import PoolReading, Reading
+from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
+from memviz.views.state.columns import columns_of
+from memviz.views.state.heads import heads_part
+from memviz.views.state.moment import Moments
+from memviz.views.state.part import Part, seconds
+from memviz.views.state.pool import pool_part, recolour
+from memviz.views.state.recall import Recall
+from memviz.views.state.run import findings_part, run_part
+
+if TYPE_CHECKING:
+    from memviz.api.recording import Run
+
+MAX_POOLS = 16
+LIVE_COLUMNS, FILE_COLUMNS = 384, 2048
+EVENTS_FOR_A_SKETCH = 2_000_000
+
+PARTS = (
+    *("run", "findings", "heads", "moments"),
+    *(f"{name}_{slot}" for name in ("pool", "now") for slot in range(MAX_POOLS)),
+)
+
+# While a run is live: the share of the time that each may take, and the seconds that it can save.
+BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
+FRAMES_FOR_COLOURS = 8
+
+
+class Board:
+    """`parts` holds the latest of each. A part that has not changed stays the very same object.
+
+    It has the largest pools, or the largest of those numbered in `only`. Sites keep the colours
+    that they have on the board it is `like`.
+    """
+
+    def __init__(self, run: "Run", only: Collection[int] = (), like: "Board | None" = None) -> None:
+        self._run, self._only, self._lock = run, only, threading.RLock()
+        self.parts: dict[str, Part] = {}
+        self.is_final = self.is_behind = self.has_jumps_to_keep = False
+        start_ns, start_cursor = run._beginning()
+        self._start_ns, self._moments = start_ns, Moments(_stacks_of(run), start_ns)
+        columns = LIVE_COLUMNS if run._label is None else FILE_COLUMNS
+        self._chronicles = Chronicles(Sites(self._moments.site_of), columns, start_cursor, start_ns)
+        self._slots: dict[int, int] = {}
+        self._colours: dict[int, list[int]] = {}
+        self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
+        self._drawn: dict[str, object] = {}
+        self.recall = Recall(run, self._moments)
+        self._frames = 0
+        self._wanted: set[tuple[int, int]] = set()
+        self._kept: dict[tuple[int, int], Part] = {}
+        self._budgets = {use: Budget(*use) for use in (BLOCKS, FINDINGS, JUMPS)}
+
+    def update(self, *, thoroughly: bool = False) -> None:
+        """Unless `thoroughly`, the costly parts wait for their turn, and it `is_behind`."""
+        if self.is_final:
+            return
+        label = self._run._label  # first, so that a final label is never on figures that are not
+        thoroughly = thoroughly or label is not None
+        reading = self._run._glance("buckets", "timeline", "buffers")
+        # With no lock held: a summary may wait for a watch that is stopping, and that for us.
+        findings = self._findings(reading, thoroughly)
+        with self._lock:
+            if self.is_final:
+                return
+            state = _state(reading), reading.gpus
+            self.is_behind = findings is None and self._drawn.get("findings") != state
+            if findings is not None:
+                self._put("findings", findings)
+            self._follow_cell_numbers(thoroughly)
+            self._update(reading, label, thoroughly)
+            if thoroughly:  # or many short cells would leave a debt for the next long one
+                self._budgets |= {use: Budget(*use) for use in (BLOCKS, FINDINGS)}
+            self.is_final = label is not None
+        if label is None:
+            self.keep_jumps()
+
+    def keep_jumps(self) -> None:
+        """A busy kernel can't be asked for the peak or a failure, and their events will not last.
+        So each is worked out unasked, once it has stood for a frame."""
+        wanted = {
+            (pool["id"], jump["cursor"]): jump
+            for pool in self.pools()
+            if (pool["has_blocks"] and pool["in_use"] != pool["peak_in_use"]) or pool["failures"]
+            for jump in (pool["jumps"][0], pool["jumps"][-1])
+            if jump["cursor"] is not None
+        }
+        standing, self._wanted = [key for key in wanted if key in self._wanted], set(wanted)
+        kept = {key: moment for key, moment in self._kept.items() if key in wanted}
+        for number, cursor in standing:
+            if (number, cursor) not in kept and self._budgets[JUMPS].allows():
+                with self._budgets[JUMPS].spending():
+                    kept[number, cursor] = self.moment(number, wanted[number, cursor])
+        with self._lock:
+            if not self.is_final and kept.keys() != self._kept.keys():
+                self._kept, moments = kept, dict[str, Part]()
+                for (number, _), moment in kept.items():
+                    moments.setdefault(str(number), {"stored": []})["stored"].append(moment)
+                self.parts["moments"] = moments
+            self.has_jumps_to_keep = len(kept) < len(wanted)
+
+    def sketch(self) -> dict[str, Part] | None:
+        """Parts with only the totals, for a finished run whose events take a while to read."""
+        if self.parts or self._run._label is None:
+            return None
+        playback = self._run._freeze()
+        if sum(piece.events for piece in playback.pieces) < EVENTS_FOR_A_SKETCH:
+            return None
+        reading, site_of = (
+            self._run._glance("buckets", "timeline", "buffers"),
+            self._moments.site_of,
+        )
+        pools, places = self._seat(reading.pools), self._places()
+        chronicles = Chronicles(self._chronicles.sites, 4, playback.cursor, playback.end_ns)
+        chronicles.holes.append((self._start_ns, playback.end_ns))
+        chronicles.keep(ledgers := [places[pool.number].ledger for pool in pools])
+        chronicles.settle(ledgers)
+        parts = {
+            f"pool_{self._slots[p.number]}": pool_part(p, chronicles, [], self._start_ns, site_of)
+            for p in pools
+        }
+        run = run_part(reading, f"{self._run._label}, reading its events…", (), self._slots)
+        return parts | {"run": run, "heads": heads_part(reading, site_of)}
+
+    def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
+        state, budget = (_state(reading), reading.gpus), self._budgets[FINDINGS]
+        failures = sum(pool.counters.failures for pool in reading.pools)
+        is_urgent = thoroughly or (failures > 0 and not self._drawn.get("failures"))
+        if not is_urgent and (self._drawn.get("findings") == state or not budget.allows()):
+            return None
+        self._drawn |= {"findings": state, "failures": failures}
+        with budget.spending():
+            return findings_part(self._run._findings(in_full=is_urgent))
+
+    def _follow_cell_numbers(self, thoroughly: bool) -> None:
+        """A cell that runs again goes by the number now beside it."""
+        has_news = self._is_new("cell", [*self._run._cells()][-1:]) or thoroughly
+        if has_news and (renamed := self._moments.renumber_cells()):
+            self._chronicles.sites.rename(renamed)
+            self._drawn = {k: v for k, v in self._drawn.items() if k[:4] not in ("pool", "now_")}
+
+    def _update(self, reading: Reading, label: str | None, thoroughly: bool) -> None:
+        self._frames += 1
+        pools = self._seat(reading.pools)
+        places = self._places()
+        pools = [pool for pool in pools if pool.number in places]
+        self._slots = {pool.number: self._slots[pool.number] for pool in pools}
+        self._catch_up([places[pool.number] for pool in pools], reading, label)
+        self._put("heads", heads_part(reading, self._moments.site_of))
+        for pool in pools:
+            slot, chronicle = self._slots[pool.number], self._chronicles.by_pool[pool.number]
+            state = (pool.number, pool.name, pool.counters, pool.size_classes, len(chronicle))
+            if self._is_new(f"pool_{slot}", (state, pool.notes, pool.sampled_since_ns, label)):
+                colours = self._colours.get(pool.number, [-1])
+                if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
+                    before = self._colours.get(pool.number) or [
+                        self._chronicles.sites.find(site and site["key"])
+                        for site in self._liked.get(pool.number, ())
+                    ]
+                    colours = recolour(before, chronicle)
+                    self._colours[pool.number] = colours
+                site_of = self._moments.site_of
+                part = pool_part(pool, self._chronicles, colours, self._start_ns, site_of)
+                self.parts[f"pool_{slot}"] = part
+        for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
+            self._update_blocks(places[pool.number], thoroughly)
+        run = run_part(reading, label, self._run._cells(), self._slots)
+        # The time axis ends at the last change, so the clock alone is no news.
+        if self._is_new("run", (run | {"time": 0}, _state(reading))):
+            self.parts["run"] = run
+        if label is not None:
+            self._put("moments", {str(p.number): self._opening(p.number) for p in pools})
+
+    def _age(self, name: str) -> float:
+        return float(self.parts.get(name, {}).get("time", -1))
+
+    def _update_blocks(self, place: Place, thoroughly: bool) -> None:
+        name, budget = f"now_{self._slots[place.ledger.number]}", self._budgets[BLOCKS]
+        state = (place.ledger.number, place.ledger.counters)
+        is_anothers = self.parts.get(name, {}).get("pool") != place.ledger.number
+        if self._drawn.get(name) != state:
+            if thoroughly or is_anothers or budget.allows():
+                with budget.spending():
+                    self.parts[name] = self._moments.latest(place) | {"pool": place.ledger.number}
+                self._drawn[name] = state
+            else:
+                self.is_behind = True
+
+    def _is_new(self, name: str, state: object) -> bool:
+        is_new, self._drawn[name] = self._drawn.get(name) != state, state
+        return is_new
+
+    def _put(self, name: str, part: Part) -> None:
+        if self.parts.get(name) != part:
+            self.parts[name] = part
+
+    def _seat(self, pools: Sequence[PoolReading]) -> list[PoolReading]:
+        """The largest pools, each in the slot that it had."""
+        pools = [pool for pool in pools if pool.number in self._only or not self._only]
+        shown = sorted(pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
+        kept = {p.number: self._slots[p.number] for p in shown if p.number in self._slots}
+        free = iter(slot for slot in range(MAX_POOLS) if slot not in kept.values())
+        self._slots = {p.number: kept[p.number] if p.number in kept else next(free) for p in shown}
+        self._colours = {n: colours for n, colours in self._colours.items() if n in self._slots}
+        return shown
+
+    def _places(self) -> dict[int, Place]:
+        return {place.ledger.number: place for place in self._run._places()}
+
+    def _catch_up(self, places: Sequence[Place], reading: Reading, label: str | None) -> None:
+        if label is None:
+            history: History = self._run._history()
+            self._chronicles.follow(history, [place.ledger for place in places], reading.time_ns)
+        else:
+            self.recall.read_to_the_end(places, self._chronicles)
+
+    def _opening(self, number: int) -> Part:
+        """A finished run is first shown at the failure that ended it, or else at its peak."""
+        pool = self.parts[f"pool_{self._slots[number]}"]
+        fatal = {"kind": "out of memory", "pool": pool["name"], "device": pool["device"]}
+        has_failed = any(f.items() >= fatal.items() for f in self.parts["findings"]["findings"])
+        when = pool["jumps"][-1 if has_failed else 0]
+        if not (pool["has_blocks"] and pool["has_history"]):
+            return {"opens_at": None, "stored": []}
+        return {"opens_at": when, "stored": [self.moment(number, when)]}
+
+    def moment(self, number: int, when: Part) -> Part:
+        return self._kept.get((number, when["cursor"])) or self.recall.moment(number, when)
+
+    def all_parts(self) -> dict[str, Part]:
+        """Of one frame."""
+        with self._lock:
+            return self.parts.copy()
+
+    def pools(self) -> list[Part]:
+        """Those at work first, by their peaks."""
+        parts = self.all_parts()
+        pools = [parts[f"pool_{slot}"] for slot in parts["run"]["slots"]]
+        return sorted(
+            pools,
+            key=lambda p: (
+                not (p["allocations"] or p["failures"]),
+                -(p["peak_in_use"] or p["peak_reserved"] or 0),
+            ),
+        )
+
+    def first_moment(self, pool: Part) -> tuple[Part, str]:
+        """The one that the dashboard opens at, and words for it."""
+        opening = self.parts.get("moments", {}).get(str(pool["id"]), {})
+        if opening.get("opens_at"):
+            return opening["stored"][0], f"at the {opening['opens_at']['kind']}"
+        return self.parts[
+            f"now_{self._slots[pool['id']]}"
+        ], "at the end" if self.is_final else "now"
+
+    def moment_at(self, pool: Part, at: object) -> tuple[Part, str]:
+        """Of a board that is final. Also gives words for it."""
+        if at == "failure" and len(pool["jumps"]) < 2:
+            raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
+        if at not in ("peak", "failure", "end"):
+            time_ns, words = time_of(at, self._run._glance(), '"peak", "failure", "end"')
+            cursor = self.recall.cursor_at(pool["id"], time_ns)
+            when = {"cursor": cursor, "time": seconds(time_ns, self._start_ns)}
+            return self.moment(pool["id"], when), words
+        if at == "end" or not (pool["has_blocks"] and pool["has_history"]):
+            return self.parts[f"now_{self._slots[pool['id']]}"], "at the end"
+        return self.moment(pool["id"], pool["jumps"][-(at == "failure")]), f"at the {at}"
+
+    def zoomed(self, number: int, first: int | None, last: int | None, start: float) -> Part:
+        """Finer columns, from a cursor and its time to another. None is as far as there is."""
+        first_ns = self._start_ns + int(start * 1e9)
+        chronicle = self.recall.in_detail(number, first, last, first_ns, self._chronicles.sites)
+        if chronicle is None:
+            return {}
+        with self._lock:
+            columns = columns_of(chronicle, self._colours[number], self._start_ns)
+            return {"columns": columns, "sites": self.parts[f"pool_{self._slots[number]}"]["sites"]}
+
+    def what_if(self, number: int) -> Part:
+        from memviz.views.state.whatif import whatif_part
+
+        facts = self._places()[number].facts
+        try:
+            return whatif_part(self._run.what_if(pool=facts.name, device=facts.device))
+        except ValueError as error:
+            return {"missing": str(error)}
+
+    def answer(self, question: dict[str, Any]) -> Part:
+        answers: dict[str, Callable[[int], Part]] = {
+            "moment": lambda number: self.moment(number, question["when"]),
+            "zoom": lambda number: self.zoomed(number, *question["between"]),
+            "whatif": self.what_if,
+        }
+        if question["pool"] not in self._slots:
+            return {"missing": "That pool is gone."}
+        return answers[question["about"]](question["pool"])
+
+
+def _stacks_of(run: "Run") -> Callable[[int], Stack]:
+    """As findings do, it takes a snapshot's blocks with no stack to be the backward pass's."""
+    pools = () if run._label is None else run._glance("stacks").pools
+    if not pools or not all(pool.name == "pytorch" for pool in pools):
+        return run._stack_of
+    if not any(stackless_is_backward(pool, run._stack_of) for pool in pools):
+        return run._stack_of
+
+    def stack_of(number: int) -> Stack:
+        stack = run._stack_of(number)
+        return stack._replace(site=BACKWARD_PASS) if stack.site == NO_SITE else stack
+
+    return stack_of
+
+
+def _state(reading: Reading) -> object:
+    """It changes with each event."""
+    return [pool.counters for pool in reading.pools], reading.traffic, reading.marks[-1:]

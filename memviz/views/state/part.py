@@ -1,0 +1,28 @@
+"""What the panels draw, as plain data. No part's size grows with the run.
+
+Times are seconds since the run began. Columns of numbers are `bytes`, which a browser reads without
+parsing.
+"""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from memviz.model.readings import Timeline
+
+Part = dict[str, Any]
+
+
+def seconds(time_ns: int, start_ns: int) -> float:
+    return (time_ns - start_ns) / 1e9
+
+
+def intervals(
+    timeline: Timeline, start_ns: int, rows: Sequence[int], **series: Sequence[float]
+) -> dict[str, bytes]:
+    """Some rows of a timeline, as doubles."""
+    first, last = timeline.first_ns(), timeline.last_ns()
+    columns = {name: [values[row] for row in rows] for name, values in series.items()}
+    columns["start"] = [seconds(first[row], start_ns) for row in rows]
+    columns["end"] = [seconds(last[row], start_ns) for row in rows]
+    return {name: array("d", values).tobytes() for name, values in columns.items()}

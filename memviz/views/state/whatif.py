@@ -1,0 +1,20 @@
+"""A what-if, for the panel of that name."""
+
+from memviz.views.state.part import Part
+from memviz.whatif.result import WhatIf
+
+
+def whatif_part(result: WhatIf) -> Part:
+    """Of one device."""
+    (baseline,), (table, notes) = result.baselines, result._rankings()
+    return {
+        "title": table.title,
+        "columns": list(table.columns),
+        "rows": [list(row) for row in table.rows],
+        "peaks": [c.peak_reserved_bytes if c.fits else None for c in result.candidates],
+        "recorded": [candidate.is_recorded for candidate in result.candidates],
+        "floor": baseline.floor_bytes,
+        "notes": [*notes.notes, *result.notes],
+        "verdict": result.verdict,
+        "line": result.advice.line if result.advice else None,
+    }

@@ -1,0 +1,175 @@
+import gc
+import threading
+import time
+import weakref
+
+import pytest
+
+import memviz
+from memviz.capture._native import current_stack, look_up
+from memviz.capture.recorder import RECORDER
+from memviz.capture.sites import site_of
+from memviz.model.events import Kind
+from tests.support.tools import events_since, here, run_python
+
+
+def function_in(file, body="call()"):
+    return eval(compile(f"lambda call: {body}", file, "eval"))
+
+
+def test_the_full_stack_is_kept_and_callers_are_told_apart():
+    def inner():
+        return current_stack()
+
+    first = inner()
+    second = inner()
+    again = [inner() for _ in range(2)]
+    assert first != second
+    assert again[0] == again[1]
+    assert site_of(first) == site_of(second)
+    lines = [look_up(stack)[1][1][1] for stack in (first, second)]
+    assert lines[1] == lines[0] + 1
+    assert len(look_up(first)[1]) > 10
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "/env/lib/python3.12/site-packages/cupy/fft.py",
+        "/usr/lib/python3/dist-packages/sklearn/base.py",
+        "C:\\env\\Lib\\site-packages\\numpy\\core.py",
+        "<frozen runpy>",
+        "<string>",
+        threading.__file__,
+    ],
+)
+def test_the_site_is_the_users_line_beneath_a_library(library):
+    stack, line = function_in(library)(current_stack), here()
+    assert site_of(stack).label == line
+    assert look_up(stack)[1][0][0] == library
+
+
+def test_a_site_is_found_beyond_the_frames_that_are_kept():
+    recurse = function_in("/site-packages/deep.py", "call[0](call) if call.pop() else call[1]()")
+    stack, line = recurse([recurse, current_stack, 0, *[1] * 300]), here()
+    assert site_of(stack).label == line
+    assert len(look_up(stack)[1]) == 128
+
+
+def test_code_that_dies_is_neither_kept_nor_mistaken_for_new_code():
+    for number in range(200):
+        function = function_in(f"/project/generated_{number}.py")
+        assert site_of(function(current_stack)).label == f"/project/generated_{number}.py:1"
+        code = weakref.ref(function.__code__)
+        del function
+        assert code() is None
+
+
+def test_a_constructor_that_the_interpreter_has_specialised_keeps_its_stack():
+    """From Python 3.13 on, such a call runs under a frame of the interpreter's own."""
+
+    class Made:
+        def __init__(self):
+            self.stack = current_stack()
+
+    assert len({Made().stack for _ in range(1000)}) == 1
+
+
+def test_a_frames_variables_are_not_kept():
+    class Big:
+        pass
+
+    def work():
+        big = Big()
+        current_stack()
+        return weakref.ref(big)
+
+    gc.disable()
+    try:
+        assert work()() is None
+    finally:
+        gc.enable()
+
+
+def test_sites_past_the_bound_fold_into_other_and_still_add_up():
+    run_python("""
+        import memviz
+        watch, pool = memviz.watch(), memviz.ArenaPool(memviz.HostDevice())
+        for number in range(40_000):
+            eval(compile("pool.allocate(1)", f"/project/{number}.py", "eval"))
+        sites = watch.summary().sites
+        assert len(sites) == 101 and sites[0].site == "(other)"
+        assert sum(site.in_use_bytes for site in sites) == 40_000 * 512
+        assert memviz.capture._native.current_stack() == memviz.capture._native.OTHER
+    """)
+
+
+def test_an_event_has_its_time_thread_stream_and_site(host):
+    pool, cursor, before = memviz.BucketPool(host), RECORDER.history.cursor, time.monotonic_ns()
+    block, line = pool.allocate(100, stream=5), here()
+    pool.free(block)
+    pool.release_cached()
+    happened = events_since(cursor)
+    kinds = [Kind.RESERVE, Kind.ALLOCATE, Kind.FREE, Kind.RELEASE, Kind.FLUSH]
+    assert [event.kind for event in happened] == kinds
+    times = [before, *(event.time_ns for event in happened), time.monotonic_ns()]
+    assert times == sorted(times)
+    assert {(event.size, event.thread) for event in happened} == {(132, threading.get_native_id())}
+    assert {(e.address, e.stream, site_of(e.stack).label) for e in happened[:3]} == {
+        (block.address, 5, line)
+    }
+
+
+def test_the_lines_of_timed_and_captured_cells_are_those_on_the_page(tmp_path):
+    run_python(
+        r"""
+        import sys, memviz
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(ipython_dir=sys.argv[1])
+        for cell in [
+            "import memviz, numpy as np; watch = memviz.watch('numpy')",
+            "%%time\n\nu = np.ones(1000)\nv = np.ones(2000)",
+            "%%capture\nx = np.ones(3000)\n%env A=1\ndef later(): return np.ones(4000)",
+            "z = np.ones(5000)\nw = later()",
+        ]:
+            shell.run_cell(cell, store_history=True)
+        watch = shell.user_ns["watch"]
+        assert [(s.site, s.code, s.in_use_bytes // 8) for s in watch.summary().sites] == [
+            ("Cell [4], line 1", "z = np.ones(5000)", 5000),
+            ("Cell [3], line 4", "def later(): return np.ones(4000)", 4000),
+            ("Cell [3], line 2", "x = np.ones(3000)", 3000),
+            ("Cell [2], line 4", "v = np.ones(2000)", 2000),
+            ("Cell [2], line 3", "u = np.ones(1000)", 1000),
+        ], watch.summary()
+        assert [cell.number for cell in watch._cells()] == [1, 2, 3, 4]
+        """,
+        str(tmp_path),
+    )
+
+
+def test_a_call_tree_starts_at_the_line_of_the_cell_that_ran(tmp_path):
+    run_python(
+        r"""
+        import sys
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(ipython_dir=sys.argv[1])
+        for cell in [
+            "%load_ext memviz\nimport memviz, numpy as np; watch = memviz.watch('numpy')",
+            "%%memviz\n\na = np.zeros(4000)",
+            "%%capture\nb = np.zeros(3000)",
+            "%time c = np.zeros(2000)",  # as many lines as the captured body, but another cell
+            "%%capture\nif b:\n        pass\n    pass",  # it does not parse
+            "def make(): return np.zeros(1000)\nd = make()",
+        ]:
+            shell.run_cell(cell, store_history=True)
+        tree = shell.user_ns["watch"].breakdown().tree
+        assert [(call.name, call.bytes // 8) for call in tree[:4]] == [
+            ("Cell [2], line 3", 4000),
+            ("Cell [3], line 2", 3000),
+            ("Cell [4], line 1", 2000),
+            ("Cell [6], line 2", 1000),
+        ], [(call.name, call.bytes) for call in tree]
+        assert tree[0].calls == tree[1].calls == ()
+        """,
+        str(tmp_path),
+    )
