@@ -88,7 +88,7 @@ def cancel() -> bool:
 def _is_our_own_command() -> bool:
     if sys.argv[:1] == ["-m"]:
         return sys.orig_argv[-len(sys.argv)] in ("memviz", "-mmemviz")
-    return os.path.basename("".join(sys.argv[:1])) in ("memviz", "memviz.exe")
+    return os.path.basename("".join(sys.argv[:1])) == "memviz"
 
 
 def _start() -> None:

@@ -9,8 +9,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 
 cdef extern from *:
     """
-    #include "interpreter.h"
-    static MEMVIZ_THREAD_LOCAL int memviz_gates_held;
+    static __thread int memviz_gates_held;
     """
     int gates_held "memviz_gates_held"
 
@@ -23,8 +22,7 @@ def _count_fork():
     forks, forker = forks + 1, PyThread_get_thread_ident()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_count_fork)
+os.register_at_fork(after_in_child=_count_fork)
 
 
 cdef bint inside_a_gate() noexcept:

@@ -17,15 +17,17 @@ from memviz.model.sites import BACKWARD_PASS
 cdef extern from *:
     """
     int memviz_frames_init(void);
+    int memviz_choose_walk(int own);
     uint64_t memviz_stack_fingerprint(void);
-    uint64_t memviz_stack_glance(void);
+    uint64_t memviz_stack_quick_hash(void);
     """
     bint memviz_frames_init()
+    bint memviz_choose_walk(bint own)
     uint64_t memviz_stack_fingerprint()
-    uint64_t memviz_stack_glance()
+    uint64_t memviz_stack_quick_hash()
     PyObject* current_frame "(PyObject*)PyEval_GetFrame" ()
 
-cdef struct Seen:
+cdef struct KnownStack:
     uint64_t fingerprint
     uint64_t stack
 
@@ -38,7 +40,7 @@ cdef enum:
     MAX_STACKS = 20480
     MAX_SEEN = 40960
     MAX_FILES = 8192
-    GLANCES = 4096
+    RECENT_STACKS = 4096
 
 # How good a site a file makes, best first.
 cdef enum Rank:
@@ -57,8 +59,9 @@ BACKWARD_SITE = (BACKWARD_PASS.label, 0, "")
 
 cdef bint usable = memviz_frames_init()
 cdef bint capturing = usable
-cdef Table seen = Table(sizeof(Seen))
-cdef Seen glanced[GLANCES]
+walks_own_frames = usable and memviz_choose_walk(True)
+cdef Table seen = Table(sizeof(KnownStack))
+cdef KnownStack recent_stacks[RECENT_STACKS]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}
 
@@ -147,18 +150,18 @@ cpdef uint32_t current_stack() except? 0:
     give_way()
     if not capturing:
         return 0
-    cdef uint64_t glance = memviz_stack_glance()
-    cdef Seen* recent = glanced + glance % GLANCES
+    cdef uint64_t quick_hash = memviz_stack_quick_hash()
+    cdef KnownStack* recent = recent_stacks + quick_hash % RECENT_STACKS
     cdef uint32_t stack = recent.stack
-    if recent.fingerprint != glance:
-        stack = look_closely()
-        recent[0] = Seen(glance, stack)
+    if recent.fingerprint != quick_hash:
+        stack = stack_by_fingerprint()
+        recent[0] = KnownStack(quick_hash, stack)
     return stack
 
 
-cdef uint32_t look_closely() except? 0:
+cdef uint32_t stack_by_fingerprint() except? 0:
     cdef uint64_t fingerprint = memviz_stack_fingerprint()
-    cdef Seen* row = <Seen*>seen.find(fingerprint)
+    cdef KnownStack* row = <KnownStack*>seen.find(fingerprint)
     if row != NULL:
         return row.stack
     cdef uint32_t stack
@@ -174,7 +177,7 @@ cdef uint32_t look_closely() except? 0:
             PyGC_Enable()
     if seen.count >= MAX_SEEN:
         seen.clear()
-    row = <Seen*>seen.insert(fingerprint)
+    row = <KnownStack*>seen.insert(fingerprint)
     if row != NULL:
         row.stack = stack
     return stack
@@ -183,6 +186,12 @@ cdef uint32_t look_closely() except? 0:
 def capture_stacks(bint on):
     global capturing
     capturing = on and usable
+
+
+def choose_walk(bint own):
+    """Whether the interpreter's own frames are walked, which needs them to agree with the public
+    ones that `sys._getframe()` gives."""
+    return memviz_choose_walk(own)
 
 
 def look_up(uint32_t stack):

@@ -26,22 +26,20 @@ def start_thread(work: Callable[[], object], turns: Turns, most_seconds: float =
         finally:
             turns.stop()
 
-    before = _mask(signal.SIG_BLOCK, ()) if _mask else set()
+    before = _mask(signal.SIG_BLOCK, ())
     try:
-        if _mask:
-            _mask(signal.SIG_BLOCK, _ALL_SIGNALS)
+        _mask(signal.SIG_BLOCK, _ALL_SIGNALS)
         turns.start(most_seconds)
         _thread.start_new_thread(run, ())
     except BaseException:
         turns.stop()
         raise
     finally:
-        if _mask:
-            _mask(signal.SIG_SETMASK, before)
+        _mask(signal.SIG_SETMASK, before)
 
 
 # The compiled function: in `signal`'s wrapper, a handler could raise before the mask is put back.
-_mask = getattr(sys.modules["_signal"], "pthread_sigmask", None)
+_mask = sys.modules["_signal"].pthread_sigmask
 _ALL_SIGNALS = frozenset(map(int, signal.valid_signals()))
 
 

@@ -1,11 +1,14 @@
 /* A 64-bit fingerprint of the calling thread's Python stack.
  *
  * The public frame API creates an object for each frame, so on the Python versions whose layout
- * we know, we walk the interpreter's own frames. A glance is quicker still: it reads only where each
- * frame is in its code, and so holds only until some code that we have met dies.
+ * we know, we walk the interpreter's own frames, once a check has shown that the two walks agree.
+ * The quick hash reads only where each frame is in its code, and so holds only until some code that
+ * we have met dies.
  */
 #include <patchlevel.h>
+#ifndef KNOWN_LAYOUT
 #define KNOWN_LAYOUT (PY_VERSION_HEX < 0x03100000)
+#endif
 
 #if KNOWN_LAYOUT
 #define Py_BUILD_CORE_MODULE 1
@@ -21,12 +24,14 @@
 
 #if PY_VERSION_HEX < 0x030C0000
 #define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra
 #endif
 
 static Py_ssize_t serial_slot = -1;
 static uintptr_t last_serial = 0;
 static uint64_t deaths = 0;
+static int walks_own_frames = 0;
 
 static void count_death(void *serial) { deaths += serial != NULL; }
 
@@ -45,14 +50,7 @@ static uint64_t scattered(uint64_t number) {
  * So each one is given a serial number, which dies with it. */
 static inline uint64_t serial_of(PyCodeObject *code) {
     void *serial = NULL;
-#if KNOWN_LAYOUT
-    struct { Py_ssize_t size; void *slots[]; } *extra = code->co_extra;
-    if (extra != NULL && serial_slot < extra->size) {
-        serial = extra->slots[serial_slot];
-    }
-#else
     PyUnstable_Code_GetExtra((PyObject *)code, serial_slot, &serial);
-#endif
     if (serial == NULL) {
         serial = (void *)scattered(++last_serial);
         if (PyUnstable_Code_SetExtra((PyObject *)code, serial_slot, serial) < 0) {
@@ -77,18 +75,12 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
 #define PLACE_OF(frame) (uintptr_t)(frame)->prev_instr
 #endif
 
-uint64_t memviz_stack_fingerprint(void) {
-    uint64_t hash = 0x243F6A8885A308D3ULL;
-    PyThreadState *thread = PyThreadState_Get();
-#if KNOWN_LAYOUT
-    for (_PyInterpreterFrame *frame = INNERMOST(thread); frame != NULL; frame = frame->previous) {
-        /* The interpreter's own frames are incomplete. Their code, if any, is read-only. */
-        if (!_PyFrame_IsIncomplete(frame)) {
-            hash = mix(hash, serial_of(CODE_OF(frame)) + PLACE_OF(frame));
-        }
-    }
-#else
-    PyFrameObject *frame = PyThreadState_GetFrame(thread);
+#define SEED 0x243F6A8885A308D3ULL
+
+static uint64_t public_fingerprint(void) {
+    uint64_t hash = SEED;
+    int collecting = PyGC_Disable(); /* a new frame object must not set off a finaliser */
+    PyFrameObject *frame = PyThreadState_GetFrame(PyThreadState_Get());
     while (frame != NULL) {
         PyCodeObject *code = PyFrame_GetCode(frame);
         PyFrameObject *caller = PyFrame_GetBack(frame);
@@ -97,19 +89,48 @@ uint64_t memviz_stack_fingerprint(void) {
         Py_DECREF(frame);
         frame = caller;
     }
+    if (collecting) {
+        PyGC_Enable();
+    }
+    return hash;
+}
+
+static uint64_t own_fingerprint(void) {
+    uint64_t hash = SEED;
+#if KNOWN_LAYOUT
+    _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
+    for (; frame != NULL; frame = frame->previous) {
+        /* The interpreter's own frames are incomplete. Their code, if any, is read-only. */
+        if (!_PyFrame_IsIncomplete(frame)) {
+            PyCodeObject *code = CODE_OF(frame);
+            hash = mix(hash, serial_of(code) + PLACE_OF(frame) - (uintptr_t)code->co_code_adaptive);
+        }
+    }
 #endif
+    return hash;
+}
+
+/* Whether the interpreter's own frames are walked from now on. */
+int memviz_choose_walk(int own) {
+    walks_own_frames = own && KNOWN_LAYOUT && own_fingerprint() == public_fingerprint();
+    return walks_own_frames;
+}
+
+uint64_t memviz_stack_fingerprint(void) {
+    uint64_t hash = walks_own_frames ? own_fingerprint() : public_fingerprint();
     return hash ? hash : 1;
 }
 
-uint64_t memviz_stack_glance(void) {
+uint64_t memviz_stack_quick_hash(void) {
 #if KNOWN_LAYOUT
-    uint64_t hash = scattered(deaths + 1);
-    _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
-    for (; frame != NULL; frame = frame->previous) {
-        hash = mix(hash, PLACE_OF(frame));
+    if (walks_own_frames) {
+        uint64_t hash = scattered(deaths + 1);
+        _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
+        for (; frame != NULL; frame = frame->previous) {
+            hash = mix(hash, PLACE_OF(frame));
+        }
+        return hash ? hash : 1;
     }
-    return hash ? hash : 1;
-#else
-    return memviz_stack_fingerprint();
 #endif
+    return memviz_stack_fingerprint();
 }

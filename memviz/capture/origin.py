@@ -103,10 +103,9 @@ def this_process() -> dict[str, Any]:
 
 
 def is_running(pid: int) -> bool:
-    if os.name == "posix":  # elsewhere, any signal kills
-        with suppress(PermissionError):
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                return False
+    with suppress(PermissionError):
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return False
     return True

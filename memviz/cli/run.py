@@ -6,7 +6,6 @@ import importlib.util
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -34,11 +33,7 @@ def run(command: list[str], settings: Settings) -> NoReturn:
             f"{command[0]} is a program, and run takes what would follow `python`: "
             "memviz run train.py, or memviz run -m pytest"
         )
-    arguments = [sys.executable, *options, *command]
-    if os.name == "posix":
-        os.execve(sys.executable, arguments, environment)
-    signal.signal(signal.SIGINT, lambda *_: None)  # Windows can't exec, and Ctrl-C reaches both
-    sys.exit(subprocess.call(arguments, env=environment))
+    os.execve(sys.executable, [sys.executable, *options, *command], environment)
 
 
 def _interpreter_options(environment: dict[str, str]) -> list[str]:

@@ -21,7 +21,7 @@ def gpu_is_present() -> bool:
     """Judged without starting CUDA, which would make forking unsafe."""
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
         return False
-    return os.name == "nt" or any(map(os.path.exists, _DRIVER_FILES))
+    return any(map(os.path.exists, _DRIVER_FILES))
 
 
 def cuda_is_usable() -> bool:

@@ -93,8 +93,7 @@ class Job:
         self._start_updates()
         atexit.register(self._finish)
         call_at_quick_exit(self._finish)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
+        os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
 
     def _note_fork(self) -> None:
         self._notes.forked = True

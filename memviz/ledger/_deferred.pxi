@@ -22,8 +22,7 @@ def _after_fork():
     main_thread = PyThread_get_thread_ident()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 cdef int raise_held(void* unused) except -1:

@@ -10,12 +10,6 @@
 #error "memviz relies on the GIL to keep its ledger exact: use a Python build that has one"
 #endif
 
-#ifdef _MSC_VER
-#define MEMVIZ_THREAD_LOCAL __declspec(thread)
-#else
-#define MEMVIZ_THREAD_LOCAL __thread
-#endif
-
 /* The clock of time.monotonic_ns(). */
 static inline int64_t memviz_now_ns(void) {
 #if defined(__linux__)

@@ -38,8 +38,7 @@ def _close_inherited() -> None:
             os.close(_sockets.pop().detach())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited)
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 class Listener:
@@ -145,7 +144,7 @@ class MetricsServer:
         kind, *_, place = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)[0]
         listening = socket.socket(kind)
         try:
-            listening.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            listening.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
             listening.bind(place)
             listening.listen()
         except OSError:

@@ -1,4 +1,7 @@
 import gc
+import subprocess
+import sys
+import sysconfig
 import threading
 import time
 import weakref
@@ -6,11 +9,12 @@ import weakref
 import pytest
 
 import memviz
+from memviz.capture import _native
 from memviz.capture._native import current_stack, look_up
 from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of
 from memviz.model.events import Kind
-from tests.support.tools import events_since, here, run_python
+from tests.support.tools import ROOT, events_since, here, program, run_python
 
 
 def function_in(file, body="call()"):
@@ -172,4 +176,30 @@ def test_a_call_tree_starts_at_the_line_of_the_cell_that_ran(tmp_path):
         assert tree[0].calls == tree[1].calls == ()
         """,
         str(tmp_path),
+    )
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_both_walks_of_the_frames_tell_lines_and_callers_apart(own):
+    def inner():
+        return current_stack()
+
+    assert _native.walks_own_frames == (sys.version_info < (3, 16))
+    try:
+        assert _native.choose_walk(own) == (own and _native.walks_own_frames)
+        stacks, first = [], here(2)
+        for _ in range(2):
+            stacks.append(inner())
+            stacks.append(inner())
+    finally:
+        _native.choose_walk(True)
+    assert stacks[0] == stacks[2] != stacks[1] == stacks[3]
+    assert "{}:{}".format(*look_up(stacks[0])[1][1]) == first
+
+
+def test_the_walk_compiles_for_a_python_whose_frames_are_not_known():
+    options = ["-fsyntax-only", "-Werror=implicit", "-DKNOWN_LAYOUT=0"]
+    source = ROOT / "memviz" / "capture" / "frames.c"
+    subprocess.run(
+        [program("cc"), *options, "-I", sysconfig.get_path("include"), source], check=True
     )

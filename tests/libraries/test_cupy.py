@@ -374,3 +374,21 @@ def test_watching_and_scraping_do_not_start_cuda():
         count = ctypes.c_int()
         assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)) == not_initialised
     """)
+
+
+@pytest.mark.parametrize("has_finaliser", [True, False])
+def test_a_cupy_whose_destructors_are_unsafe_to_wrap_is_followed_by_its_counters(
+    cp, monkeypatch, has_finaliser
+):
+    methods = {"__del__": lambda self: None} if has_finaliser else {}
+    changed = type("MemoryAsync", (cp.cuda.memory.MemoryAsync,), methods)
+    monkeypatch.setattr(cp.cuda.memory, "MemoryAsync", changed)
+    before = cp.cuda.get_allocator()
+    with pytest.warns(RuntimeWarning, match="__del__" if has_finaliser else "compiled MemoryAsync"):
+        watch = memviz.watch("cupy")
+    assert cp.cuda.get_allocator() == before
+    kept = cp.cuda.alloc(8 * MiB)
+    cp.cuda.alloc(2 * MiB)
+    pool = figures(watch, "cupy", "cuda:0")
+    assert (pool.in_use_bytes, pool.reserved_bytes) == (kept.mem.size, 10 * MiB)
+    assert "peak_in_use_bytes" in pool.lower_bounds

@@ -30,7 +30,7 @@ def for_this_rank(path: Path) -> Path:
 
 
 def create(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o666)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
 
 
 def claim(path: Path, *, overwrite: bool) -> tuple[Path, int]:

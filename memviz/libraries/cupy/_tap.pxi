@@ -7,6 +7,7 @@ or a block or segment that the next one should know the fate of.
 
 import sys
 import weakref
+from types import GetSetDescriptorType, MemberDescriptorType
 
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
@@ -23,8 +24,7 @@ from memviz.model.faults import report_fault
 
 cdef extern from *:
     """
-    #include "interpreter.h"
-    static MEMVIZ_THREAD_LOCAL int memviz_requesting;
+    static __thread int memviz_requesting;
     #define memviz_read(field, owner) Py_TYPE(field)->tp_descr_get(field, owner, NULL)
 
     /* A destructor is not told which type's it is, so each type gets a function of its own. */
@@ -39,7 +39,7 @@ cdef extern from *:
     """
     ctypedef void (*destructor)(PyObject*) noexcept
     ctypedef struct PyTypeObject:
-        destructor tp_dealloc
+        destructor tp_dealloc, tp_finalize, tp_del
 
     bint PyObject_GC_IsTracked(PyObject*)
     void PyObject_GC_Track(PyObject*)
@@ -51,6 +51,7 @@ cdef extern from *:
     # An attribute, through its descriptor: quick, and safe on an object that is being destroyed.
     object read "memviz_read" (object field, PyObject* owner)
 
+cdef tuple FIELDS = (GetSetDescriptorType, MemberDescriptorType)
 cdef tuple MEMORY_TYPES = (
     "Memory", "ManagedMemory", "MemoryAsync", "SystemMemory", "UnownedMemory",
     "CFunctionAllocatorMemory", "PythonFunctionAllocatorMemory",
@@ -201,7 +202,35 @@ cdef update_destructors():
         (<PyTypeObject*>memory_type).tp_dealloc = deaths[kind] if needed else destroy_memory[kind]
 
 
+def why_unsafe_to_wrap(memory_module):
+    """None if CuPy's types are laid out as the wrapped destructors assume."""
+    cdef PyTypeObject* slots
+    pooled = getattr(memory_module, "PooledMemory", None)
+    for name in ("PooledMemory", *MEMORY_TYPES):
+        kind = getattr(memory_module, name, None)
+        if kind is None and name not in ("PooledMemory", "Memory", "UnownedMemory"):
+            continue
+        if not isinstance(kind, type) or not isinstance(pooled, type):
+            return f"class {name}"
+        slots = <PyTypeObject*>kind
+        # Cython runs `__del__` only from the type's own destructor, so a wrapper would skip it.
+        if slots.tp_finalize != NULL or slots.tp_del != NULL:
+            return f"{name} without __del__"
+        if slots.tp_dealloc == (<PyTypeObject*>PythonClass).tp_dealloc:
+            return f"compiled {name}"
+        for field in ("ptr", "size", "device_id", *["pool"] * (kind is pooled)):
+            descriptor = getattr(kind, field, None)
+            if not isinstance(descriptor, FIELDS) or descriptor is not getattr(pooled, field):
+                return f"field {name}.{field}"
+    return None
+
+
+class PythonClass:
+    """The destructor of such classes finds the next one by comparing itself with each."""
+
+
 def start(memory_module):
+    """Only after `why_unsafe_to_wrap`."""
     global pooled_type, memory_types, destroy_block, on_death, watching
     global device_field, pool_field, address_field, size_field, owner_field, unowned_kind
     cdef Py_ssize_t kind

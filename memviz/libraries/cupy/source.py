@@ -20,7 +20,7 @@ from memviz.libraries.cupy.plans import count_plans
 class _Watching:
     def __init__(self, pools: tuple[object, ...]) -> None:
         self.pools, self.endings = pools, ExitStack()
-        self.is_attached, self.counts_plans = False, True
+        self.is_attached, self.has_taps, self.counts_plans = False, False, True
 
 
 _watching: _Watching | None = None
@@ -35,12 +35,16 @@ def start(wishes: Wishes) -> None:
 def _attach() -> None:
     watching, cupy, patches = _watching, sys.modules["cupy"], Patches()
     assert watching is not None
-    _native.start(cupy.cuda.memory)
-    watching.endings.callback(_remove_taps)
-    watching.endings.callback(patches.undo)
-    for owner in (cupy.cuda, cupy.cuda.memory):
-        patches.around(owner, "set_allocator", _on_set_allocator)
-    patches.around(cupy.cuda.memory, "_set_thread_local_allocator", _on_using_allocator)
+    if lacking := _native.why_unsafe_to_wrap(cupy.cuda.memory):
+        notices.lacks("cupy", lacking, "memviz reads only the counters of its pools")
+    else:
+        _native.start(cupy.cuda.memory)
+        watching.has_taps = True
+        watching.endings.callback(_remove_taps)
+        watching.endings.callback(patches.undo)
+        for owner in (cupy.cuda, cupy.cuda.memory):
+            patches.around(owner, "set_allocator", _on_set_allocator)
+        patches.around(cupy.cuda.memory, "_set_thread_local_allocator", _on_using_allocator)
     try:
         pinned = [pool for pool in watching.pools if isinstance(pool, cupy.cuda.PinnedMemoryPool)]
         watching.endings.callback(PinnedPools(cupy, pinned).stop)
@@ -85,7 +89,10 @@ def refresh(need: Need) -> None:
     if (watching := _watching) is None or not watching.is_attached:
         return
     # A `set_allocator` that was imported by name before the watch gets past the patch.
-    installed = getattr(_keep_a_tap().below, "__self__", None)
+    allocator = (
+        _keep_a_tap().below if watching.has_taps else sys.modules["cupy"].cuda.get_allocator()
+    )
+    installed = getattr(allocator, "__self__", None)
     if _watching is None:  # another thread has just stopped the watch
         _remove_taps()
         return

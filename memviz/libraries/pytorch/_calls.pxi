@@ -78,8 +78,7 @@ def _collect_again():
         PyGC_Enable()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_collect_again)
+os.register_at_fork(after_in_child=_collect_again)
 
 
 def snapshot_between(read_stats, int devices, take_snapshot, clear):
