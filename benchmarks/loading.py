@@ -134,7 +134,7 @@ def refusal(folder: Path) -> None:
 
 def main() -> None:
     if len(sys.argv) == 3:
-        print(sum(piece.events for piece in memviz.open(sys.argv[1])._freeze().pieces))
+        print(sum(piece.events for piece in memviz.open(sys.argv[1]).data.freeze().pieces))
     elif len(sys.argv) == 2:
         measure_here(sys.argv[1])
     else:

@@ -53,7 +53,7 @@ def recorded(free_blocks):
 
 
 def study_of(watch):
-    playback = watch._freeze()
+    playback = watch.data.freeze()
     reading = playback.read(*PARTS)
     return Study(playback, reading, next(p for p in reading.pools if p.name == "recorded"))
 

@@ -72,13 +72,13 @@ def recorded(watch: memviz.Watch, cap_bytes: int = 2**30) -> Iterator[None]:
 
     def update() -> None:
         with lock:
-            watch._refresh("recording")
+            watch.data.refresh("recording")
             recording.update()
 
     with tempfile.TemporaryDirectory() as folder:
         lock, recording = threading.Lock(), JobRecording(f"{folder}/run.memviz", cap_bytes, list)
         recording.begin_as_first(False)
-        recording.follow(watch._sources)
+        recording.follow(watch.data.sources)
         (updates := Repeater(UPDATE_SECONDS, update, "recording")).start()
         yield
         updates.stop()

@@ -52,7 +52,7 @@ class MemvizMagics(Magics):
         assert self.shell is not None
         __tracebackhide__ = True
         running, compiled = api.running(), _compiled(self.shell, cell)
-        if running is not None and (others := set(libraries) - set(running._sources)):
+        if running is not None and (others := set(libraries) - set(running.data.sources)):
             raise UsageError(
                 f"The running watch leaves out {', '.join(sorted(others))}. Start one that has "
                 f"them with %memviz {' '.join(libraries)}."
@@ -96,7 +96,7 @@ class MemvizMagics(Magics):
 def _watch_of(libraries: list[str]) -> api.Watch:
     """The running one, unless it leaves out one of these."""
     running = api.running()
-    if running is not None and set(libraries) <= set(running._sources):
+    if running is not None and set(libraries) <= set(running.data.sources):
         return running
     return api.watch(*libraries)
 

@@ -95,14 +95,14 @@ class CellMeter:
 
     def __init__(self, watch: "Watch") -> None:
         self.watch, self._start_ns = watch, time.monotonic_ns()
-        self._before = {pool.number: pool for pool in watch._read("stacks").pools}
+        self._before = {pool.number: pool for pool in watch.data.read("stacks").pools}
         self._chronicles = Chronicles(
             Sites(site_of), COLUMNS, RECORDER.history.cursor, self._start_ns
         )
 
     def report(self) -> CellReport:
-        now_ns, after = time.monotonic_ns(), self.watch._read("stacks").pools
-        ledgers = [place.ledger for place in self.watch._places()]
+        now_ns, after = time.monotonic_ns(), self.watch.data.read("stacks").pools
+        ledgers = [place.ledger for place in self.watch.data.places()]
         self._chronicles.follow(RECORDER.history, ledgers, now_ns)
         changes = filter(None, map(self._change, after))
         ranked = sorted(changes, key=lambda pool: pool.before_bytes - pool.peak_bytes)

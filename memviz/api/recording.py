@@ -1,6 +1,5 @@
 """`open()`, and what a recording and a watch have in common."""
 
-import dataclasses
 import functools
 import os
 import warnings
@@ -10,15 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from memviz.analysis.breakdown import Breakdown, break_down
 from memviz.analysis.choices import choose_pool, matching_pools
 from memviz.analysis.comparison import Comparison, compare
-from memviz.analysis.finding import Finding
-from memviz.analysis.summary import Summary, summarize
-from memviz.findings import PARTS, diagnose
-from memviz.findings.advisor import Advisor
-from memviz.ledger._native import History
-from memviz.ledger.ledger_set import Place
+from memviz.analysis.summary import Summary
+from memviz.findings.answers import summary_of, what_if
+from memviz.history.run_data import FileData, RunData
 from memviz.ledger.playback import Playback
-from memviz.model.readings import Cell, Part, Reading
-from memviz.model.sites import Stack, ipython_shell
+from memviz.model.sites import ipython_shell
 from memviz.model.units import parse_size, whole_number
 
 if TYPE_CHECKING:
@@ -28,9 +23,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from memviz.allocators.allocator import Allocator
+    from memviz.api.what_if import WhatIf
     from memviz.views.notebook.live import LiveView
     from memviz.views.state.dashboard import Board
-    from memviz.whatif.result import WhatIf
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 
@@ -38,14 +33,12 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 class Run:
     """The views and answers, which are the same whether a run is live or from a file."""
 
-    _label: str | None = None
-    """None while the figures may change."""
+    data: RunData
     _view: "LiveView | None" = None
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
-        reading, stack_of = self._read(*PARTS), functools.cache(self._stack_of)
-        return summarize(reading, stack_of, diagnose(reading, stack_of, Advisor(self._freeze)))
+        return summary_of(self.data)
 
     def what_if(
         self,
@@ -69,25 +62,15 @@ class Run:
         >>> watch.what_if("bucket:round", pool="frames").candidates[0].peak_reserved_bytes
         4096
         """
-        from memviz.findings.advice import advise
+        from memviz.api.what_if import WhatIf
         from memviz.whatif.models import models_of
-        from memviz.whatif.predict import pick_pool, predict
-        from memviz.whatif.room import Room
 
         if isinstance(capacity_bytes, str):
             capacity_bytes = parse_size(capacity_bytes)
         if capacity_bytes is not None:
             capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 1)
-        models, playback, was_given = models_of(allocators), self._freeze(), bool(capacity_bytes)
-        advisor = Advisor(lambda: playback)
-        studies, others = pick_pool(playback, pool, device, advisor.studies)
-        settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
-        result = predict(settings, models, others, Recording, was_given=was_given)
-        if models:
-            return result
-        findings = diagnose(playback.read(*PARTS), playback.names.stack, advisor)
-        advice, verdict = advise(settings, advisor, findings)
-        return dataclasses.replace(result, advice=advice, verdict=verdict)
+        models = models_of(allocators)
+        return WhatIf(**vars(what_if(self.data, pool, device, Recording, models, capacity_bytes)))
 
     def breakdown(
         self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
@@ -99,7 +82,7 @@ class Run:
         """
         from memviz.analysis.holdings import holdings
 
-        playback = self._freeze()
+        playback = self.data.freeze()
         reading = playback.read("stacks")
         chosen = choose_pool(reading.pools, pool, device)
         (held,), words = holdings(playback, reading, [chosen], at)
@@ -117,14 +100,14 @@ class Run:
             after = "peak" if isinstance(before, Run) else "end"
         if isinstance(before, Run):
             (was, words), (now, _) = (
-                side_at(before._freeze(), after),
-                side_at(self._freeze(), after),
+                side_at(before.data.freeze(), after),
+                side_at(self.data.freeze(), after),
             )
             first, second = before._name, self._name
             if first == second:
                 first, second = f"the first {first}", "the second"
             return compare(was, now, (first, f"{second}, {words}"))
-        playback = self._freeze()
+        playback = self.data.freeze()
         (was, start), (now, end) = side_at(playback, before, first=True), side_at(playback, after)
         return compare(was, now, (start.removeprefix("at "), end.removeprefix("at ")))
 
@@ -147,7 +130,7 @@ class Run:
         if live:
             notebook.show_live(self._live_view(), shell)
         else:
-            notebook.show_still(self)
+            notebook.show_still(self._frozen_board(), self.summary())
 
     def widget(self, panel: str = "dashboard") -> "ipywidgets.DOMWidget":
         """The dashboard or one panel of it, to put in an ipywidgets layout.
@@ -170,7 +153,7 @@ class Run:
         from memviz.views.notebook.live import LiveView
 
         if self._view is None:
-            self._view = LiveView(self)
+            self._view = LiveView(self.data)
         return self._view
 
     def plot(
@@ -209,8 +192,8 @@ class Run:
     def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "Board":
         from memviz.views.state.dashboard import Board
 
-        run = Recording(self._freeze(), self._name)
-        asked = matching_pools(run._glance().pools, pool, device) if pool or device else ()
+        run = FileData(self.data.freeze(), self._name)
+        asked = matching_pools(run.peek().pools, pool, device) if pool or device else ()
         board = Board(
             run, {each.number for each in asked}, self._view.board if self._view else None
         )
@@ -224,7 +207,7 @@ class Run:
         """
         from memviz.formats.recording.writer import save
 
-        save(self._freeze(), path, overwrite=overwrite)
+        save(self.data.freeze(), path, overwrite=overwrite)
 
     def to_pandas(
         self, table: Literal["events", "blocks", "sites"] = "events"
@@ -232,50 +215,10 @@ class Run:
         """The events that are kept, the live blocks, or every site, as a DataFrame."""
         from memviz.formats.export.dataframes import to_dataframe
 
-        playback = self._freeze()
+        playback = self.data.freeze()
         if table == "events" and (shortfall := playback.shortfall()):
             warnings.warn(shortfall, stacklevel=2)
         return to_dataframe(playback, table)
-
-    def _read(self, *parts: Part) -> Reading:
-        raise NotImplementedError
-
-    def _stack_of(self, stack: int) -> Stack:
-        raise NotImplementedError
-
-    def _freeze(self) -> Playback:
-        raise NotImplementedError
-
-    # What the views need beyond that. A live watch overrides these.
-
-    def _beginning(self) -> tuple[int, int]:
-        """Its time and cursor."""
-        return self._freeze().start_ns, self._freeze().start_cursor
-
-    def _places(self) -> list[Place]:
-        return self._freeze().places
-
-    def _history(self) -> History:
-        """Of a run that is live."""
-        raise NotImplementedError
-
-    def _cells(self) -> Sequence[Cell]:
-        return ()
-
-    def _glance(self, *parts: Part) -> Reading:
-        """With no catching up."""
-        return self._read(*parts)
-
-    def _findings(self, *, in_full: bool) -> Sequence[Finding]:
-        """Unless `in_full`, they may lag behind a library's history."""
-        return self.summary().findings
-
-    def _catch_up(self) -> None:
-        """Pulls what the libraries have not told yet."""
-
-    def _revision(self) -> object:
-        """Changes whenever a reading would."""
-        return None
 
     def _ipython_display_(self) -> None:
         self.show()
@@ -285,23 +228,14 @@ class Recording(Run):
     """A run that `open()` has read. It does not need its file any more."""
 
     def __init__(self, playback: Playback, label: str) -> None:
-        self._playback, self._label = playback, label
-
-    def _read(self, *parts: Part) -> Reading:
-        return self._playback.read(*parts)
-
-    def _stack_of(self, stack: int) -> Stack:
-        return self._playback.names.stack(stack)
+        self.data = FileData(playback, label)
 
     @property
     def _name(self) -> str:
-        return str(self._label)
-
-    def _freeze(self) -> Playback:
-        return self._playback
+        return self.data.label
 
     def __repr__(self) -> str:
-        return f"<memviz recording of {self._label}>"
+        return f"<memviz recording of {self._name}>"
 
 
 def open(

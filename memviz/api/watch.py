@@ -2,37 +2,25 @@
 
 import dataclasses
 import functools
-import importlib
-from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Protocol, Self, cast, get_args
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Protocol, Self, get_args
 
-from memviz.analysis.finding import Finding
 from memviz.analysis.summary import Summary
 from memviz.api import failure_context as witness
+from memviz.api.live_data import CHANGING, LiveData
 from memviz.api.recording import Run
 from memviz.api.tracebacks import explain_after_this_cell, explain_errors
 from memviz.capture import notices
 from memviz.capture._native import capture_stacks
-from memviz.capture.heap import trim_heap
-from memviz.capture.locks import fork_safe_lock
 from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
-from memviz.capture.sites import stack_of
-from memviz.capture.source import DetailLevel, Need, Source, Wishes
-from memviz.devices import libcuda
-from memviz.findings import PARTS, diagnose
-from memviz.findings.advisor import Advisor
+from memviz.capture.source import DetailLevel, Wishes
 from memviz.ledger._native import History
-from memviz.ledger.ledger_set import Place
-from memviz.ledger.playback import Playback
-from memviz.libraries.choice import GPU_LIBRARIES, choose
-from memviz.libraries.outside import account_for_gpus
+from memviz.libraries.choice import choose
 from memviz.metrics.bounds import MOST_SITES
 from memviz.model.faults import report_fault
 from memviz.model.names import checked_name
-from memviz.model.readings import Cell, Part, PoolReading, Reading
-from memviz.model.sites import Stack, ipython_shell
+from memviz.model.sites import ipython_shell
 from memviz.model.units import whole_number
-from memviz.views.notebook.cells import CellTimes
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -40,8 +28,6 @@ if TYPE_CHECKING:
     from memviz.holders import Holders
     from memviz.metrics.exports import Exports
     from memviz.metrics.server import MetricsServer
-
-LONG_RUN_EVENTS = 250_000
 
 
 class Follower(Protocol):
@@ -58,7 +44,6 @@ class Follower(Protocol):
 
 followers: list[Follower] = []
 _active: "Watch | None" = None
-_changing = fork_safe_lock()
 
 
 def watch(
@@ -85,7 +70,7 @@ def watch(
         raise ValueError(f'detail must be "full" or "counters", not {detail!r}.')
     history_events = whole_number("history_events", history_events, 0, 2**40)
     names, cupy_pools = choose(libraries)
-    with _changing:
+    with CHANGING:
         History(history_events)  # if there is no room for it, the running watch goes on
         new = Watch(names, detail)
         if (old := _active) is not None:
@@ -107,7 +92,7 @@ def running() -> "Watch | None":
 def resume(libraries: Collection[str], detail: DetailLevel | None) -> "Watch":
     """A watch that goes on with the window of the one that has just stopped."""
     global _active
-    with _changing:
+    with CHANGING:
         RECORDER.history.resize(HISTORY_EVENTS)
         _active = Watch(libraries, detail)
         _active._start(new_window=False)
@@ -118,44 +103,37 @@ class Watch(Run):
     """A window on the recorder, made by `watch()`. Its peaks and counts start when it does."""
 
     def __init__(self, libraries: Collection[str], detail: DetailLevel | None) -> None:
-        self._sources = {
-            name: cast(Source, importlib.import_module(f"memviz.libraries.{name}.source"))
-            for name in libraries
-        }
-        self._detail = detail
+        self.data: LiveData = LiveData(libraries, detail)
         self._end_explaining: Callable[[], None] = lambda: None
-        self._cell_times = CellTimes()
         self._exports: Exports | None = None
-        self._playback: Playback | None = None
-        self._last_reading: Reading | None = None
         self._last_summary: Summary | None = None
 
     def _start(self, *, new_window: bool = True, cupy_pools: tuple[object, ...] = ()) -> None:
-        sites = self._detail != "counters"
+        sites = self.data.detail != "counters"
         capture_stacks(sites)
         notices.clear()
         RECORDER.gpus = ()
-        for source in self._sources.values():
+        for source in self.data.sources.values():
             source.start(Wishes(sites, new_window, cupy_pools))
         if new_window:
             RECORDER.begin_window()
-        RECORDER.history.witness = functools.partial(witness.witness, self._read_counters)
+        RECORDER.history.witness = functools.partial(witness.witness, self.data.read_counters)
         try:
             if new_window:
-                witness.explain_earlier_failure(self._read_counters, self._sources)
+                witness.explain_earlier_failure(self.data.read_counters, self.data.sources)
         except Exception as error:
             report_fault("looking at an earlier out-of-memory error", error)
         if (shell := ipython_shell()) is not None:
-            self._end_explaining = explain_errors(shell, self._catch_up, self.summary)
-            self._cell_times.start(shell)
+            self._end_explaining = explain_errors(shell, self.data.catch_up, self.summary)
+            self.data.cell_times.start(shell)
         if self._exports is not None:
-            self._exports.feed.watch = self
+            self._exports.feed.watch = self.data
         for follower in followers:
             follower.watch_started(self)
 
     def stop(self) -> None:
         """Restores the libraries, stops the server and freezes the figures and the view."""
-        with _changing:
+        with CHANGING:
             if self._is_running:
                 self._stop()
 
@@ -164,16 +142,12 @@ class Watch(Run):
         global _active
         for follower in followers:
             follower.watch_stopping(self)
-        self._playback = self._freeze()
-        self._last_reading = self._playback.read(
-            "buckets", "stacks", "timeline", "buffers", "evidence", "vitals"
-        )
-        self._label = "stopped"
+        self.data.end()
         RECORDER.history.witness = None
         witness.all_is_told()
         self._end_explaining()
-        self._cell_times.stop()
-        for name, source in self._sources.items():
+        self.data.cell_times.stop()
+        for name, source in self.data.sources.items():
             try:
                 source.stop()
             except Exception as error:
@@ -209,12 +183,7 @@ class Watch(Run):
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
-        if self._last_summary is not None:
-            return self._last_summary
-        summary = super().summary()
-        if RECORDER.history.cursor - RECORDER.start_cursor > LONG_RUN_EVENTS:
-            trim_heap()
-        return summary
+        return self._last_summary or super().summary()
 
     def holders(self, count: int = 10, *, seconds: float = 3.0) -> "Holders":
         """Names what keeps the largest arrays of NumPy, CuPy and PyTorch alive, as they are now.
@@ -235,7 +204,7 @@ class Watch(Run):
         count = whole_number("count", count, 1)
         if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds > 0):
             raise ValueError(f"seconds must be a number above 0, not {seconds!r}.")
-        pools = self._read_counters() if self._is_running else ()
+        pools = self.data.read_counters() if self._is_running else ()
         in_use = {
             (pool.name, pool.device): pool.counters.in_use_bytes
             for pool in pools
@@ -265,7 +234,7 @@ class Watch(Run):
         port = whole_number("port", port, 0, 65535)
         if not isinstance(host, str) or not host:
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
-        with _changing:
+        with CHANGING:
             sites = self._checked_sites(sites)
             of_jobs = filter(None, (each.server_at(port, host, sites) for each in followers))
             server = next(of_jobs, None) or self._exported(sites).serve(port, host)
@@ -288,7 +257,7 @@ class Watch(Run):
 
         if registry is not None and not hasattr(registry, "register"):
             raise TypeError(f"registry must be a CollectorRegistry, not {registry!r}.")
-        with _changing:
+        with CHANGING:
             sites = self._checked_sites(sites)
             self._exported(sites).register(REGISTRY if registry is None else registry)
             self._suit_detail_to_metrics(sites)
@@ -299,100 +268,21 @@ class Watch(Run):
 
     def _suit_detail_to_metrics(self, sites: int) -> None:
         if sites:
-            self._detail = self._detail or "full"
-        if self._detail is None and ipython_shell() is None:
-            self._only_serve_metrics()
+            self.data.detail = self.data.detail or "full"
+        if self.data.detail is None and ipython_shell() is None:
+            self.data.only_serve_metrics()
 
     def _exported(self, sites: int) -> "Exports":
         from memviz.metrics.exports import Exports
         from memviz.metrics.feed import Feed
 
-        self._exports = self._exports or Exports(Feed(self))
+        self._exports = self._exports or Exports(Feed(self.data))
         self._exports.feed.sites = sites
         return self._exports
-
-    def _only_serve_metrics(self) -> None:
-        if "pytorch" in self._sources:
-            importlib.import_module("memviz.libraries.pytorch.source").only_serve_metrics()
-
-    def _sample(self, need: Need) -> None:
-        if self._last_reading is None:
-            self._refresh_sources(need)
 
     def _check_running(self) -> None:
         if not self._is_running:
             raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
-
-    def _refresh(self, need: Need) -> None:
-        if self._last_reading is not None:
-            return
-        if need == "history":
-            self._detail = self._detail or "full"  # someone wants more than metrics
-        self._refresh_sources(need)
-        if on_gpu := not self._sources.keys().isdisjoint(GPU_LIBRARIES):
-            RECORDER.gpus = account_for_gpus(self._read_counters)
-        notices.publish(watches_a_gpu=on_gpu, has_started_cuda=bool(libcuda.device_uuids()))
-
-    def _refresh_sources(self, need: Need) -> None:
-        for name, source in self._sources.items():
-            try:
-                source.refresh(need)
-            except Exception as error:
-                notices.lacks(name, error, "its figures may be out of date")
-
-    def _read_counters(self) -> tuple[PoolReading, ...]:
-        self._refresh_sources("counters")
-        return RECORDER.read(libraries=self._sources).pools
-
-    def _read(self, *parts: Part) -> Reading:
-        if self._last_reading is not None:
-            return self._last_reading
-        self._refresh("history" if "stacks" in parts or "layout" in parts else "buckets")
-        return self._glance(*parts)
-
-    def _beginning(self) -> tuple[int, int]:
-        return (
-            super()._beginning() if self._playback else (RECORDER.start_ns, RECORDER.start_cursor)
-        )
-
-    def _places(self) -> list[Place]:
-        return super()._places() if self._playback else RECORDER.places(self._sources)
-
-    def _history(self) -> History:
-        return RECORDER.history
-
-    def _cells(self) -> Sequence[Cell]:
-        return self._cell_times.all()
-
-    def _glance(self, *parts: Part) -> Reading:
-        reading = self._last_reading or RECORDER.read(*parts, libraries=self._sources)
-        # If the watch stopped meanwhile, that reading may be of the next one's window.
-        return self._last_reading or reading
-
-    def _findings(self, *, in_full: bool) -> Sequence[Finding]:
-        if in_full:
-            return self.summary().findings
-        return diagnose(self._glance(*PARTS), stack_of, Advisor(self._freeze))
-
-    def _catch_up(self) -> None:
-        self._refresh("history")
-
-    def _revision(self) -> object:
-        self._refresh("view")
-        return RECORDER.revision, self._cell_times.revision
-
-    def _stack_of(self, stack: int) -> Stack:
-        return stack_of(stack)
-
-    def _freeze(self) -> Playback:
-        # Before the lock: a stop holds it while it waits for the view, which may be our caller.
-        if self._playback is not None:
-            return self._playback
-        with _changing:
-            if self._playback is not None:
-                return self._playback
-            self._refresh("history")
-            return RECORDER.as_playback(self._sources)
 
     def __enter__(self) -> Self:
         self._check_running()
@@ -401,9 +291,9 @@ class Watch(Run):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         shell = ipython_shell()
         if shell is not None and self._is_running and witness.out_of_memory_in(error):
-            explain_after_this_cell(shell, self._catch_up, self.summary)
+            explain_after_this_cell(shell, self.data.catch_up, self.summary)
         self.stop()
 
     def __repr__(self) -> str:
         state = "running" if self._is_running else "stopped"
-        return f"<memviz watch of {', '.join(self._sources)} and its own allocators, {state}>"
+        return f"<memviz watch of {', '.join(self.data.sources)} and its own allocators, {state}>"

@@ -123,7 +123,7 @@ def what_if(
 def _moment(text: str, recording: memviz.Recording) -> str | float:
     """Seconds, unless a mark has that name."""
     is_seconds = re.fullmatch(r"\d+\.?\d*s?|\.\d+s?", text)
-    if is_seconds and all(mark.name != text for mark in recording._read().marks):
+    if is_seconds and all(mark.name != text for mark in recording.data.read().marks):
         return float(text.removesuffix("s"))
     return text
 
@@ -150,7 +150,7 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
     to_stdout = output in ("-", "/dev/stdout")
     if not to_stdout:
         check_that_nothing_is_lost(output)
-    playback = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)._freeze()
+    playback = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).data.freeze()
     write: Callable[[BinaryIO, Progress], None] = functools.partial(write_perfetto, playback)
     if to == "csv":
         write = functools.partial(write_csv, playback, table or "events")

@@ -78,7 +78,7 @@ def _kind(file: str) -> str | None:
 
 def _read(file: str, name: str, max_unpacked_bytes: int) -> Process:
     recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
-    origin = recording._freeze().origin
+    origin = recording.data.freeze().origin
 
     def told(key: str, kind: type) -> Any:
         return origin[key] if type(origin.get(key)) is kind else None

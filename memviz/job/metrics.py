@@ -40,7 +40,7 @@ class JobMetrics:
             if self.begun or self._ended:
                 return
             sites, window = settings.metrics_sites, settings.metrics_window
-            feed = self._feed = Feed(self._watch, sites, window)
+            feed = self._feed = Feed(self._watch.data, sites, window)
             if not self._is_first:
                 feed.labels = identity(among_others=True)
             outlets: list[Outlet] = []
@@ -87,7 +87,7 @@ class JobMetrics:
         with self._lock:
             self._watch = watch
             if self._feed is not None:
-                self._feed.watch = watch
+                self._feed.watch = watch.data
 
     def server_at(self, port: int, host: str, sites: int) -> MetricsServer | None:
         """For a script that asks for the port that the job has, or for any."""

@@ -114,13 +114,13 @@ class Job:
             if self._watch is not None:
                 self._scripts_watch = not self._resuming
                 if self._scripts_watch:
-                    self._notes.window_ended(self._watch._read())
+                    self._notes.window_ended(self._watch.data.read())
             if self._settings.only_metrics and not self._scripts_watch:
-                watch._only_serve_metrics()
+                watch.data.only_serve_metrics()
             self._watch, self._running = watch, True
-            self._libraries |= dict.fromkeys(watch._sources)
+            self._libraries |= dict.fromkeys(watch.data.sources)
             if self._recording is not None:
-                self._recording.follow(watch._sources)
+                self._recording.follow(watch.data.sources)
             if self._metrics is not None:
                 self._metrics.follow(watch)
 
@@ -167,17 +167,17 @@ class Job:
         recording, watch = self._recording, self._watch
         if recording is None or watch is None or self._finished or not self._running:
             return
-        watch._refresh("history" if checkpoint else "recording")
+        watch.data.refresh("history" if checkpoint else "recording")
         if recording.begun:
             recording.update(checkpoint=checkpoint)
         elif self._has_used(gpu=self._forked):
             recording.begin_as_worker()
-            recording.follow(watch._sources)
+            recording.follow(watch.data.sources)
 
     def _has_used(self, *, gpu: bool) -> bool:
         if self._forked and self._had_started_cuda:  # its parent's pools are of no use to it
             return False
-        pools = self._watch._read_counters() if self._watch else ()
+        pools = self._watch.data.read_counters() if self._watch else ()
         return any(
             (
                 pool.counters.allocations
@@ -193,7 +193,7 @@ class Job:
         if self._metrics is not None:
             self._metrics.on_failure()
         if self._watch is not None and self._running and not self._finished:
-            sources, any_device = self._watch._sources, self.is_first
+            sources, any_device = self._watch.data.sources, self.is_first
             self._failures.report(sources, pool, requested_bytes, stack, any_device=any_device)
 
     def _finish(self) -> None:

@@ -26,9 +26,9 @@ SAMPLING_SHARE = 0.01
 
 
 class Watched(Protocol):
-    def _refresh(self, need: Need) -> None: ...
-    def _sample(self, need: Need) -> None: ...
-    def _glance(self, *parts: Part) -> Reading: ...
+    def refresh(self, need: Need) -> None: ...
+    def sample(self, need: Need) -> None: ...
+    def peek(self, *parts: Part) -> Reading: ...
 
 
 def identity(*, among_others: bool) -> Labels:
@@ -68,7 +68,7 @@ class Feed:
     def _sample(self) -> None:
         if self._budget.allows():
             start = time.thread_time()
-            self.watch._sample("view" if self.sites else "counters")
+            self.watch.sample("view" if self.sites else "counters")
             self._budget.spend(seconds := time.thread_time() - start)
             self._busy_seconds += seconds
 
@@ -79,8 +79,8 @@ class Feed:
         if self._process != os.getpid():
             self._begin()
         watch, start = self.watch, time.thread_time()
-        watch._refresh("buckets")
-        reading = watch._glance("vitals")
+        watch.refresh("buckets")
+        reading = watch.peek("vitals")
         of_device = functools.cache(functools.partial(self._device_labels, reading))
         families = [
             *pool_families(reading, of_device, round(self._window_seconds * 1e9)),
@@ -88,7 +88,7 @@ class Feed:
             *synced_families(reading),
         ]
         if self.sites:
-            pools = watch._glance("stacks").pools
+            pools = watch.peek("stacks").pools
             families.append(site_family(pools, of_device, self._label_of, self.sites))
         self._busy_seconds += time.thread_time() - start
         return families + self._health()

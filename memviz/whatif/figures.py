@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from memviz.api.recording import Recording
+    from memviz import Recording
 
 
 @dataclass(frozen=True)

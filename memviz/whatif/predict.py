@@ -12,12 +12,12 @@ from memviz.whatif.as_run import as_playback
 from memviz.whatif.capacities import Capacities, capacities_of
 from memviz.whatif.figures import Baseline, Candidate
 from memviz.whatif.models import Model
-from memviz.whatif.result import WhatIf
+from memviz.whatif.result import Prediction
 from memviz.whatif.room import Room
 from memviz.whatif.study import Study, has_requests
 
 if TYPE_CHECKING:
-    from memviz.api.recording import Recording
+    from memviz import Recording
 
 Opener = Callable[[Playback, str], "Recording"]
 
@@ -35,7 +35,7 @@ def predict(
     opener: Opener,
     *,
     was_given: bool,
-) -> WhatIf:
+) -> Prediction:
     """Without advice. `others` are the run's other pools, and `was_given` is of the capacity."""
     studies = [study for study, _ in settings]
     options = max(studies, key=lambda study: study.floor_bytes).options
@@ -63,7 +63,7 @@ def predict(
     if replays < FEWEST_REPLAYS and not was_given:
         remarks.append("For a run this long, give a capacity to also get the smallest that fits.")
     baselines = tuple(_baseline(study, room, was_given) for study, room in settings)
-    return WhatIf(studies[0].pool.name, baselines, tuple(candidates), None, None, (*remarks,))
+    return Prediction(studies[0].pool.name, baselines, tuple(candidates), None, None, (*remarks,))
 
 
 def pick_pool(

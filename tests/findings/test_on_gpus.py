@@ -61,7 +61,7 @@ def test_a_leak_is_found_in_a_run_that_outran_its_history(cuda, detail, leaks):
             churn(150, [], step % 3, most=22)
             kept[{"len(kept)" if leaks else 0}:] = [torch.empty(20_000, device="cuda")]
             if "{detail}" == "counters":
-                watch._read()
+                watch.data.read()
         found = [(f.kind, f.site) for f in watch.summary().findings if f.pool == "pytorch"]
         site = "<string>:8" if "{detail}" == "full" else None
         assert found == [("leak", site)] * {leaks}, found

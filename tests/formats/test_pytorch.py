@@ -67,7 +67,7 @@ def test_a_whole_trace_gives_pytorchs_own_figures_to_the_byte(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_layout_at_the_end_is_the_snapshots(name):
     data = snapshot(name)
-    (pool,) = memviz.open(data)._read("layout").pools
+    (pool,) = memviz.open(data).data.read("layout").pools
     segments = sorted(data["segments"], key=lambda segment: segment["address"])
     blocks = [block for segment in segments for block in segment["blocks"]]
     assert pool.segments == tuple((s["address"], s["total_size"], s["stream"]) for s in segments)

@@ -34,7 +34,7 @@ def recording_to(path, watch, cap_bytes=2**30):
     file = CappedFile(path, create(path), opening(this_process()), cap_bytes)
     file.begin()
     recording = LiveRecording(file)
-    recording.follow(watch._sources)
+    recording.follow(watch.data.sources)
     return recording
 
 
@@ -44,10 +44,10 @@ def cut_short(pools):
 
 def figures_in(run):
     """All that a run's ledgers hold, with each stack as its site."""
-    reading = run._read(*PARTS)
+    reading = run.data.read(*PARTS)
     stacks = {row.stack for pool in reading.pools for row in pool.stacks}
     return dataclasses.replace(state(reading), remarks=None), {
-        s: run._stack_of(s).site for s in stacks
+        s: run.data.stack(s).site for s in stacks
     }
 
 
@@ -87,7 +87,7 @@ def test_other_tools_files_can_be_saved_as_recordings(tmp_path, name):
     original.save(tmp_path / "copy")
     copy = memviz.open(tmp_path / "copy")
     assert copy.summary() == original.summary()
-    assert copy._read(*PARTS) == original._read(*PARTS)
+    assert copy.data.read(*PARTS) == original.data.read(*PARTS)
     assert copy.to_pandas().equals(original.to_pandas())
 
 
@@ -141,7 +141,7 @@ def test_cupys_samples_gaps_and_flushes_replay_exactly(cp, tmp_path):
     "name", ["churn_maxsplit", "churn_capped_expandable", "compiled_expandable"]
 )
 def test_pending_blocks_and_expandable_segments_replay_from_any_checkpoint(name):
-    whole = memviz.open(DATA / "pytorch" / f"{name}.pickle.gz")._freeze()
+    whole = memviz.open(DATA / "pytorch" / f"{name}.pickle.gz").data.freeze()
     playback = Playback(whole.names, whole.start_ns)
     playback.add_pool(whole.places[0].facts, 1)
     playback.begin_events(0)
@@ -286,7 +286,7 @@ def test_at_the_cap_the_oldest_events_go_and_no_figure_does(
     assert os.listdir(tmp_path) == ["run"]
     opened = memviz.open(path)
     assert figures(opened, "pool").peak_in_use_bytes == 100 * MiB + 32
-    (timeline,) = (p.timeline for p in opened._read("timeline").pools if p.name == "pool")
+    (timeline,) = (p.timeline for p in opened.data.read("timeline").pools if p.name == "pool")
     assert max(timeline.high(0)) == 100 * MiB + 32
     with pytest.warns(UserWarning, match=r"Only [\d,]+ of the run's"):
         events, all_events = opened.to_pandas(), watch.to_pandas()
@@ -322,7 +322,7 @@ def test_a_recording_that_is_removed_comes_back_once_its_folder_is_there(tmp_pat
 
 
 def test_a_counter_that_a_file_lacks_is_zero():
-    playback = memviz.open(DATA / "rmm" / "sort.dev0.csv")._freeze()
+    playback = memviz.open(DATA / "rmm" / "sort.dev0.csv").data.freeze()
     checkpoint = playback.last_checkpoint()
     del checkpoint["pools"][0]["counters"]["frees"]
     (pool,) = Playback.restore(checkpoint, playback.names).read().pools

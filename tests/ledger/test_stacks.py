@@ -145,7 +145,7 @@ def test_the_lines_of_timed_and_captured_cells_are_those_on_the_page(tmp_path):
             ("Cell [2], line 4", "v = np.ones(2000)", 2000),
             ("Cell [2], line 3", "u = np.ones(1000)", 1000),
         ], watch.summary()
-        assert [cell.number for cell in watch._cells()] == [1, 2, 3, 4]
+        assert [cell.number for cell in watch.data.cells()] == [1, 2, 3, 4]
         """,
         str(tmp_path),
     )

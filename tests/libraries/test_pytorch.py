@@ -405,7 +405,7 @@ def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
             torch.cuda.reset_peak_memory_stats()
             torch.cuda.reset_accumulated_memory_stats()
             watch = memviz.watch("pytorch")
-            replayed = watch._freeze()
+            replayed = watch.data.freeze()
             for step in range(20):
                 chance.choice([
                     lambda: churn(chance.choice([3, 30, 300]), live, chance.random()),
@@ -417,8 +417,8 @@ def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
                 ])()
             gaps += agree(watch).gaps
             watch.stop()
-            replayed.names = watch._freeze().names
-            for piece in watch._freeze().pieces:
+            replayed.names = watch.data.freeze().names
+            for piece in watch.data.freeze().pieces:
                 replayed.replay(piece)
             again = Recording(replayed, "")
             assert (pool_of(again).gaps, sites_of(again)) == (pool_of(watch).gaps, sites_of(watch))

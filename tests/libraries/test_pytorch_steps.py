@@ -19,7 +19,7 @@ JOB = """
                 weights.sub_(weights.grad)
 
     def steps(watch):
-        return sum(mark.name == "optimizer step" for mark in watch._read().marks)
+        return sum(mark.name == "optimizer step" for mark in watch.data.read().marks)
 
     def train(count):
         for _ in range(count):

@@ -97,7 +97,7 @@ def test_what_is_unknown_has_no_series():
 def test_stranded_and_largest_free_are_those_of_the_segments(seed, kind):
     chance, live = random.Random(seed), []
     with memviz.watch("numpy") as watch:
-        pool, feed = kind(memviz.HostDevice(2**30), name="churned"), Feed(watch)
+        pool, feed = kind(memviz.HostDevice(2**30), name="churned"), Feed(watch.data)
         feed.close()
         for _ in range(6):
             sizes = (int(2 ** chance.uniform(6, 16)) for _ in range(chance.randrange(150)))
@@ -113,7 +113,7 @@ def test_stranded_and_largest_free_are_those_of_the_segments(seed, kind):
 def test_a_spike_is_seen_by_every_scrape_until_the_window_has_passed(host):
     pool = memviz.DirectAllocator(host)
     base = pool.allocate(MiB)
-    feed = Feed(memviz.watch(), window_seconds=1)
+    feed = Feed(memviz.watch().data, window_seconds=1)
 
     def extremes():
         seen = figures_of(feed, pool.name)

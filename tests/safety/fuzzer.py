@@ -50,8 +50,8 @@ def use(path):
         lambda: str(run.what_if("pytorch", "pytorch:expandable_segments:True", "cupy", "bucket")),
         lambda: (run.save(copy, overwrite=True), memviz.open(copy)),
         lambda: run.report(copy.with_suffix(".html"), overwrite=True),
-        lambda: write_perfetto(run._freeze(), sink, Progress()),
-        lambda: [write_csv(run._freeze(), t, sink, Progress()) for t in ("events", "blocks")],
+        lambda: write_perfetto(run.data.freeze(), sink, Progress()),
+        lambda: [write_csv(run.data.freeze(), t, sink, Progress()) for t in ("events", "blocks")],
     ]
     with sink:
         for each in uses:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import memviz
+from memviz.api.live_data import LiveData
 from memviz.api.recording import Run
 from memviz.capture import background
 from memviz.model import faults
@@ -21,7 +22,7 @@ def raising(error):
     return method
 
 
-@pytest.mark.parametrize("step", [(Run, "summary"), (memviz.Watch, "_freeze")], ids=str)
+@pytest.mark.parametrize("step", [(Run, "summary"), (LiveData, "freeze")], ids=str)
 @pytest.mark.parametrize("end", [memviz.Watch.stop, lambda _: memviz.watch("numpy")])
 def test_ctrl_c_while_a_watch_ends_leaves_no_server_behind(step, end, monkeypatch):
     watch = memviz.watch("numpy")

@@ -62,7 +62,7 @@ def test_an_empty_segment_or_block_is_none():
 
 
 def test_a_peak_whose_events_are_gone_is_not_taken_for_an_earlier_one(host):
-    board = Board(memviz.watch("numpy", history_events=1000))
+    board = Board(memviz.watch("numpy", history_events=1000).data)
     pool = memviz.DirectAllocator(host, name="own")
     pool.free(pool.allocate(MiB))
     for _ in range(3):
@@ -80,7 +80,7 @@ def test_two_overruns_of_the_history_in_a_row_leave_the_earlier_timeline(host):
         churn(pool)
         return site_of(stack)
 
-    board = Board(memviz.watch("numpy", history_events=1000))
+    board = Board(memviz.watch("numpy", history_events=1000).data)
     pool, sites = memviz.DirectAllocator(host, name="own"), board._chronicles.sites
     pool.free(pool.allocate(20 * MiB))
     board.update()
@@ -92,7 +92,7 @@ def test_two_overruns_of_the_history_in_a_row_leave_the_earlier_timeline(host):
 
 
 def test_many_short_cells_do_not_hold_back_the_frames_of_the_next(host):
-    board, pool = Board(memviz.watch("numpy")), memviz.ArenaPool(host, name="own")
+    board, pool = Board(memviz.watch("numpy").data), memviz.ArenaPool(host, name="own")
     kept = [pool.allocate(1) for _ in range(50_000)]
     for _ in range(40):
         kept.append(pool.allocate(1))

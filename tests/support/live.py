@@ -29,7 +29,7 @@ def device_of(run, device="cuda:0"):
 def frame_of(run):
     """The dashboard's parts, as its thread would make them next."""
     board = run._live_view().board
-    run._revision()
+    run.data.revision()
     board.update()
     return board.parts
 

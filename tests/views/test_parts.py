@@ -75,7 +75,7 @@ def test_a_frame_never_waits_for_the_stop_that_is_waiting_for_it(host):
         memviz.BucketPool(host).allocate(KiB)
         board = watch._live_view().board
     frame = threading.Thread(target=board._places, daemon=True)
-    with api._changing:
+    with api.CHANGING:
         frame.start()
         frame.join(10)
         assert not frame.is_alive()
@@ -122,7 +122,7 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
         import memviz
         from memviz.views.state.dashboard import Board
         shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
-        board = Board(memviz.watch("numpy"))
+        board = Board(memviz.watch("numpy").data)
         for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:
             shell.run_cell(cell, store_history=True)
             board.update(thoroughly=True)
@@ -136,6 +136,6 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
 def test_memory_from_before_the_watch_has_one_row():
     _registration = Registration(pool := Pool("library"))
     pool.ledger_on("host").sample(1, 2**30, 2**30)
-    (board := Board(memviz.watch("numpy"))).update()
+    (board := Board(memviz.watch("numpy").data)).update()
     now = board.parts[f"now_{board._slots[pool.ledger_on('host').number]}"]
     assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]

@@ -41,10 +41,10 @@ def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypa
     work = Workload(watch)
     for _ in range(150):
         work.steps(chance, 12)
-        ledgers = [place.ledger for place in watch._places()]
+        ledgers = [place.ledger for place in watch.data.places()]
         then += [(each.number, RECORDER.history.cursor, layout_of(each)) for each in ledgers]
     watch.stop()
-    frozen = watch._freeze()
+    frozen = watch.data.freeze()
     assert len(frozen.pieces) > 4
     found, kept = past.Past(frozen, frozen.places), 0
 
@@ -106,7 +106,7 @@ def test_the_map_of_very_many_blocks_is_bounded_and_loses_no_byte(host):
     blocks = [pool.allocate(chance.randrange(1, 2 * KiB)) for _ in range(30_000)]
     for block in chance.sample(blocks, 15_000):
         pool.free(block)
-    (place,) = (place for place in watch._places() if place.facts.name == pool.name)
+    (place,) = (place for place in watch.data.places() if place.facts.name == pool.name)
     pieces = [piece for stretch in layout_of(place.ledger) for piece in stretch.pieces]
     assert len(pieces) <= 2 * MAX_PIECES
     assert State.MIXED in {piece.state for piece in pieces}

@@ -3,13 +3,12 @@
 import base64
 from typing import TYPE_CHECKING, Any
 
-from memviz.analysis.summary import told
+from memviz.analysis.summary import Summary, told
 from memviz.model.faults import report_fault
 from memviz.model.tables import untypeset
 from memviz.views.state.dashboard import Board
 
 if TYPE_CHECKING:
-    from memviz.api.recording import Run
     from memviz.views.notebook.live import LiveView
     from memviz.views.notebook.widget import Dashboard
 
@@ -48,10 +47,9 @@ def after_each_cell(view: "LiveView", widget: "Dashboard", shell: Any, handle: A
     shell.events.register("post_run_cell", refresh)
 
 
-def show_still(run: "Run") -> None:
-    board = run._frozen_board()
+def show_still(board: Board, summary: Summary) -> None:
     _display(_picture(board), raw=True, metadata=_SHOWN)
-    if findings := told(run.summary().findings):
+    if findings := told(summary.findings):
         text, page = findings[0].text(), untypeset(findings[0].html())
         _display({"text/plain": text, "text/html": page}, raw=True)
 

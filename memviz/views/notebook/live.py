@@ -3,15 +3,13 @@
 import os
 import threading
 import uuid
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from memviz.capture._native import Turns
+from memviz.history.run_data import RunData
 from memviz.model.faults import report_fault
 from memviz.views.notebook.widget import Dashboard
 from memviz.views.state.dashboard import Board
-
-if TYPE_CHECKING:
-    from memviz.api.recording import Run
 
 FRAME_SECONDS = 0.25
 MAX_WIDGETS = 32
@@ -29,7 +27,7 @@ _widgets: dict[Dashboard, _Origin] = {}
 class LiveView:
     """Its thread runs only while the run is live and one of its widgets is on a page."""
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: RunData) -> None:
         self._run, self.board, self._id = run, Board(run), uuid.uuid4().hex
         self._mine: list[Dashboard] = []
         self._stopped = threading.Event()
@@ -63,9 +61,9 @@ class LiveView:
     def bring_up_to_date(self) -> None:
         """At whatever cost."""
         if not self.board.is_final:
-            self._run._catch_up()
-            revision = self._run._revision()
-            if revision != self._revision or self.board.is_behind or self._run._label is not None:
+            self._run.catch_up()
+            revision = self._run.revision()
+            if revision != self._revision or self.board.is_behind or not self._run.is_live:
                 self._revision = revision
                 self.board.update(thoroughly=True)
         self._send()
@@ -80,7 +78,7 @@ class LiveView:
     def _wake(self) -> None:
         with self._lock:
             self._send()
-            if self._thread is None and not self._stopped.is_set() and self._run._label is None:
+            if self._thread is None and not self._stopped.is_set() and self._run.is_live:
                 self._thread = threading.Thread(target=self._loop, name="memviz-view", daemon=True)
                 self._thread.start()
 
@@ -104,7 +102,7 @@ class LiveView:
             turns.stop()
 
     def _frame(self) -> None:
-        if (revision := self._run._revision()) != self._revision or self.board.is_behind:
+        if (revision := self._run.revision()) != self._revision or self.board.is_behind:
             self._revision = revision
             self.board.update()
         elif self.board.has_jumps_to_keep:

@@ -2,11 +2,17 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import memviz
 from memviz.analysis.choices import time_of
 from memviz.analysis.phases import stackless_is_backward
 from memviz.capture.budget import Budget
+from memviz.findings import PARTS as FINDINGS_PARTS
+from memviz.findings import diagnose
+from memviz.findings.advisor import Advisor
+from memviz.findings.answers import summary_of, what_if
+from memviz.history.run_data import RunData
 from memviz.history.series import Chronicles, Sites
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
@@ -19,9 +25,6 @@ from memviz.views.state.part import Part, seconds
 from memviz.views.state.pool import pool_part, recolour
 from memviz.views.state.recall import Recall
 from memviz.views.state.run import findings_part, run_part
-
-if TYPE_CHECKING:
-    from memviz.api.recording import Run
 
 MAX_POOLS = 16
 LIVE_COLUMNS, FILE_COLUMNS = 384, 2048
@@ -44,13 +47,15 @@ class Board:
     that they have on the board it is `like`.
     """
 
-    def __init__(self, run: "Run", only: Collection[int] = (), like: "Board | None" = None) -> None:
+    def __init__(
+        self, run: RunData, only: Collection[int] = (), like: "Board | None" = None
+    ) -> None:
         self._run, self._only, self._lock = run, only, threading.RLock()
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
-        start_ns, start_cursor = run._beginning()
+        start_ns, start_cursor = run.beginning()
         self._start_ns, self._moments = start_ns, Moments(_stacks_of(run), start_ns)
-        columns = LIVE_COLUMNS if run._label is None else FILE_COLUMNS
+        columns = LIVE_COLUMNS if run.is_live else FILE_COLUMNS
         self._chronicles = Chronicles(Sites(self._moments.site_of), columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
@@ -66,9 +71,10 @@ class Board:
         """Unless `thoroughly`, the costly parts wait for their turn, and it `is_behind`."""
         if self.is_final:
             return
-        label = self._run._label  # first, so that a final label is never on figures that are not
+        # First, so that a final label is never on figures that are not.
+        label = None if self._run.is_live else self._run.label
         thoroughly = thoroughly or label is not None
-        reading = self._run._glance("buckets", "timeline", "buffers")
+        reading = self._run.peek("buckets", "timeline", "buffers")
         # With no lock held: a summary may wait for a watch that is stopping, and that for us.
         findings = self._findings(reading, thoroughly)
         with self._lock:
@@ -112,13 +118,13 @@ class Board:
 
     def sketch(self) -> dict[str, Part] | None:
         """Parts with only the totals, for a finished run whose events take a while to read."""
-        if self.parts or self._run._label is None:
+        if self.parts or self._run.is_live:
             return None
-        playback = self._run._freeze()
+        playback = self._run.freeze()
         if sum(piece.events for piece in playback.pieces) < EVENTS_FOR_A_SKETCH:
             return None
         reading, site_of = (
-            self._run._glance("buckets", "timeline", "buffers"),
+            self._run.peek("buckets", "timeline", "buffers"),
             self._moments.site_of,
         )
         pools, places = self._seat(reading.pools), self._places()
@@ -130,7 +136,7 @@ class Board:
             f"pool_{self._slots[p.number]}": pool_part(p, chronicles, [], self._start_ns, site_of)
             for p in pools
         }
-        run = run_part(reading, f"{self._run._label}, reading its events…", (), self._slots)
+        run = run_part(reading, f"{self._run.label}, reading its events…", (), self._slots)
         return parts | {"run": run, "heads": heads_part(reading, site_of)}
 
     def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
@@ -141,11 +147,16 @@ class Board:
             return None
         self._drawn |= {"findings": state, "failures": failures}
         with budget.spending():
-            return findings_part(self._run._findings(in_full=is_urgent))
+            run = self._run
+            if is_urgent:
+                return findings_part(summary_of(run).findings)
+            return findings_part(
+                diagnose(run.peek(*FINDINGS_PARTS), run.stack, Advisor(run.freeze))
+            )
 
     def _follow_cell_numbers(self, thoroughly: bool) -> None:
         """A cell that runs again goes by the number now beside it."""
-        has_news = self._is_new("cell", [*self._run._cells()][-1:]) or thoroughly
+        has_news = self._is_new("cell", [*self._run.cells()][-1:]) or thoroughly
         if has_news and (renamed := self._moments.renumber_cells()):
             self._chronicles.sites.rename(renamed)
             self._drawn = {k: v for k, v in self._drawn.items() if k[:4] not in ("pool", "now_")}
@@ -175,7 +186,7 @@ class Board:
                 self.parts[f"pool_{slot}"] = part
         for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
             self._update_blocks(places[pool.number], thoroughly)
-        run = run_part(reading, label, self._run._cells(), self._slots)
+        run = run_part(reading, label, self._run.cells(), self._slots)
         # The time axis ends at the last change, so the clock alone is no news.
         if self._is_new("run", (run | {"time": 0}, _state(reading))):
             self.parts["run"] = run
@@ -216,11 +227,11 @@ class Board:
         return shown
 
     def _places(self) -> dict[int, Place]:
-        return {place.ledger.number: place for place in self._run._places()}
+        return {place.ledger.number: place for place in self._run.places()}
 
     def _catch_up(self, places: Sequence[Place], reading: Reading, label: str | None) -> None:
         if label is None:
-            history: History = self._run._history()
+            history: History = self._run.history()
             self._chronicles.follow(history, [place.ledger for place in places], reading.time_ns)
         else:
             self.recall.read_to_the_end(places, self._chronicles)
@@ -269,7 +280,7 @@ class Board:
         if at == "failure" and len(pool["jumps"]) < 2:
             raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
         if at not in ("peak", "failure", "end"):
-            time_ns, words = time_of(at, self._run._glance(), '"peak", "failure", "end"')
+            time_ns, words = time_of(at, self._run.peek(), '"peak", "failure", "end"')
             cursor = self.recall.cursor_at(pool["id"], time_ns)
             when = {"cursor": cursor, "time": seconds(time_ns, self._start_ns)}
             return self.moment(pool["id"], when), words
@@ -292,7 +303,7 @@ class Board:
 
         facts = self._places()[number].facts
         try:
-            return whatif_part(self._run.what_if(pool=facts.name, device=facts.device))
+            return whatif_part(what_if(self._run, facts.name, facts.device, memviz.Recording))
         except ValueError as error:
             return {"missing": str(error)}
 
@@ -307,16 +318,16 @@ class Board:
         return answers[question["about"]](question["pool"])
 
 
-def _stacks_of(run: "Run") -> Callable[[int], Stack]:
+def _stacks_of(run: RunData) -> Callable[[int], Stack]:
     """As findings do, it takes a snapshot's blocks with no stack to be the backward pass's."""
-    pools = () if run._label is None else run._glance("stacks").pools
+    pools = () if run.is_live else run.peek("stacks").pools
     if not pools or not all(pool.name == "pytorch" for pool in pools):
-        return run._stack_of
-    if not any(stackless_is_backward(pool, run._stack_of) for pool in pools):
-        return run._stack_of
+        return run.stack
+    if not any(stackless_is_backward(pool, run.stack) for pool in pools):
+        return run.stack
 
     def stack_of(number: int) -> Stack:
-        stack = run._stack_of(number)
+        stack = run.stack(number)
         return stack._replace(site=BACKWARD_PASS) if stack.site == NO_SITE else stack
 
     return stack_of

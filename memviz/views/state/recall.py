@@ -1,17 +1,14 @@
 """Goes back through a run's events, for a pool at an earlier moment or for a stretch in detail."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from memviz.history._native import Chronicle, read_events
 from memviz.history.past import Past
+from memviz.history.run_data import RunData
 from memviz.history.series import Chronicles, Sites
 from memviz.ledger.ledger_set import Place, read_pools
 from memviz.views.state.moment import Moments
 from memviz.views.state.part import Part
-
-if TYPE_CHECKING:
-    from memviz.api.recording import Run
 
 MAX_ZOOMED_EVENTS, ZOOMED_COLUMNS = 1_500_000, 1024
 
@@ -25,19 +22,19 @@ _ONLY_COUNTED = "That peak is known from the library's counters, and not from it
 class Recall:
     """Of a live run, it reads one pool's events when asked, and again if asked for later ones."""
 
-    def __init__(self, run: "Run", moments: Moments) -> None:
+    def __init__(self, run: RunData, moments: Moments) -> None:
         self._run, self._moments = run, moments
         self._past: Past | None = None
         self._is_final = False
 
     def read_to_the_end(self, places: Sequence[Place], chronicles: Chronicles) -> None:
         """Of a finished run."""
-        self._past, self._is_final = Past(self._run._freeze(), places, chronicles), True
+        self._past, self._is_final = Past(self._run.freeze(), places, chronicles), True
 
     @property
     def events_for_a_moment(self) -> int:
         """About how much work `moment` is."""
-        playback = self._run._freeze()
+        playback = self._run.freeze()
         blocks = sum(place.ledger.counters["live_blocks"] for place in playback.places)
         return min(playback.cursor - playback.start_cursor, 250_000) + 3 * blocks + 1
 
@@ -47,7 +44,7 @@ class Recall:
         if cursor is None:
             cursor = 0 if self._is_final else 2**63
         if past is None or not (past.has(number) and cursor <= past.playback.cursor):
-            playback = self._run._freeze()
+            playback = self._run.freeze()
             places = [place for place in playback.places if place.ledger.number == number]
             past = Past(playback, places)
             self._past = self._past if self._is_final else past

@@ -1,10 +1,10 @@
 """A what-if, for the panel of that name."""
 
 from memviz.views.state.part import Part
-from memviz.whatif.result import WhatIf
+from memviz.whatif.result import Prediction
 
 
-def whatif_part(result: WhatIf) -> Part:
+def whatif_part(result: Prediction) -> Part:
     """Of one device."""
     (baseline,), (table, notes) = result.baselines, result._rankings()
     return {
