@@ -11,9 +11,12 @@ CUPY := cupy-cuda$(CUDA_MAJOR)x
 # An extra's packages alone: to ask pip for the extra would compile memviz again.
 extra = $(shell $(PYTHON) -c 'import shlex, tomllib; print(shlex.join(tomllib.load(open(\
 	"pyproject.toml", "rb"))["project"]["optional-dependencies"]["$(1)"]))')
-COMPILED := $(wildcard memviz/*/*.pyx memviz/*/*.pxd memviz/*/*.c memviz/*/*.h)
+BUILD_TOOLS = $(shell $(PYTHON) -c 'import shlex, tomllib; print(shlex.join(tomllib.load(open(\
+	"pyproject.toml", "rb"))["build-system"]["requires"]))')
+COMPILED := $(shell find memviz -name '*.p[xy][dix]' ! -name '*.pyi' -o -name '*.[ch]')
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: demo lab test lint benchmark libraries sanitize fuzz
+.PHONY: demo lab build test test-all lint benchmark libraries sanitize fuzz
 
 demo: $(VENV)/.memviz
 	$(BIN)/memviz demo --report demo.html
@@ -22,13 +25,18 @@ lab: $(VENV)/.lab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_OPTIONS) \
 		--LabApp.default_url=/lab/tree/notebooks/tour.ipynb
 
-test: $(VENV)/.test
-	$(BIN)/python -m pytest
+build: $(VENV)/.memviz
+
+test: $(VENV)/.test $(VENV)/.memviz
+	$(PYTEST) -m 'not slow or smoke'
+
+test-all: test
+	$(PYTEST) -m 'slow and not smoke'
 
 lint: $(VENV)/.lint node_modules/.bin/eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxi %.pxd,$(COMPILED))
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	node_modules/.bin/eslint memviz/views/web
@@ -38,7 +46,6 @@ SANITIZED := tests/ledger tests/devices tests/allocators tests/formats tests/wha
 	tests/libraries/test_numpy.py tests/libraries/test_cupy.py tests/libraries/test_cupy_pools.py \
 	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py
 sanitize: $(VENV)/.test
-	$(PIP) setuptools Cython
 	mkdir -p build/asan && git ls-files | xargs cp -p --parents -t build/asan
 	cd build/asan && CFLAGS='-fsanitize=address -fno-omit-frame-pointer' \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
@@ -82,9 +89,15 @@ $(VENV)/.libraries: | $(VENV)/.memviz
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.memviz: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
-	@echo "Building memviz in $(VENV). This compiles for two minutes or so."
-	$(PIP) --editable . $(if $(filter-out 10 11,$(CUDA)),'$(CUPY)[ctk]')
+$(VENV)/.installed: pyproject.toml setup.py | $(BIN)/python
+	@echo "Building memviz in $(VENV). This compiles for up to a minute."
+	$(PIP) $(BUILD_TOOLS)
+	$(PIP) --no-build-isolation --editable . $(if $(filter-out 10 11,$(CUDA)),'$(CUPY)[ctk]')
+	@touch $@
+
+# Compiles only the extensions whose sources have changed.
+$(VENV)/.memviz: $(VENV)/.installed $(COMPILED)
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	@touch $@
 
 $(VENV)/.lab $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(VENV)/.memviz

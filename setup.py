@@ -32,6 +32,7 @@ def size_of(path: Path) -> int:
 
 class BuildIncrementally(build_ext):
     def run(self) -> None:
+        self.parallel = CORES
         if self.inplace:  # an editable install would build in a folder that it then deletes
             self.build_lib, self.build_temp = "build/inplace", "build/objects"
         super().run()
@@ -57,5 +58,4 @@ if __name__ == "__main__":  # Cython's workers may import this file
             nthreads=CORES,
             compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
         ),
-        options={"build_ext": {"parallel": CORES}},
     )

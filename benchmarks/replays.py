@@ -14,7 +14,7 @@ import memviz
 from memviz.whatif.devices import QuietDevice
 from memviz.whatif.models import model_of
 from memviz.whatif.replay import Replay
-from memviz.whatif.study import PARTS, Study
+from memviz.whatif.workload import PARTS, PoolWorkload
 
 EVENTS, ROUNDS = 1_000_000, 5
 FREE_BLOCKS = (100, 100_000)
@@ -32,7 +32,7 @@ SPECS = (
 
 
 def recorded(free_blocks):
-    """A study of such a run, and how many of its steps come before the churn."""
+    """A workload of such a run, and how many of its steps come before the churn."""
     chance = random.Random(0)
 
     def size():
@@ -44,7 +44,7 @@ def recorded(free_blocks):
         for block in row[::2]:
             pool.free(block)
         live = [pool.allocate(size()) for _ in range(free_blocks // 2)]
-        before = len(study_of(watch).requests.steps)
+        before = len(workload_of(watch).requests.steps)
         for _ in range(EVENTS // 2):
             index = chance.randrange(len(live))
             pool.free(live[index])
@@ -52,14 +52,14 @@ def recorded(free_blocks):
     return watch, before
 
 
-def study_of(watch):
+def workload_of(watch):
     playback = watch.data.freeze()
     reading = playback.read(*PARTS)
-    return Study(playback, reading, next(p for p in reading.pools if p.name == "recorded"))
+    return PoolWorkload(playback, reading, next(p for p in reading.pools if p.name == "recorded"))
 
 
-def churn_seconds(study, before, spec):
-    replay = Replay(study.requests, model_of(spec), QuietDevice(), warm=False, blocks=False)
+def churn_seconds(workload, before, spec):
+    replay = Replay(workload.requests, model_of(spec), QuietDevice(), warm=False, blocks=False)
     has_started = replay.start()
     replay._player.play(before)
     start = time.perf_counter()
@@ -70,17 +70,17 @@ def churn_seconds(study, before, spec):
 
 def main():
     runs = [recorded(count) for count in FREE_BLOCKS]
-    studies = [(study_of(watch), before) for watch, before in runs]
+    workloads = [(workload_of(watch), before) for watch, before in runs]
     print(f"{'million events a second':36}", *(f"{n:>8,} free" for n in FREE_BLOCKS), "  ratio")
     for spec in SPECS:
-        rounds = [[churn_seconds(*study, spec) for study in studies] for _ in range(ROUNDS)]
+        rounds = [[churn_seconds(*workload, spec) for workload in workloads] for _ in range(ROUNDS)]
         rates = (EVENTS / 1e6 / statistics.median(times) for times in zip(*rounds, strict=True))
         ratio = statistics.median(many / few for few, many in rounds)
         print(f"{spec:36}", *(f"{rate:13.1f}" for rate in rates), f"{ratio:6.1f}×")
     seconds = []
     for watch, _ in runs:
         start = time.perf_counter()
-        study_of(watch)
+        workload_of(watch)
         seconds.append(time.perf_counter() - start)
     print(
         f"{'reading the events, once for all':36}", *(f"{EVENTS / 1e6 / s:13.1f}" for s in seconds)

@@ -12,10 +12,11 @@ from tests.support.tools import MiB, figures, here, run_python
 
 def test_importing_starts_nothing_and_loads_no_framework():
     run_python("""
-        import sys, threading, memviz
-        assert threading.active_count() == 1
+        import os, sys, memviz
+        assert len(os.listdir("/proc/self/task")) == 1  # `threading` does not know memviz's
         with memviz.watch() as watch:
             watch.summary()
+            assert len(os.listdir("/proc/self/task")) == 1
         heavy = {"cupy", "torch", "IPython", "anywidget", "prometheus_client"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)
         assert not any("memviz" in type(finder).__module__ for finder in sys.meta_path)

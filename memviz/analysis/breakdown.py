@@ -28,12 +28,12 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallNode:
     """A frame, with the bytes of all that was allocated under it."""
 
     name: str
     bytes: int
-    calls: tuple["Call", ...]
+    calls: tuple["CallNode", ...]
     """Largest first. What they leave of `bytes` was allocated in this frame itself."""
 
 
@@ -49,7 +49,7 @@ class Breakdown(Tabular):
     phases: tuple[Share, ...]
     frames: tuple[Share, ...]
     """By the innermost frame of a library that is above the array library."""
-    tree: tuple[Call, ...]
+    tree: tuple[CallNode, ...]
     notes: tuple[str, ...]
     """Why the figures may not be exact."""
 
@@ -63,7 +63,7 @@ class Breakdown(Tabular):
         tables = [dataclasses.replace(by_site, notes=self.notes), *self._finer_tables()]
         rows = list(self._tree_rows(self.tree, ""))
         notes = [f"Showing {MAX_TREE_ROWS} of {len(rows):,} rows."] * (len(rows) > MAX_TREE_ROWS)
-        return [*tables, Table("Call tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
+        return [*tables, Table("CallNode tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
 
     def _finer_tables(self, suffix: str = "", most: int = MAX_ROWS_PRINTED) -> list[Table]:
         tables = []
@@ -85,7 +85,7 @@ class Breakdown(Tabular):
         ]
         return Table(title, [column, ">bytes", ">share"], rows)
 
-    def _tree_rows(self, calls: tuple[Call, ...], indent: str) -> Iterable[list[str]]:
+    def _tree_rows(self, calls: tuple[CallNode, ...], indent: str) -> Iterable[list[str]]:
         """A run of calls that all have the same bytes is shown by its last."""
         for call in calls:
             if call.bytes >= LEAST_SHARE_PRINTED * self.in_use_bytes:
@@ -180,10 +180,10 @@ def _is_worth_a_row(frame: Frame) -> bool:
     return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<") or is_cell(frame))
 
 
-def _tree(paths: list[tuple[tuple[str, ...], int]], depth: int = 0) -> tuple[Call, ...]:
+def _tree(paths: list[tuple[tuple[str, ...], int]], depth: int = 0) -> tuple[CallNode, ...]:
     under: defaultdict[str, list[tuple[tuple[str, ...], int]]] = defaultdict(list)
     for path, nbytes in paths:
         if depth < len(path):
             under[path[depth]].append((path, nbytes))
     totals = ranked((name, sum(nbytes for _, nbytes in rest)) for name, rest in under.items())
-    return tuple(Call(name, nbytes, _tree(under[name], depth + 1)) for name, nbytes in totals)
+    return tuple(CallNode(name, nbytes, _tree(under[name], depth + 1)) for name, nbytes in totals)

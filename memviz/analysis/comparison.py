@@ -22,7 +22,7 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class SiteChange:
     pool: str
     site: str | None
     """None for a pool's total. Where the two runs name a site differently, it is the second's."""
@@ -37,8 +37,8 @@ class Comparison(Tabular):
 
     before: str
     after: str
-    pools: tuple[Change, ...]
-    sites: tuple[Change, ...]
+    pools: tuple[SiteChange, ...]
+    sites: tuple[SiteChange, ...]
     """Those that changed, the largest change first."""
     notes: tuple[str, ...]
 
@@ -47,7 +47,7 @@ class Comparison(Tabular):
         return dataclasses.asdict(self, dict_factory=with_lists)
 
     def _tables(self) -> list[Table]:
-        def sizes(change: Change) -> list[str]:
+        def sizes(change: SiteChange) -> list[str]:
             signed = format_change(change.change_bytes)
             return [format_bytes(change.before_bytes), format_bytes(change.after_bytes), signed]
 
@@ -88,7 +88,7 @@ def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
         for (pool, site), nbytes in side.sizes.items():
             totals[pool, labels.get(site, site.label)] += nbytes
             totals[pool, None] += nbytes
-    changes = [Change(*key, was[key], now[key], now[key] - was[key]) for key in {*was, *now}]
+    changes = [SiteChange(*key, was[key], now[key], now[key] - was[key]) for key in {*was, *now}]
     changes.sort(key=lambda change: (-abs(change.change_bytes), change.pool, change.site or ""))
     pools = tuple(change for change in changes if change.site is None)
     sites = tuple(change for change in changes if change.site and change.change_bytes)

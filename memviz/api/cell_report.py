@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of
-from memviz.history.series import Chronicles, Sites
+from memviz.history.series import RunSeries, Sites
 from memviz.model.readings import Counters, PoolReading
 from memviz.model.sites import Site, shorten
 from memviz.model.tables import Table, Tabular
@@ -96,14 +96,14 @@ class CellMeter:
     def __init__(self, watch: "Watch") -> None:
         self.watch, self._start_ns = watch, time.monotonic_ns()
         self._before = {pool.number: pool for pool in watch.data.read("stacks").pools}
-        self._chronicles = Chronicles(
+        self._run_series = RunSeries(
             Sites(site_of), COLUMNS, RECORDER.history.cursor, self._start_ns
         )
 
     def report(self) -> CellReport:
         now_ns, after = time.monotonic_ns(), self.watch.data.read("stacks").pools
         ledgers = [place.ledger for place in self.watch.data.places()]
-        self._chronicles.follow(RECORDER.history, ledgers, now_ns)
+        self._run_series.follow(RECORDER.history, ledgers, now_ns)
         changes = filter(None, map(self._change, after))
         ranked = sorted(changes, key=lambda pool: pool.before_bytes - pool.peak_bytes)
         return CellReport(now_ns - self._start_ns, tuple(ranked))
@@ -112,10 +112,10 @@ class CellMeter:
         before, now = self._before.get(pool.number), pool.counters
         was = before.counters if before else Counters._make([0] * len(now))
         allocations, net = now.allocations - was.allocations, now.in_use_bytes - was.in_use_bytes
-        chronicle = self._chronicles.by_pool.get(pool.number)
-        if chronicle is None or not (allocations or net):
+        site_series = self._run_series.by_pool.get(pool.number)
+        if site_series is None or not (allocations or net):
             return None
-        sites = self._chronicles.sites
+        sites = self._run_series.sites
 
         def by_slot(reading: PoolReading | None, field: str) -> Counter[int]:
             totals: Counter[int] = Counter()
@@ -128,10 +128,10 @@ class CellMeter:
             peak, at_peak = now.peak_in_use_bytes, by_slot(pool, "at_peak_bytes")
         else:
             peak, at_peak = (
-                chronicle.highest()[0],
-                Counter(dict(enumerate(chronicle.held_at_peak()))),
+                site_series.highest()[0],
+                Counter(dict(enumerate(site_series.held_at_peak()))),
             )
-        has_holes = self._chronicles.holes or now.gaps > was.gaps or pool.detail == "counters"
+        has_holes = self._run_series.holes or now.gaps > was.gaps or pool.detail == "counters"
         first, last = by_slot(before, "in_use_bytes"), by_slot(pool, "in_use_bytes")
         lines = [
             Line(sites.by_slot[slot], at_peak[slot] - first[slot], last[slot] - first[slot])

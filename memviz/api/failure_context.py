@@ -1,4 +1,4 @@
-"""Adds to the scene of a failure what only the live process can tell."""
+"""Adds to the context of a failure what only the live process can tell."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ from memviz.libraries.outside import account_for_gpus
 from memviz.model.readings import PoolReading
 from memviz.model.units import parse_size
 
-# A failure that is older than this, as from a history pulled late, has no witness.
+# A failure that is older than this, as from a history pulled late, gets no context.
 FRESH_NS = 2 * 10**9
 CENSUS_SECONDS = 1.0
 
@@ -26,23 +26,25 @@ _told_errors: set[tuple[int, str]] = set()
 _told_counts: dict[str, int] = {}
 
 
-def witness(read_pools: Callable[[], tuple[PoolReading, ...]], number: int, scene: Any) -> None:
-    if time.monotonic_ns() - scene["time_ns"] < FRESH_NS and _witnessing.acquire(blocking=False):
+def add_surroundings(
+    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, context: Any
+) -> None:
+    if time.monotonic_ns() - context["time_ns"] < FRESH_NS and _witnessing.acquire(blocking=False):
         try:
-            _add_surroundings(read_pools, number, scene)
+            _add_surroundings(read_pools, number, context)
         finally:
             _witnessing.release()
 
 
 def _add_surroundings(
-    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, scene: dict[str, Any]
+    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, context: dict[str, Any]
 ) -> None:
     pools = read_pools()
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
-    scene["plan_cache_bytes"] = failed.counters.plan_cache_bytes
+    context["plan_cache_bytes"] = failed.counters.plan_cache_bytes
     place = failed.device, failed.host_number
-    scene["neighbours"] = [
+    context["neighbours"] = [
         [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]
         for pool in pools
         if (pool.device, pool.host_number) == place
@@ -55,9 +57,9 @@ def _add_surroundings(
         for gpu in summarize_devices(pools, RECORDER.gpus):
             if gpu.device == failed.device:
                 known = {n: getattr(gpu, n) for n in ("outside_bytes", "other_processes_bytes")}
-                scene |= {name: value for name, value in known.items() if value is not None}
-                if scene["device_free_bytes"] < 0 and gpu.free_bytes is not None:
-                    scene["device_free_bytes"] = gpu.free_bytes
+                context |= {name: value for name, value in known.items() if value is not None}
+                if context["device_free_bytes"] < 0 and gpu.free_bytes is not None:
+                    context["device_free_bytes"] = gpu.free_bytes
 
 
 def out_of_memory_in(error: BaseException | None) -> BaseException | None:
@@ -73,34 +75,36 @@ def out_of_memory_in(error: BaseException | None) -> BaseException | None:
 
 def mark_uncaught(since_ns: int) -> tuple[str, str] | None:
     """The last failure, if it came since then, ended a cell. Gives its pool and device."""
-    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.scenes]
-    last = max(places, key=lambda place: place.ledger.scenes[-1]["time_ns"], default=None)
-    if last is None or last.ledger.scenes[-1]["time_ns"] < since_ns:
+    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.contexts]
+    last = max(places, key=lambda place: place.ledger.contexts[-1]["time_ns"], default=None)
+    if last is None or last.ledger.contexts[-1]["time_ns"] < since_ns:
         return None
-    last.ledger.scenes[-1]["was_uncaught"] = True
+    last.ledger.contexts[-1]["was_uncaught"] = True
     return last.facts.name, last.facts.device
 
 
 def explain_earlier_failure(
     read_pools: Callable[[], tuple[PoolReading, ...]], libraries: Collection[str]
 ) -> None:
-    """Most people begin a watch after the error. It makes a scene of the state as it is now."""
+    """Most people begin a watch after the error. It makes a context of the state as it is now."""
     for name, device, requested, free in _earlier_failures():
         places = [place for place in RECORDER.places(libraries) if _is(place, name, device)]
         if not places:
             continue
         place = max(places, key=lambda place: place.ledger.counters["reserved_bytes"])
-        scene = place.ledger.add_scene(time.monotonic_ns(), requested, 0, free, name == "pytorch")
-        scene["is_earlier"] = True
-        _add_surroundings(read_pools, place.ledger.number, scene)
+        context = place.ledger.add_context(
+            time.monotonic_ns(), requested, 0, free, name == "pytorch"
+        )
+        context["is_earlier"] = True
+        _add_surroundings(read_pools, place.ledger.number, context)
         from memviz.holders import take_census
 
         census = take_census(0, CENSUS_SECONDS, [(name, place.facts.device)])
-        scene["holders"] = [[group.name, group.size_bytes] for group in census.groups[:5]]
+        context["holders"] = [[group.name, group.size_bytes] for group in census.groups[:5]]
         if census.roles["parameters"]:
             roles = {role: n for role, n in census.roles.items() if role != "other tensors"}
-            rest = scene["in_use_bytes"] - sum(roles.values())
-            scene["roles"] = [*map(list, roles.items()), ["activations", max(rest, 0)]]
+            rest = context["in_use_bytes"] - sum(roles.values())
+            context["roles"] = [*map(list, roles.items()), ["activations", max(rest, 0)]]
 
 
 def _is(place: Place, name: str, device: str | None) -> bool:

@@ -8,7 +8,7 @@ from memviz.capture import notices
 from memviz.capture.locks import fork_safe_lock
 from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import stack_of
-from memviz.capture.source import DetailLevel, Need, Source
+from memviz.capture.source import DetailLevel, ReadLevel, Source
 from memviz.devices import libcuda
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
@@ -45,19 +45,19 @@ class LiveData:
     def end(self) -> None:
         self._playback = self.freeze()
         self._last_reading = self._playback.read(
-            "buckets", "stacks", "timeline", "buffers", "evidence", "vitals"
+            "buckets", "stacks", "timeline", "buffers", "evidence", "metric_counts"
         )
 
     def only_serve_metrics(self) -> None:
         if "pytorch" in self.sources:
             importlib.import_module("memviz.libraries.pytorch.source").only_serve_metrics()
 
-    def sample(self, need: Need) -> None:
+    def sample(self, need: ReadLevel) -> None:
         """Asks the libraries, but not NVML."""
         if self.is_live:
             self._refresh_sources(need)
 
-    def refresh(self, need: Need) -> None:
+    def refresh(self, need: ReadLevel) -> None:
         if not self.is_live:
             return
         if need == "history":
@@ -67,7 +67,7 @@ class LiveData:
             RECORDER.gpus = account_for_gpus(self.read_counters)
         notices.publish(watches_a_gpu=on_gpu, has_started_cuda=bool(libcuda.device_uuids()))
 
-    def _refresh_sources(self, need: Need) -> None:
+    def _refresh_sources(self, need: ReadLevel) -> None:
         for name, source in self.sources.items():
             try:
                 source.refresh(need)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from memviz.formats.recording import chunks
-from memviz.formats.source import Source, opened
+from memviz.formats.source import InputFile, opened
 from memviz.ledger.playback import Playback
 from memviz.libraries.pytorch import _native
 from memviz.libraries.pytorch.snapshot import read_snapshot
@@ -61,7 +61,7 @@ def kind_of(start: bytes) -> str | None:
     return _LOG if layout_of(start) else None
 
 
-def _read(source: Source, name: str) -> Playback:
+def _read(source: InputFile, name: str) -> Playback:
     if not source.start:
         raise FormatError("it is empty")
     if (kind := kind_of(source.start)) is None:

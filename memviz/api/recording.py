@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from memviz.allocators.allocator import Allocator
     from memviz.api.what_if import WhatIf
     from memviz.views.notebook.live import LiveView
-    from memviz.views.state.dashboard import Board
+    from memviz.views.state.dashboard import DashboardState
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 
@@ -189,12 +189,12 @@ class Run:
         with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
             file.write(report_of(self._frozen_board(), progress))
 
-    def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "Board":
-        from memviz.views.state.dashboard import Board
+    def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "DashboardState":
+        from memviz.views.state.dashboard import DashboardState
 
         run = FileData(self.data.freeze(), self._name)
         asked = matching_pools(run.peek().pools, pool, device) if pool or device else ()
-        board = Board(
+        board = DashboardState(
             run, {each.number for each in asked}, self._view.board if self._view else None
         )
         board.update()

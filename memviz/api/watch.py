@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Protocol, Self, get_args
 
 from memviz.analysis.summary import Summary
-from memviz.api import failure_context as witness
+from memviz.api import failure_context
 from memviz.api.live_data import CHANGING, LiveData
 from memviz.api.recording import Run
 from memviz.api.tracebacks import explain_after_this_cell, explain_errors
 from memviz.capture import notices
 from memviz.capture._native import capture_stacks
 from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
-from memviz.capture.source import DetailLevel, Wishes
+from memviz.capture.source import DetailLevel, SourceOptions
 from memviz.ledger._native import History
 from memviz.libraries.choice import choose
 from memviz.metrics.bounds import MOST_SITES
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from memviz.metrics.server import MetricsServer
 
 
-class Follower(Protocol):
+class WatchListener(Protocol):
     """Passes from each watch to the next, as the recording of `memviz run` does."""
 
     def watch_started(self, watch: "Watch") -> None: ...
@@ -42,7 +42,7 @@ class Follower(Protocol):
         """Its own, if that serves this port."""
 
 
-followers: list[Follower] = []
+followers: list[WatchListener] = []
 _active: "Watch | None" = None
 
 
@@ -74,7 +74,7 @@ def watch(
         History(history_events)  # if there is no room for it, the running watch goes on
         new = Watch(names, detail)
         if (old := _active) is not None:
-            old._stop(heir=new)
+            old._stop(successor=new)
         _active = new
         try:
             RECORDER.history.resize(history_events)
@@ -114,13 +114,15 @@ class Watch(Run):
         notices.clear()
         RECORDER.gpus = ()
         for source in self.data.sources.values():
-            source.start(Wishes(sites, new_window, cupy_pools))
+            source.start(SourceOptions(sites, new_window, cupy_pools))
         if new_window:
             RECORDER.begin_window()
-        RECORDER.history.witness = functools.partial(witness.witness, self.data.read_counters)
+        RECORDER.history.describe_failure = functools.partial(
+            failure_context.add_surroundings, self.data.read_counters
+        )
         try:
             if new_window:
-                witness.explain_earlier_failure(self.data.read_counters, self.data.sources)
+                failure_context.explain_earlier_failure(self.data.read_counters, self.data.sources)
         except Exception as error:
             report_fault("looking at an earlier out-of-memory error", error)
         if (shell := ipython_shell()) is not None:
@@ -137,14 +139,14 @@ class Watch(Run):
             if self._is_running:
                 self._stop()
 
-    def _stop(self, heir: "Watch | None" = None) -> None:
-        """An heir takes over the metrics, unless this is interrupted."""
+    def _stop(self, successor: "Watch | None" = None) -> None:
+        """A successor takes over the metrics, unless this is interrupted."""
         global _active
         for follower in followers:
             follower.watch_stopping(self)
         self.data.end()
-        RECORDER.history.witness = None
-        witness.all_is_told()
+        RECORDER.history.describe_failure = None
+        failure_context.all_is_told()
         self._end_explaining()
         self.data.cell_times.stop()
         for name, source in self.data.sources.items():
@@ -157,12 +159,12 @@ class Watch(Run):
         try:
             self._sum_up()
         except BaseException:
-            self._leave_no_heir()
+            self._leave_no_successor()
             raise
-        if heir is None:
-            self._leave_no_heir()
+        if successor is None:
+            self._leave_no_successor()
         else:
-            heir._exports, self._exports = self._exports, None
+            successor._exports, self._exports = self._exports, None
 
     def _sum_up(self) -> None:
         try:
@@ -173,7 +175,7 @@ class Watch(Run):
             if self._view is not None:
                 self._view.stop()
 
-    def _leave_no_heir(self) -> None:
+    def _leave_no_successor(self) -> None:
         if self._exports is not None:
             self._exports.close()
         for follower in followers:
@@ -290,7 +292,7 @@ class Watch(Run):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         shell = ipython_shell()
-        if shell is not None and self._is_running and witness.out_of_memory_in(error):
+        if shell is not None and self._is_running and failure_context.out_of_memory_in(error):
             explain_after_this_cell(shell, self.data.catch_up, self.summary)
         self.stop()
 

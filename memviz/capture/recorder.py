@@ -12,7 +12,7 @@ from memviz.capture._native import current_stack
 from memviz.capture.origin import this_process
 from memviz.capture.sites import stack_of
 from memviz.ledger._native import BufferLedger, History, PoolLedger
-from memviz.ledger.ledger_set import MAX_RETIRED, Accounts, Buffer, Names, Place, read_pools
+from memviz.ledger.ledger_set import MAX_RETIRED, Buffer, LedgerSet, Names, Place, read_pools
 from memviz.ledger.playback import Playback, pieces_of
 from memviz.model.readings import Detail, Mark, Part, PoolFacts, PoolReading, Reading
 
@@ -72,7 +72,7 @@ class Preview(Protocol):
         """Brings a reading up to date."""
 
 
-class Recorder(Accounts):
+class Recorder(LedgerSet):
     """Finalisers call in here on any thread, so it takes no lock: each step is one dict call."""
 
     def __init__(self) -> None:

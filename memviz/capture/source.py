@@ -6,12 +6,12 @@ from typing import Literal, Protocol
 
 DetailLevel = Literal["full", "counters"]
 
-Need = Literal["counters", "buckets", "view", "recording", "history"]
+ReadLevel = Literal["counters", "buckets", "view", "recording", "history"]
 """What a reader is about to use. Only "history" may take as long as it needs."""
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SourceOptions:
     sites: bool
     new_window: bool
     """If not, the counts go on from those of the watch before."""
@@ -19,10 +19,10 @@ class Wishes:
 
 
 class Source(Protocol):
-    def start(self, wishes: Wishes) -> None:
+    def start(self, options: SourceOptions) -> None:
         """Must not import its library, or start CUDA."""
 
-    def refresh(self, need: Need) -> None:
+    def refresh(self, need: ReadLevel) -> None:
         """Catches up with what no event showed. It is called on any thread."""
 
     def stop(self) -> None: ...

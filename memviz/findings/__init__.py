@@ -9,7 +9,7 @@ from memviz.analysis.failures import fatal_failure, recovered_failures
 from memviz.analysis.finding import Finding
 from memviz.findings import caches, failures, fragmentation, leaks, ping_pong, surroundings
 from memviz.findings.advisor import Advisor
-from memviz.findings.causes import Cause
+from memviz.findings.causes import GrowthCause
 from memviz.findings.growth import find_growth
 from memviz.findings.verdict import Verdict, judge
 from memviz.model.readings import Part, Reading
@@ -32,29 +32,29 @@ def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Adviso
             advisor.rule_out_settings(case)
     found = [failures.explain(case, verdict, advisor) for case, verdict, _ in judged if verdict]
     for case, verdict, causes in judged:
-        found += leaks.describe(case, causes, verdict.scene if verdict else None)
-        if scenes := recovered_failures(case):
-            found.append(failures.recovered(case, scenes))
+        found += leaks.describe(case, causes, verdict.context if verdict else None)
+        if contexts := recovered_failures(case):
+            found.append(failures.recovered(case, contexts))
         found += _of_its_cache(case, advisor, causes, has_failed=verdict is not None)
     found += [*surroundings.outside(reading, cases, advisor), *ping_pong.find(reading, stack_of)]
     return sorted(found, key=lambda finding: (finding.kind != "out_of_memory", -finding.bytes))
 
 
-def _judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[Cause]]:
+def _judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[GrowthCause]]:
     """Why it ran out of memory, if it did, and its leaks."""
-    scene = fatal_failure(case)
-    seen = None if scene is None or scene.is_earlier else scene
+    context = fatal_failure(case)
+    seen = None if context is None or context.is_earlier else context
     growths = find_growth(case, seen)
     causes = leaks.leaks_among(case, growths, seen)
-    if scene is None:
+    if context is None:
         return None, causes
     if seen is None:
-        return judge(case, scene, (), (), lambda: None), causes
-    return judge(case, scene, growths, causes, lambda: advisor.need(case)), causes
+        return judge(case, context, (), (), lambda: None), causes
+    return judge(case, context, growths, causes, lambda: advisor.need(case)), causes
 
 
 def _of_its_cache(
-    case: Case, advisor: Advisor, leaking: list[Cause], *, has_failed: bool
+    case: Case, advisor: Advisor, leaking: list[GrowthCause], *, has_failed: bool
 ) -> list[Finding]:
     """One cause is one finding. A failure, the streams' caches or a block that keeps being replaced
     would each explain fragmentation, and that would explain flushes."""

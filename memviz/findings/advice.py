@@ -15,9 +15,11 @@ def advise(
     settings: Sequence[Setting], advisor: Advisor, findings: Sequence[Finding]
 ) -> tuple[Advice | None, str]:
     """The advice, and the same in words. The advisor has made the findings."""
-    study = max((study for study, _ in settings), key=lambda study: study.floor_bytes)
-    name, is_as_recorded = study.pool.name, all(room == each.room for each, room in settings)
-    if not study.can_change:
+    workload = max(
+        (workload for workload, _ in settings), key=lambda workload: workload.floor_bytes
+    )
+    name, is_as_recorded = workload.pool.name, all(room == each.room for each, room in settings)
+    if not workload.can_change:
         return None, f"None: {name} can't be run on any of these allocators."
     own = [finding for finding in findings if finding.pool == name]
     remedy = advisor.advised.get(name) if is_as_recorded else None
@@ -28,16 +30,16 @@ def advise(
         return _advice(remedy.model, settings, None, f"A replay predicts that {remedy.effect}")
     if ruled_out := next((f for f in own if f.kind == "private_pools"), None):
         return None, _why_none_helps(ruled_out)
-    choice = choose(settings, [remedy.model] if remedy else study.options)
+    choice = choose(settings, [remedy.model] if remedy else workload.options)
     if choice is None and remedy is not None:
         effect = f"A replay predicts that {remedy.effect}"
         return _advice(remedy.model, settings, remedy.saving_bytes, effect)
     if choice is None:
         return None, f"No setting helps. {_why_not(settings)}"
-    peak = study.scale.format(choice.peak_bytes)
+    peak = workload.scale.format(choice.peak_bytes)
     effect = f"fits, and reserves {peak} at most"
     if choice.saving_bytes is not None:
-        effect = f"reserves {peak} at most, and saves {study.scale.format(choice.saving_bytes)}"
+        effect = f"reserves {peak} at most, and saves {workload.scale.format(choice.saving_bytes)}"
     if len(settings) > 1:
         effect += f" over its {len(settings)} devices"
     words = f"In the replay, {choice.model.spec} {effect}"
@@ -54,10 +56,10 @@ def _advice(
 
 def _past_the_failures(settings: Sequence[Setting], advisor: Advisor) -> Remedy | None:
     """Under another capacity than the run's."""
-    for study, room in settings:
-        if (needed := advisor.needs.get(study.pool.number)) is not None:
-            options = [model for model in study.options if model != study.recorded.model]
-            return past_the_failure(study, options, room, needed)
+    for workload, room in settings:
+        if (needed := advisor.needs.get(workload.pool.number)) is not None:
+            options = [model for model in workload.options if model != workload.recorded.model]
+            return past_the_failure(workload, options, room, needed)
     return None
 
 
@@ -68,15 +70,15 @@ def _why_none_helps(finding: Finding) -> str:
 
 
 def _why_not(settings: Sequence[Setting]) -> str:
-    for study, room in settings:
-        if room.capacity_bytes is not None and study.least_bytes > room.capacity_bytes:
+    for workload, room in settings:
+        if room.capacity_bytes is not None and workload.least_bytes > room.capacity_bytes:
             return (
-                f"The requests alone come to {study.scale.format(study.least_bytes)} on "
-                f"{study.pool.device}, so the program must hold less at once, or have more room."
+                f"The requests alone come to {workload.scale.format(workload.least_bytes)} on "
+                f"{workload.pool.device}, so the program must hold less at once, or have more room."
             )
-    for study, room in settings:
-        if study.recorded.model and not study.outcome(study.recorded.model, room).fits:
+    for workload, room in settings:
+        if workload.recorded.model and not workload.outcome(workload.recorded.model, room).fits:
             return "None that was tried fits in this capacity."
-    if any(study.requests.is_partial for study, _ in settings):
+    if any(workload.requests.is_partial for workload, _ in settings):
         return "From an empty cache, none does clearly better on the part of the run that is kept."
     return "None that was tried reserves clearly less than the recorded one."

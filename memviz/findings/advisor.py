@@ -14,8 +14,8 @@ from memviz.ledger.playback import Playback
 if TYPE_CHECKING:
     from memviz.findings.remedies import Goal, Remedy
     from memviz.whatif.models import Model
-    from memviz.whatif.shape import Need, Variety
-    from memviz.whatif.study import Study
+    from memviz.whatif.shape import RestOfStep, Variety
+    from memviz.whatif.workload import PoolWorkload
 
 STEPS_TO_SPEND = 2_000_000
 """For each finding. The first option is replayed however long the run."""
@@ -40,41 +40,43 @@ class Advisor:
 
     def __init__(self, freeze: Callable[[], Playback]) -> None:
         self._freeze = functools.cache(freeze)
-        self._studies: dict[str, list[Study]] = {}
+        self._workloads: dict[str, list[PoolWorkload]] = {}
         self.advised: dict[str, Remedy | None] = {}
         self.needs: dict[int, int] = {}
         """For each pool that failed through fragmentation, what the job is expected to request."""
 
-    def studies(self, name: str) -> list["Study"]:
+    def workloads(self, name: str) -> list["PoolWorkload"]:
         """One for each device that has requests to replay."""
-        if name not in self._studies:
+        if name not in self._workloads:
             with NO_FORK:  # the dashboard's thread comes here
                 import memviz.findings.remedies
                 import memviz.whatif.changes  # noqa: F401
-                from memviz.whatif.study import studies_of
+                from memviz.whatif.workload import workloads_of
 
-            self._studies[name] = studies_of(self._freeze(), name)
-        return self._studies[name]
+            self._workloads[name] = workloads_of(self._freeze(), name)
+        return self._workloads[name]
 
-    def _study(self, case: Case) -> "Study | None":
-        studies = self.studies(case.pool.name)
-        return next((study for study in studies if study.pool.number == case.pool.number), None)
+    def _workload(self, case: Case) -> "PoolWorkload | None":
+        workloads = self.workloads(case.pool.name)
+        return next(
+            (workload for workload in workloads if workload.pool.number == case.pool.number), None
+        )
 
-    def need(self, case: Case) -> "Need | None":
-        return study.need if (study := self._study(case)) else None
+    def need(self, case: Case) -> "RestOfStep | None":
+        return workload.need if (workload := self._workload(case)) else None
 
     def varying_sizes(self, case: Case) -> list["Variety"]:
-        return study.varying_sizes if (study := self._study(case)) else []
+        return workload.varying_sizes if (workload := self._workload(case)) else []
 
     def rule_out_settings(self, case: Case) -> None:
         self.advised[case.pool.name] = None
 
     def fix_failure(self, case: Case, needed_bytes: int, by_hand: str | None) -> Fix:
-        def find(study: "Study") -> "Remedy | None":
+        def find(workload: "PoolWorkload") -> "Remedy | None":
             from memviz.findings.remedies import past_the_failure
 
-            options = self._options(study, with_direct=True)
-            return past_the_failure(study, options, study.room, needed_bytes)
+            options = self._options(workload, with_direct=True)
+            return past_the_failure(workload, options, workload.room, needed_bytes)
 
         self.needs[case.pool.number] = needed_bytes
         fix = self._fix(case, find, by_hand, usual_setting(case))
@@ -86,46 +88,46 @@ class Advisor:
     ) -> Fix:
         """With no replay to go by, it advises the `untested` setting."""
 
-        def find(study: "Study") -> "Remedy | None":
+        def find(workload: "PoolWorkload") -> "Remedy | None":
             from memviz.findings.choice import choose
             from memviz.findings.remedies import GOALS
 
-            options, studies = self._options(study), self.studies(case.pool.name)
-            best = choose([(each, each.room) for each in studies], options)
-            return GOALS[goal](study, [best.model] if best else options)
+            options, workloads = self._options(workload), self.workloads(case.pool.name)
+            best = choose([(each, each.room) for each in workloads], options)
+            return GOALS[goal](workload, [best.model] if best else options)
 
         return self._fix(case, find, by_hand, untested)
 
-    def _options(self, study: "Study", *, with_direct: bool = False) -> list["Model"]:
-        if advised := self.advised.get(study.pool.name):
+    def _options(self, workload: "PoolWorkload", *, with_direct: bool = False) -> list["Model"]:
+        if advised := self.advised.get(workload.pool.name):
             return [advised.model]
-        options = [m for m in study.options if m != study.recorded.model]
+        options = [m for m in workload.options if m != workload.recorded.model]
         options = [m for m in options if with_direct or m.family != "direct"]
-        return options[: max(STEPS_TO_SPEND // study.length, 1)]
+        return options[: max(STEPS_TO_SPEND // workload.length, 1)]
 
     def _fix(
         self,
         case: Case,
-        find: Callable[["Study"], "Remedy | None"],
+        find: Callable[["PoolWorkload"], "Remedy | None"],
         by_hand: str | None,
         untested: str | None,
     ) -> Fix:
         name, otherwise = case.pool.name, by_hand or "hold less at once, as with a smaller batch"
         if name in self.advised and self.advised[name] is None:
             return Fix(otherwise)
-        study = self._study(case)
-        if study is not None and not study.can_change:
+        workload = self._workload(case)
+        if workload is not None and not workload.can_change:
             return Fix(otherwise)
-        remedy = find(study) if study else None
-        if study is None or (remedy is None and not _shows_the_trouble(study)):
+        remedy = find(workload) if workload else None
+        if workload is None or (remedy is None and not _shows_the_trouble(workload)):
             if untested is None or name in self.advised:
                 return Fix(otherwise)
             return Fix(
                 f"{untested}{f', or {by_hand}' if by_hand else ''}. No replay has tried that"
             )
-        part = " of the part that is kept" * study.requests.is_partial
+        part = " of the part that is kept" * workload.requests.is_partial
         if remedy is None:
-            if len(study.options) - 1 > STEPS_TO_SPEND // study.length:
+            if len(workload.options) - 1 > STEPS_TO_SPEND // workload.length:
                 return Fix(
                     f"{otherwise}. The likeliest setting did not help in a replay{part}, but a "
                     "what-if tries more"
@@ -134,14 +136,17 @@ class Advisor:
         from memviz.whatif.changes import change_to
 
         self.advised.setdefault(name, remedy)
-        action = change_to(remedy.model, study, study.room).in_brief
+        action = change_to(remedy.model, workload, workload.room).in_brief
         text = f"{action}. A replay{part} predicts that {remedy.effect}"
         return Fix(f"{text}. Or {by_hand}" if by_hand else text, remedy.saving_bytes)
 
 
-def _shows_the_trouble(study: "Study") -> bool:
+def _shows_the_trouble(workload: "PoolWorkload") -> bool:
     """Whether the part of the run that is kept would have led to most of its peak by itself."""
-    if not study.requests.is_partial or study.needed_bytes is not None:
+    if not workload.requests.is_partial or workload.needed_bytes is not None:
         return True
-    model, peak = study.recorded.model, study.pool.counters.peak_reserved_bytes
-    return model is not None and study.outcome(model, study.room, cold=True).peak_bytes > peak / 2
+    model, peak = workload.recorded.model, workload.pool.counters.peak_reserved_bytes
+    return (
+        model is not None
+        and workload.outcome(model, workload.room, cold=True).peak_bytes > peak / 2
+    )

@@ -38,12 +38,15 @@ def what_if(
     """Replays a pool on the models. With none, it searches the settings and advises one."""
     from memviz.findings.advice import advise
     from memviz.whatif.predict import pick_pool, predict
-    from memviz.whatif.room import Room
+    from memviz.whatif.room import PoolCapacity
 
     playback, was_given = run.freeze(), bool(capacity_bytes)
     advisor = Advisor(lambda: playback)
-    studies, others = pick_pool(playback, pool, device, advisor.studies)
-    settings = [(study, Room(capacity_bytes) if was_given else study.room) for study in studies]
+    workloads, others = pick_pool(playback, pool, device, advisor.workloads)
+    settings = [
+        (workload, PoolCapacity(capacity_bytes) if was_given else workload.room)
+        for workload in workloads
+    ]
     result = predict(settings, models, others, opener, was_given=was_given)
     if models:
         return result

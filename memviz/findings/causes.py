@@ -16,7 +16,7 @@ _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$
 
 
 @dataclass(frozen=True)
-class Cause:
+class GrowthCause:
     growths: tuple[Growth, ...]
     """Largest first."""
     is_graph: bool = False
@@ -129,7 +129,7 @@ def _trains_meanwhile(growth: Growth) -> bool:
     )
 
 
-def group(growths: Sequence[Growth]) -> list[Cause]:
+def group(growths: Sequence[Growth]) -> list[GrowthCause]:
     """Largest first."""
     left = sorted(growths, key=lambda growth: -growth.top_bytes)
     causes = []
@@ -141,7 +141,7 @@ def group(growths: Sequence[Growth]) -> list[Cause]:
             left = [other for other in left if all(other is not each for each in joining)]
             members += joining
         members.sort(key=lambda growth: -growth.top_bytes)
-        causes.append(Cause(tuple(members), is_graph))
+        causes.append(GrowthCause(tuple(members), is_graph))
     return sorted(causes, key=lambda cause: -cause.top_bytes)
 
 

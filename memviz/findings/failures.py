@@ -11,12 +11,12 @@ from memviz.findings.leak_rules import has_moved_on
 from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
-from memviz.model.evidence import Neighbour, Scene
+from memviz.model.evidence import FailureContext, Neighbour
 from memviz.model.units import counted, format_bytes
 
 
-def recovered(case: Case, scenes: list[Scene]) -> Finding:
-    count, last = sum(scene.repeats for scene in scenes), scenes[-1]
+def recovered(case: Case, contexts: list[FailureContext]) -> Finding:
+    count, last = sum(context.repeats for context in contexts), contexts[-1]
     size, label = last.requested_bytes or 0, case.label(last.stack)
     return case.finding(
         "recovered",
@@ -33,31 +33,31 @@ def recovered(case: Case, scenes: list[Scene]) -> Finding:
 
 
 def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
-    scene, survey = verdict.scene, verdict.scene.survey
-    knows_layout = survey is not None and not scene.unattributed_reserved_bytes
+    context, survey = verdict.context, verdict.context.survey
+    knows_layout = survey is not None and not context.unattributed_reserved_bytes
     layout = survey if knows_layout and case.pool.detail == "segments" else None
-    plans = surroundings.plan_bytes_at(case, scene)
+    plans = surroundings.plan_bytes_at(case, context)
     if verdict.cause == "fragmentation":
         why, fix = "the pool was fragmented", _for_fragmentation(case, verdict, advisor)
     else:
         why, fix = _for_a_full_pool(case, verdict, advisor, plans)
     finding = case.finding(
         "out_of_memory",
-        case.label(scene.stack),
-        max(scene.requested_bytes or 0, scene.reserved_bytes),
+        case.label(context.stack),
+        max(context.requested_bytes or 0, context.reserved_bytes),
         _headline(case, verdict, why),
-        _state(case, scene, knows_layout=layout is not None),
+        _state(case, context, knows_layout=layout is not None),
         *_evidence(case, verdict, plans),
         f"Fix: {fix.text}.",
-        requested_bytes=scene.requested_bytes,
-        in_use_bytes=scene.in_use_bytes,
-        reserved_bytes=None if "reserved_bytes" in case.pool.unknown else scene.reserved_bytes,
+        requested_bytes=context.requested_bytes,
+        in_use_bytes=context.in_use_bytes,
+        reserved_bytes=None if "reserved_bytes" in case.pool.unknown else context.reserved_bytes,
         releasable_bytes=layout.releasable_bytes if layout else None,
         stranded_bytes=layout.stranded_bytes if layout else None,
         private_bytes=layout.private_bytes if layout else None,
         largest_free_bytes=layout.largest_free_bytes if layout else None,
-        device_free_bytes=scene.device_free_bytes,
-        limit_bytes=scene.limit_bytes or None,
+        device_free_bytes=context.device_free_bytes,
+        limit_bytes=context.limit_bytes or None,
         plan_cache_bytes=plans or None,
         predicted_saving_bytes=fix.saving_bytes,
     )
@@ -65,40 +65,40 @@ def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
 
 
 def _headline(case: Case, verdict: Verdict, why: str) -> str:
-    scene, request = verdict.scene, "a request"
-    if scene.requested_bytes is not None:
-        request = "a segment of " * scene.is_rounded + format_bytes(scene.requested_bytes)
-    where = " before the watch began" if scene.is_earlier else at(case.label(scene.stack))
-    cap = f"its cap of {format_bytes(scene.limit_bytes)}" if scene.limit_bytes else "a cap"
+    context, request = verdict.context, "a request"
+    if context.requested_bytes is not None:
+        request = "a segment of " * context.is_rounded + format_bytes(context.requested_bytes)
+    where = " before the watch began" if context.is_earlier else at(case.label(context.stack))
+    cap = f"its cap of {format_bytes(context.limit_bytes)}" if context.limit_bytes else "a cap"
     why += f", at {cap}" * bool(verdict.capped)
     return f"{case.place} could not give {request}{where}: {why}."
 
 
-def _state(case: Case, scene: Scene, *, knows_layout: bool) -> str:
-    when = "When the watch began" if scene.is_earlier else "At that moment"
-    parts = [f"{format_bytes(scene.in_use_bytes)} in use"]
-    if knows_layout and scene.survey is not None:
-        parts.append(f"{format_bytes(scene.survey.releasable_bytes)} releasable")
-        parts.append(f"{format_bytes(scene.survey.stranded_bytes)} stranded")
-        if scene.survey.private_bytes:
-            parts.append(f"{format_bytes(scene.survey.private_bytes)} cached in private pools")
-        parts.append(f"largest free block {format_bytes(scene.survey.largest_free_bytes)}")
+def _state(case: Case, context: FailureContext, *, knows_layout: bool) -> str:
+    when = "When the watch began" if context.is_earlier else "At that moment"
+    parts = [f"{format_bytes(context.in_use_bytes)} in use"]
+    if knows_layout and context.survey is not None:
+        parts.append(f"{format_bytes(context.survey.releasable_bytes)} releasable")
+        parts.append(f"{format_bytes(context.survey.stranded_bytes)} stranded")
+        if context.survey.private_bytes:
+            parts.append(f"{format_bytes(context.survey.private_bytes)} cached in private pools")
+        parts.append(f"largest free block {format_bytes(context.survey.largest_free_bytes)}")
     elif "reserved_bytes" not in case.pool.unknown and case.pool.detail != "blocks":
-        parts.append(f"{format_bytes(scene.reserved_bytes - scene.in_use_bytes)} cached")
-    if scene.device_free_bytes is not None:
-        parts.append(f"{format_bytes(scene.device_free_bytes)} free on the device")
+        parts.append(f"{format_bytes(context.reserved_bytes - context.in_use_bytes)} cached")
+    if context.device_free_bytes is not None:
+        parts.append(f"{format_bytes(context.device_free_bytes)} free on the device")
     return f"{when}: {', '.join(parts)}."
 
 
-def _lines(case: Case, scene: Scene, field: str) -> list[tuple[str, int]]:
-    holdings = scene.survey.holdings if scene.survey else ()
+def _lines(case: Case, context: FailureContext, field: str) -> list[tuple[str, int]]:
+    holdings = context.survey.holdings if context.survey else ()
     found = case.by_site((row.stack, getattr(row, field)) for row in holdings)
     return found if any(as_site(label) for label, _ in found) else []
 
 
 def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
-    scene, roles, growth = verdict.scene, verdict.roles, verdict.growth
-    if held := list(scene.holders) or _lines(case, scene, "in_use_bytes"):
+    context, roles, growth = verdict.context, verdict.roles, verdict.growth
+    if held := list(context.holders) or _lines(case, context, "in_use_bytes"):
         yield f"Held most by: {listed(held)}."
     if roles.held:
         yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 7)}."
@@ -111,7 +111,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
     if growth is not None:
         what = f"{growth.name or 'the memory allocated'}{growth.place}"
         top = format_bytes(growth.top_bytes)
-        ongoing = "" if has_moved_on(growth.growths[0], scene) else ", and was still growing"
+        ongoing = "" if has_moved_on(growth.growths[0], context) else ", and was still growing"
         grew = f"{what[0].upper()}{what[1:]} grew to {top}{ongoing}."
         yield f"{grew} {growth.evidence or ''}".rstrip()
     elif verdict.rising_rounds:
@@ -121,18 +121,18 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
             f"The job could have gone on to need about "
             f"{format_bytes(verdict.needed_bytes)}, even with nothing stranded."
         )
-    pins = _lines(case, scene, "pinned_bytes") if verdict.cause == "fragmentation" else []
-    if pins and scene.survey:
-        segments = counted(scene.survey.pinned_segments, "segment")
+    pins = _lines(case, context, "pinned_bytes") if verdict.cause == "fragmentation" else []
+    if pins and context.survey:
+        segments = counted(context.survey.pinned_segments, "segment")
         yield f"Live blocks pin {segments}. Stranded by: {listed(pins)}."
-    if (others := _others(scene)) and not verdict.capped:
+    if (others := _others(context)) and not verdict.capped:
         yield f"Also on the device: {listed(others, 5)}."
 
 
 def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
-    scene, survey = verdict.scene, verdict.scene.survey
+    context, survey = verdict.context, verdict.context.survey
     is_releasable = survey is not None and survey.releasable_bytes > survey.stranded_bytes
-    if is_releasable and not (scene.is_earlier or case.is_pytorch or case.is_cupy):
+    if is_releasable and not (context.is_earlier or case.is_pytorch or case.is_cupy):
         advisor.rule_out_settings(case)
         return Fix(f"call {case.release_call} first: this pool does not release by itself")
     holdings = survey.holdings if survey else ()
@@ -146,19 +146,19 @@ def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
 
 def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int) -> tuple[str, Fix]:
     """Why it failed, as a clause, and the fix."""
-    scene, growth = verdict.scene, verdict.growth
-    is_device = not verdict.capped and scene.device_free_bytes is not None
+    context, growth = verdict.context, verdict.growth
+    is_device = not verdict.capped and context.device_free_bytes is not None
     room = "the device" if is_device else "the pool"
-    short = (scene.requested_bytes or 0) - verdict.room_bytes - verdict.lost_bytes
+    short = (context.requested_bytes or 0) - verdict.room_bytes - verdict.lost_bytes
     if _exceeds_the_device(case, verdict):
         fix = "this one request is more than the device has, so check its shape"
         return "it could never have fitted", Fix(fix)
-    if not verdict.capped and (making_room := _making_room(case, scene, short, advisor)):
+    if not verdict.capped and (making_room := _making_room(case, context, short, advisor)):
         return f"{room} was full", Fix(making_room)
     if verdict.is_of_private_pools:
         owner, fix = fragmentation.private_pools_advice(case)
         return f"{owner} held {format_bytes(verdict.private_bytes)} of {room}", Fix(fix)
-    if plans >= max(short, scene.in_use_bytes / 4, 1):
+    if plans >= max(short, context.in_use_bytes / 4, 1):
         return f"cached FFT plans had filled {room}", Fix(surroundings.PLAN_CACHE_FIX)
     if growth is not None and verdict.is_leak:
         return f"a leak{at(growth.label)} had filled {room}", Fix(growth.fix)
@@ -172,11 +172,11 @@ def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int)
 
 
 def _exceeds_the_device(case: Case, verdict: Verdict) -> bool:
-    scene = verdict.scene
-    could_have = verdict.ceiling_bytes + sum(nbytes for _, nbytes in _others(scene))
-    if scene.device_free_bytes is None:
+    context = verdict.context
+    could_have = verdict.ceiling_bytes + sum(nbytes for _, nbytes in _others(context))
+    if context.device_free_bytes is None:
         could_have = case.pool.capacity_bytes or 2**40  # not known, so only the absurd
-    return (scene.requested_bytes or 0) >= could_have and not verdict.capped
+    return (context.requested_bytes or 0) >= could_have and not verdict.capped
 
 
 def _cap_call(case: Case) -> str:
@@ -189,28 +189,28 @@ def _cached(neighbour: Neighbour) -> int:
     return neighbour.reserved_bytes - neighbour.in_use_bytes
 
 
-def _others(scene: Scene) -> list[tuple[str, int]]:
+def _others(context: FailureContext) -> list[tuple[str, int]]:
     parts = [
         (f"{pool.name} ({format_bytes(_cached(pool))} of it cached)", pool.reserved_bytes)
-        for pool in scene.neighbours
+        for pool in context.neighbours
     ]
-    parts.append(("outside the pools", scene.outside_bytes or 0))
-    parts.append(("other processes", scene.other_processes_bytes or 0))
+    parts.append(("outside the pools", context.outside_bytes or 0))
+    parts.append(("other processes", context.other_processes_bytes or 0))
     return sorted((part for part in parts if part[1]), key=lambda part: -part[1])
 
 
-def _making_room(case: Case, scene: Scene, short: int, advisor: Advisor) -> str | None:
+def _making_room(case: Case, context: FailureContext, short: int, advisor: Advisor) -> str | None:
     """Where what fills the device is not this pool's own blocks."""
-    idle = max(scene.neighbours, key=_cached, default=None)
-    if idle is not None and _cached(idle) >= max(short, scene.reserved_bytes / 10, 1):
+    idle = max(context.neighbours, key=_cached, default=None)
+    if idle is not None and _cached(idle) >= max(short, context.reserved_bytes / 10, 1):
         return (
             f"the cache of {idle.name} holds what this needs. Call {release_call(idle.name)} "
             "before this line, or have both libraries share one pool"
         )
-    others, outside = scene.other_processes_bytes or 0, scene.outside_bytes or 0
-    busy = max(scene.neighbours, key=lambda pool: pool.in_use_bytes, default=None)
+    others, outside = context.other_processes_bytes or 0, context.outside_bytes or 0
+    busy = max(context.neighbours, key=lambda pool: pool.in_use_bytes, default=None)
     largest = max(others, outside, busy.in_use_bytes if busy else 0)
-    if largest < max(short, scene.in_use_bytes, 1):
+    if largest < max(short, context.in_use_bytes, 1):
         return None
     if largest == others:
         return "other processes fill the device. Stop them (nvidia-smi lists them), or use another"

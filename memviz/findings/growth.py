@@ -12,7 +12,7 @@ from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER, is_module_call
 from memviz.findings.trends import LEAST_RISES, steady_growth
 from memviz.ledger.ledger_set import MAX_MARKS
-from memviz.model.evidence import Activity, Epoch, Scene
+from memviz.model.evidence import Activity, Epoch, FailureContext
 from memviz.model.readings import OPTIMIZER_STEP, PYTORCHS_STEP
 from memviz.model.sites import Frame
 
@@ -32,7 +32,7 @@ _KV_CACHE = re.compile(
 )
 
 
-class Steps(NamedTuple):
+class StepTimes(NamedTuple):
     """An optimiser's steps if there are any, or else the user's marks of the commonest name."""
 
     times_ns: list[int]
@@ -40,7 +40,7 @@ class Steps(NamedTuple):
     lacks_the_first: bool
 
     @classmethod
-    def of(cls, case: Case) -> "Steps":
+    def of(cls, case: Case) -> "StepTimes":
         marks = [(re.sub(r"\d+", "", mark.name), mark.time_ns) for mark in case.reading.marks]
         counts = Counter(name for name, _ in marks)
         of_optimiser = [n for n in counts if n == OPTIMIZER_STEP or n.startswith(PYTORCHS_STEP)]
@@ -149,7 +149,7 @@ class Growth:
 
     @property
     def is_of_fft_plans(self) -> bool:
-        counted = (scene.plan_cache_bytes for scene in self.case.evidence.scenes)
+        counted = (context.plan_cache_bytes for context in self.case.evidence.contexts)
         plans = max(self.case.pool.counters.plan_cache_bytes, *counted, 0)
         return plans >= 0.8 * self.top_bytes and self.passes_through(r"/cupyx?/.*fft")
 
@@ -178,7 +178,7 @@ def is_in_model(case: Case, stack: int) -> bool:
     return case.phase(stack) in (BACKWARD, OPTIMISER, LOAD) or bool(model_frames(case, stack))
 
 
-def find_growth(case: Case, failure: Scene | None) -> list[Growth]:
+def find_growth(case: Case, failure: FailureContext | None) -> list[Growth]:
     """The largest, up to the failure that ended the work if there was one."""
     if case.pool.detail == "counters":
         return list(_sampled(case, failure))
@@ -206,7 +206,7 @@ def find_growth(case: Case, failure: Scene | None) -> list[Growth]:
 
 
 def _while_it_grew(
-    epochs: list[Epoch], last: Activity, held_bytes: int, failure: Scene | None
+    epochs: list[Epoch], last: Activity, held_bytes: int, failure: FailureContext | None
 ) -> list[Epoch]:
     """What was freed after its last allocation does not undo its growth."""
     if failure is not None and last.last_ns > failure.time_ns:
@@ -237,7 +237,7 @@ def _over_many_stacks(case: Case, growing: set[int]) -> Iterator[Growth]:
             yield Growth(case, stacks, rising, last, held)
 
 
-def _sampled(case: Case, failure: Scene | None) -> Iterator[Growth]:
+def _sampled(case: Case, failure: FailureContext | None) -> Iterator[Growth]:
     counters, timeline = case.pool.counters, case.pool.timeline
     times = timeline.first_ns()
     lows = timeline.low(0)[: bisect_right(times, failure.time_ns) if failure else None]

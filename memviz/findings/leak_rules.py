@@ -9,10 +9,10 @@ from memviz.findings.growth import (
     GENERATION,
     TRAINERS_EVALUATION,
     Growth,
-    Steps,
+    StepTimes,
     is_in_model,
 )
-from memviz.model.evidence import Activity, Scene
+from memviz.model.evidence import Activity, FailureContext
 from memviz.model.readings import StackRow
 
 LEAST_STEPS = 6
@@ -23,7 +23,7 @@ GRAPHS_SHARE = 0.25
 _COMPREHENSION = re.compile(r"[\[({].*\bfor\b.+\bin\b")
 
 
-def is_leak(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
+def is_leak(growth: Growth, steps: StepTimes, failure: FailureContext | None) -> bool:
     if not growth.is_clear or growth.is_of_fft_plans:
         return False
     if growth.was_freed and not _went_with_the_program(growth):
@@ -44,17 +44,17 @@ def is_leak(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
     )
 
 
-def _spans_steps(growth: Growth, steps: Steps) -> bool:
+def _spans_steps(growth: Growth, steps: StepTimes) -> bool:
     if _began_before_the_steps_kept(growth, steps):
         return steps.by(growth.last.last_ns) >= LEAST_STEPS
     return len({steps.by(epoch.time_ns) for epoch in growth.epochs}) >= LEAST_STEPS - 1
 
 
-def _began_before_the_steps_kept(growth: Growth, steps: Steps) -> bool:
+def _began_before_the_steps_kept(growth: Growth, steps: StepTimes) -> bool:
     return steps.lacks_the_first and not steps.by(growth.epochs[0].time_ns)
 
 
-def _is_generation(growth: Growth, steps: Steps) -> bool:
+def _is_generation(growth: Growth, steps: StepTimes) -> bool:
     return growth.is_kv_cache and not steps.are_optimisers
 
 
@@ -62,12 +62,12 @@ def _allocations(growth: Growth) -> int:
     return sum(growth.case.rows[stack].allocations for stack in growth.stacks)
 
 
-def _steps_since(growth: Growth, steps: Steps, failure: Scene | None) -> int:
+def _steps_since(growth: Growth, steps: StepTimes, failure: FailureContext | None) -> int:
     end = steps.by(failure.time_ns) if failure else len(steps.times_ns)
     return end - steps.by(growth.last.last_ns)
 
 
-def _has_stopped(growth: Growth, steps: Steps, failure: Scene | None) -> bool:
+def _has_stopped(growth: Growth, steps: StepTimes, failure: FailureContext | None) -> bool:
     """As a cache that is full, and whose hits allocate nothing."""
     if _began_before_the_steps_kept(growth, steps):
         return has_moved_on(growth, failure)
@@ -81,7 +81,7 @@ def _churn_bytes(growth: Growth) -> int:
     return max(allocated - growth.grown_bytes, 0)
 
 
-def has_moved_on(growth: Growth, failure: Scene | None) -> bool:
+def has_moved_on(growth: Growth, failure: FailureContext | None) -> bool:
     """Whether much was done after its last allocation. That is measured in bytes, so that a plot's
     thousands of tiny arrays do not count."""
     case, last = growth.case, growth.last
@@ -188,7 +188,7 @@ def _could_be_gradients(growth: Growth) -> bool:
     return case.phase(growth.stack) == BACKWARD and grown <= 1.5 * earlier
 
 
-def is_one_pass(growth: Growth, failure: Scene | None) -> bool:
+def is_one_pass(growth: Growth, failure: FailureContext | None) -> bool:
     """A loop also allocates outside the model, or runs all its layers again and again."""
     case = growth.case
     if not (growth.stacks and is_in_model(case, growth.stack)):

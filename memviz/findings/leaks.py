@@ -6,11 +6,11 @@ from typing import NamedTuple
 from memviz.analysis.case import Case
 from memviz.analysis.devices import ceiling_of
 from memviz.analysis.finding import Finding, as_site, listed
-from memviz.findings.causes import Cause, group
-from memviz.findings.growth import Growth, Steps
+from memviz.findings.causes import GrowthCause, group
+from memviz.findings.growth import Growth, StepTimes
 from memviz.findings.leak_rules import LEAST_STEPS, is_leak
 from memviz.findings.trends import slope
-from memviz.model.evidence import Scene
+from memviz.model.evidence import FailureContext
 from memviz.model.sites import NO_SITE
 from memviz.model.units import MiB, counted, format_bytes, format_duration
 
@@ -25,8 +25,10 @@ class Rate(NamedTuple):
     per_second: float
 
 
-def leaks_among(case: Case, growths: Sequence[Growth], failure: Scene | None) -> list[Cause]:
-    steps = Steps.of(case)
+def leaks_among(
+    case: Case, growths: Sequence[Growth], failure: FailureContext | None
+) -> list[GrowthCause]:
+    steps = StepTimes.of(case)
     least = min(max(LEAST_BYTES, LEAST_SHARE * case.pool.counters.peak_in_use_bytes), ALWAYS_BYTES)
     if sum(growth.top_bytes for growth in growths) < least:
         return []
@@ -34,8 +36,10 @@ def leaks_among(case: Case, growths: Sequence[Growth], failure: Scene | None) ->
     return [cause for cause in causes if cause.grown_bytes >= least]
 
 
-def describe(case: Case, leaks: Sequence[Cause], failure: Scene | None) -> Iterator[Finding]:
-    steps = Steps.of(case)
+def describe(
+    case: Case, leaks: Sequence[GrowthCause], failure: FailureContext | None
+) -> Iterator[Finding]:
+    steps = StepTimes.of(case)
     rates = [_rate_of(leak.growths, steps) for leak in leaks]
     # While a block is replaced by a larger copy, both are live.
     copied = [g for leak in leaks for g in leak.growths[:1] if g.is_by_replacement]
@@ -48,7 +52,7 @@ def describe(case: Case, leaks: Sequence[Cause], failure: Scene | None) -> Itera
         yield _finding(leak, rate, filling, failure)
 
 
-def _rate_of(growths: Sequence[Growth], steps: Steps) -> Rate:
+def _rate_of(growths: Sequence[Growth], steps: StepTimes) -> Rate:
     per_step = per_second = 0.0
     for growth in growths:
         lows = [epoch.low_bytes for epoch in growth.epochs]
@@ -58,7 +62,7 @@ def _rate_of(growths: Sequence[Growth], steps: Steps) -> Rate:
     return Rate(per_step, per_second)
 
 
-def _per_step(growth: Growth, steps: Steps, per_second: float) -> float:
+def _per_step(growth: Growth, steps: StepTimes, per_second: float) -> float:
     times = steps.times_ns
     if steps.by(growth.last.last_ns) - steps.by(growth.epochs[0].time_ns) < LEAST_STEPS - 2:
         return 0
@@ -72,7 +76,7 @@ def _per_step(growth: Growth, steps: Steps, per_second: float) -> float:
     return per_second * (times[-1] - times[0]) / 1e9 / (len(times) - 1)
 
 
-def _room_bytes(case: Case, failure: Scene | None) -> int | None:
+def _room_bytes(case: Case, failure: FailureContext | None) -> int | None:
     """How much higher the pool's peak could go."""
     if failure is not None:
         return 0
@@ -80,7 +84,9 @@ def _room_bytes(case: Case, failure: Scene | None) -> int | None:
     return None if ceiling is None else max(ceiling - case.pool.counters.peak_in_use_bytes, 0)
 
 
-def _finding(leak: Cause, rate: Rate, filling: Rate, failure: Scene | None) -> Finding:
+def _finding(
+    leak: GrowthCause, rate: Rate, filling: Rate, failure: FailureContext | None
+) -> Finding:
     case, room = leak.case, _room_bytes(leak.case, failure)
     rates = zip(rate, ("a step", "a second"), strict=True)
     speed = ", or ".join(f"{format_bytes(round(r))} {unit}" for r, unit in rates if r)

@@ -34,10 +34,10 @@ _FEWER_TRAINED = "train fewer parameters (freeze layers, or use LoRA), or shard 
 
 def lever(case: Case, verdict: Verdict) -> str | None:
     """None where the blocks are not a model's."""
-    roles, scene, most = verdict.roles, verdict.scene, MOST_FIXED * verdict.ceiling_bytes
-    whole, phase = roles.held + roles.to_come, case.phase(scene.stack)
+    roles, context, most = verdict.roles, verdict.context, MOST_FIXED * verdict.ceiling_bytes
+    whole, phase = roles.held + roles.to_come, case.phase(context.stack)
     asking = {LOAD: PARAMETERS, OPTIMISER: TEMPORARIES}.get(phase, ACTIVATIONS)
-    whole[asking] += scene.requested_bytes or 0
+    whole[asking] += context.requested_bytes or 0
     largest, in_trainer = max(whole, key=whole.__getitem__), case.any_passes_through(_TRAINER)
     if not roles.held or largest == OTHERS:
         return None
@@ -53,8 +53,10 @@ def lever(case: Case, verdict: Verdict) -> str | None:
             'what torch.load returned is still on the GPU, so pass it map_location="cpu", and '
             "delete it once it is loaded into the model"
         )
-    is_foreach = phase == OPTIMISER and case.passes_through(scene.stack, r":_multi_tensor_\w+$")
-    one_at_a_time = scene.in_use_bytes - roles.held[TEMPORARIES] + 2 * (scene.requested_bytes or 0)
+    is_foreach = phase == OPTIMISER and case.passes_through(context.stack, r":_multi_tensor_\w+$")
+    one_at_a_time = (
+        context.in_use_bytes - roles.held[TEMPORARIES] + 2 * (context.requested_bytes or 0)
+    )
     if is_foreach and one_at_a_time < verdict.ceiling_bytes - verdict.lost_bytes:
         way = "pass foreach=False to the optimiser, which then updates one tensor at a time"
         way = 'pass optim="adamw_torch_fused" to TrainingArguments' if in_trainer else way
@@ -65,7 +67,7 @@ def lever(case: Case, verdict: Verdict) -> str | None:
 
 
 def _while_loading(case: Case, verdict: Verdict) -> str:
-    if case.passes_through(verdict.scene.stack, TORCH_LOAD):
+    if case.passes_through(verdict.context.stack, TORCH_LOAD):
         return 'a file was being loaded onto the GPU, so pass map_location="cpu" to torch.load'
     return f"the model's weights did not fit, so {_FEWER_WEIGHTS}"
 
@@ -83,16 +85,16 @@ def _for_what_is_fixed(verdict: Verdict, in_trainer: bool) -> str:
 
 
 def _for_activations(case: Case, verdict: Verdict, in_trainer: bool) -> str:
-    scene = verdict.scene
-    if case.passes_through(scene.stack, _EVALUATION):
+    context = verdict.context
+    if case.passes_through(context.stack, _EVALUATION):
         return "lower per_device_eval_batch_size in TrainingArguments"
     is_training = case.any_passes_through(IN_TRAINING) or any(
-        case.phase(stack) in (BACKWARD, OPTIMISER) for stack in (scene.stack, *case.rows)
+        case.phase(stack) in (BACKWARD, OPTIMISER) for stack in (context.stack, *case.rows)
     )
-    holdings = scene.survey.holdings if scene.survey else ()
+    holdings = context.survey.holdings if context.survey else ()
     forward = [row for row in holdings if case.phase(row.stack) == FORWARD]
     has_graph = sum(row.blocks for row in forward) >= LEAST_BLOCKS_OF_A_GRAPH
-    has_graph &= not case.passes_through(scene.stack, _NO_GRAD)
+    has_graph &= not case.passes_through(context.stack, _NO_GRAD)
     fix = "use a smaller batch or shorter inputs"
     if in_trainer:
         fix = (
@@ -103,10 +105,10 @@ def _for_activations(case: Case, verdict: Verdict, in_trainer: bool) -> str:
         fix += ", and accumulate gradients to make up for it"
     elif has_graph:
         fix += ". Each layer's results are kept, so if this is inference, use torch.no_grad()"
-    request = scene.requested_bytes or 0
+    request = context.requested_bytes or 0
     is_largest = verdict.roles.held[ACTIVATIONS] + request >= max(verdict.roles.held.values())
     why = "the largest part is activations" if is_largest else "the activations did not fit"
-    if case.passes_through(scene.stack, _LOSS) and request > verdict.ceiling_bytes / 10:
+    if case.passes_through(context.stack, _LOSS) and request > verdict.ceiling_bytes / 10:
         return f"the logits and the loss take {format_bytes(request)} for each copy, so {fix}"
     if is_training and has_graph and not case.any_passes_through(_CHECKPOINTING):
         way = "set gradient_checkpointing=True" if in_trainer else "use torch.utils.checkpoint"

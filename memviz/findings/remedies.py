@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from memviz.findings.choice import LEAST_SAVING, choose
 from memviz.model.units import counted, format_bytes
 from memviz.whatif.models import Model
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
+from memviz.whatif.room import PoolCapacity
+from memviz.whatif.workload import PoolWorkload
 
 # The shares of the capacity that a setting must leave free. Expandable segments waste about as
 # much in any step, but whether another fits is partly luck, so it must do so with several.
@@ -25,35 +25,35 @@ class Remedy(NamedTuple):
 
 
 def past_the_failure(
-    study: Study, options: Sequence[Model], room: Room, needed_bytes: int
+    workload: PoolWorkload, options: Sequence[Model], room: PoolCapacity, needed_bytes: int
 ) -> Remedy | None:
     """`needed_bytes` is the most that the job is expected to request at once. What that is beyond
     the recorded requests is taken off the capacity."""
-    if room.capacity_bytes is None or study.needed_bytes is None:
+    if room.capacity_bytes is None or workload.needed_bytes is None:
         return None
 
-    def rooms(model: Model, capacity: int) -> Iterator[Room]:
+    def rooms(model: Model, capacity: int) -> Iterator[PoolCapacity]:
         is_steady = model.family == "direct" or (
             model.pytorch and model.pytorch.expandable_segments
         )
         yield room
         for spare in SPARE_WHEN_EXPANDABLE if is_steady else SPARE_OTHERWISE:
-            beyond = max(needed_bytes + round(capacity * spare) - study.least_bytes, 0)
-            yield Room(max(capacity - beyond, 1), room.is_a_cap)
+            beyond = max(needed_bytes + round(capacity * spare) - workload.least_bytes, 0)
+            yield PoolCapacity(max(capacity - beyond, 1), room.is_a_cap)
 
     for model in options:
-        if all(study.outcome(model, each).fits for each in rooms(model, room.capacity_bytes)):
-            peak = study.outcome(model, room).peak_bytes
+        if all(workload.outcome(model, each).fits for each in rooms(model, room.capacity_bytes)):
+            peak = workload.outcome(model, room).peak_bytes
             effect = (
                 f"it would reserve {format_bytes(peak)} up to this request, where this run needed "
-                f"{format_bytes(study.needed_bytes)}"
+                f"{format_bytes(workload.needed_bytes)}"
             )
-            return Remedy(model, effect, max(study.needed_bytes - peak, 0))
+            return Remedy(model, effect, max(workload.needed_bytes - peak, 0))
     return None
 
 
-def _lower_peak(study: Study, options: Sequence[Model]) -> Remedy | None:
-    choice = choose([(study, study.room)], options)
+def _lower_peak(workload: PoolWorkload, options: Sequence[Model]) -> Remedy | None:
+    choice = choose([(workload, workload.room)], options)
     if choice is None or choice.saving_bytes is None:
         return None
     peak, saving = format_bytes(choice.peak_bytes), format_bytes(choice.saving_bytes)
@@ -61,15 +61,15 @@ def _lower_peak(study: Study, options: Sequence[Model]) -> Remedy | None:
     return Remedy(choice.model, effect, choice.saving_bytes)
 
 
-def _less_stranded(study: Study, options: Sequence[Model]) -> Remedy | None:
-    model = study.recorded.model
-    before = study.pinned_bytes(model) if model else None
+def _less_stranded(workload: PoolWorkload, options: Sequence[Model]) -> Remedy | None:
+    model = workload.recorded.model
+    before = workload.pinned_bytes(model) if model else None
     if model is None or before is None:
         return None
-    most = study.outcome(model, study.room).peak_bytes * (1 + LEAST_SAVING)
+    most = workload.outcome(model, workload.room).peak_bytes * (1 + LEAST_SAVING)
     for option in options:
-        if study.outcome(option, study.room).peak_bytes <= most:
-            after = study.pinned_bytes(option)
+        if workload.outcome(option, workload.room).peak_bytes <= most:
+            after = workload.pinned_bytes(option)
             if after is not None and after <= before / 2:
                 effect = (
                     f"releasing the cache would then leave {format_bytes(after)} reserved, and "
@@ -79,19 +79,19 @@ def _less_stranded(study: Study, options: Sequence[Model]) -> Remedy | None:
     return None
 
 
-def _fewer_flushes(study: Study, options: Sequence[Model]) -> Remedy | None:
-    if study.check is None or not study.check.flushes:
+def _fewer_flushes(workload: PoolWorkload, options: Sequence[Model]) -> Remedy | None:
+    if workload.check is None or not workload.check.flushes:
         return None
-    outcomes = {model: study.outcome(model, study.room) for model in options}
+    outcomes = {model: workload.outcome(model, workload.room) for model in options}
     fitting = [model for model in options if outcomes[model].fits]
     best = min(fitting, key=lambda model: outcomes[model].flushes, default=None)
-    if best is None or (flushes := outcomes[best].flushes) > study.check.flushes / 2:
+    if best is None or (flushes := outcomes[best].flushes) > workload.check.flushes / 2:
         return None
-    saving = max(study.check.peak_bytes - outcomes[best].peak_bytes, 0)
+    saving = max(workload.check.peak_bytes - outcomes[best].peak_bytes, 0)
     return Remedy(best, f"it would flush {counted(flushes, 'time')}", saving)
 
 
-GOALS: dict[Goal, Callable[[Study, Sequence[Model]], Remedy | None]] = {
+GOALS: dict[Goal, Callable[[PoolWorkload, Sequence[Model]], Remedy | None]] = {
     "peak": _lower_peak,
     "stranded": _less_stranded,
     "flushes": _fewer_flushes,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER, OTHER
-from memviz.findings.growth import Steps
-from memviz.model.evidence import Holding, Scene
+from memviz.findings.growth import StepTimes
+from memviz.model.evidence import FailureContext, Holding
 
 PARAMETERS, GRADIENTS = "parameters", "gradients"
 STATE, ACTIVATIONS = "optimiser state", "activations"
@@ -48,12 +48,12 @@ class Roles:
         return sorted((dict.fromkeys(always, 0) | +self.held).items(), key=lambda role: -role[1])
 
 
-def roles_at(case: Case, scene: Scene, growing: Mapping[int, str]) -> Roles:
+def roles_at(case: Case, context: FailureContext, growing: Mapping[int, str]) -> Roles:
     """The `growing` stacks are known to have another role than that of activations."""
-    if scene.roles or not case.is_pytorch or scene.survey is None:
-        return Roles(Counter(dict(scene.roles)), is_exact=True)
-    holdings = scene.survey.holdings
-    if {case.phase(stack) for stack in (scene.stack, *(h.stack for h in holdings))} == {OTHER}:
+    if context.roles or not case.is_pytorch or context.survey is None:
+        return Roles(Counter(dict(context.roles)), is_exact=True)
+    holdings = context.survey.holdings
+    if {case.phase(stack) for stack in (context.stack, *(h.stack for h in holdings))} == {OTHER}:
         return Roles()
     held: Counter[str] = Counter()
     by_role: dict[str, list[Holding]] = {}
@@ -66,7 +66,7 @@ def roles_at(case: Case, scene: Scene, growing: Mapping[int, str]) -> Roles:
     held[ACTIVATIONS] += sum(row.in_use_bytes for row in backward) - held[GRADIENTS]
     if held[OTHERS] < held.total() / 200:
         held[ACTIVATIONS] += held.pop(OTHERS, 0)
-    return Roles(held, _to_come(case, scene, held, by_role.get(PARAMETERS, [])))
+    return Roles(held, _to_come(case, context, held, by_role.get(PARAMETERS, [])))
 
 
 def _roles_by_stack(
@@ -145,17 +145,19 @@ def _of_the_same_sizes(rows: list[Holding], others: list[Holding]) -> int:
     return total
 
 
-def _to_come(case: Case, scene: Scene, held: Counter[str], weights: list[Holding]) -> Counter[str]:
-    steps, phases = Steps.of(case), set(map(case.phase, [scene.stack, *case.rows]))
+def _to_come(
+    case: Case, context: FailureContext, held: Counter[str], weights: list[Holding]
+) -> Counter[str]:
+    steps, phases = StepTimes.of(case), set(map(case.phase, [context.stack, *case.rows]))
     if held[EARLIER]:
         return Counter()
-    if case.phase(scene.stack) == OPTIMISER:
-        is_adam = case.passes_through(scene.stack, r"/\w*adam\w*\.py:")
-        is_making_state = case.passes_through(scene.stack, _MAKING_STATE)
+    if case.phase(context.stack) == OPTIMISER:
+        is_adam = case.passes_through(context.stack, r"/\w*adam\w*\.py:")
+        is_making_state = case.passes_through(context.stack, _MAKING_STATE)
         return +Counter(
             {STATE: (ADAMS_STATE * held[GRADIENTS] - held[STATE]) * is_adam * is_making_state}
         )
-    if OPTIMISER in phases or (steps.are_optimisers and steps.by(scene.time_ns)):
+    if OPTIMISER in phases or (steps.are_optimisers and steps.by(context.time_ns)):
         return Counter()
     if not (BACKWARD in phases or case.any_passes_through(IN_TRAINING)):
         return Counter()
@@ -163,6 +165,6 @@ def _to_come(case: Case, scene: Scene, held: Counter[str], weights: list[Holding
     if case.any_passes_through(_ADAPTERS):
         adapters = (row for row in weights if case.passes_through(row.stack, _ADAPTERS))
         trained = sum(row.requested_bytes for row in adapters)
-    if BACKWARD in phases and case.phase(scene.stack) != BACKWARD:
+    if BACKWARD in phases and case.phase(context.stack) != BACKWARD:
         trained = held[GRADIENTS]  # a whole backward pass has shown which are trained
     return +Counter({GRADIENTS: trained - held[GRADIENTS], STATE: ADAMS_STATE * trained})

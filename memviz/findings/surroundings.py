@@ -7,7 +7,7 @@ from memviz.analysis.case import Case
 from memviz.analysis.devices import summarize_devices
 from memviz.analysis.finding import Finding, at
 from memviz.findings.advisor import Advisor
-from memviz.model.evidence import Scene, Survey
+from memviz.model.evidence import FailureContext, Survey
 from memviz.model.readings import Reading
 from memviz.model.units import MiB, format_bytes
 
@@ -91,8 +91,8 @@ def _cufft_plans(case: Case, advisor: Advisor) -> str | None:
     )
 
 
-def plan_bytes_at(case: Case, scene: Scene) -> int:
-    return scene.plan_cache_bytes or _made_for_plans(case, scene.survey)
+def plan_bytes_at(case: Case, context: FailureContext) -> int:
+    return context.plan_cache_bytes or _made_for_plans(case, context.survey)
 
 
 def _made_for_plans(case: Case, survey: Survey | None) -> int:

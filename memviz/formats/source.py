@@ -34,7 +34,7 @@ class _Metered(io.RawIOBase):
         return len(data)
 
 
-class Source:
+class InputFile:
     """`start` is the first of its bytes, to tell the format by. `file` gives all of them."""
 
     def __init__(self, stored: BinaryIO, limit: int, progress: Progress) -> None:
@@ -85,7 +85,7 @@ def _too_large(limit: int) -> FormatError:
 
 
 @contextmanager
-def opened(path: str, limit: int, progress: Progress) -> Iterator[Source]:
+def opened(path: str, limit: int, progress: Progress) -> Iterator[InputFile]:
     with ExitStack() as stack:
         stored: BinaryIO = stack.enter_context(open(path, "rb"))
         if not stat.S_ISREG(os.fstat(stored.fileno()).st_mode):  # a pipe can be read only once
@@ -97,7 +97,7 @@ def opened(path: str, limit: int, progress: Progress) -> Iterator[Source]:
                 if stored.tell() > limit:
                     raise _too_large(limit)
         try:
-            yield Source(stored, limit, progress)
+            yield InputFile(stored, limit, progress)
         except EOFError:
             raise FormatError("this gzip file is truncated") from None
         except (gzip.BadGzipFile, zlib.error) as error:

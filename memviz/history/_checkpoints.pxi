@@ -17,17 +17,17 @@ cdef enum:
     MAX_BYTES = 200 << 20
     AHEAD = 12
 
-cdef struct Block:
+cdef struct SavedBlock:
     int64_t address, requested, size, stream, time_ns
     uint32_t stack
     bint pending
 
 # One that was there before the first event, and that no event tells of up to the cursor `until`.
-cdef struct Earlier:
-    Block block
+cdef struct EarlierBlock:
+    SavedBlock block
     int64_t until
 
-cdef struct Change:
+cdef struct BlockChange:
     int64_t cursor, address, size, stream, tag, kind
 
 
@@ -37,7 +37,7 @@ cdef void* append(bytearray rows, Py_ssize_t row_bytes) except NULL:
 
 
 @cython.final
-cdef class Waypoint:
+cdef class PoolCheckpoint:
     """Its totals are changes since the first event."""
 
     cdef readonly int64_t cursor
@@ -46,7 +46,7 @@ cdef class Waypoint:
 
 
 @cython.final
-cdef class Waypoints:
+cdef class PoolCheckpoints:
     """Give it the events that lead up to a ledger's state, with a `drop` before the first and now
     and then between. Then `finish()`. Past a bound on their size, every other one goes."""
 
@@ -58,7 +58,7 @@ cdef class Waypoints:
     cdef bint has_gap
 
     def __cinit__(self, PoolLedger end not None):
-        self.end, self.live, self.points, self.every = end, Table(sizeof(Block)), [], 1
+        self.end, self.live, self.points, self.every = end, Table(sizeof(SavedBlock)), [], 1
         self.earlier, self.changes = bytearray(), bytearray()
 
     def read(self, data, int64_t first):
@@ -73,15 +73,16 @@ cdef class Waypoints:
                 self.take(record, first + index)
 
     cdef inline int take(self, const Record* record, int64_t cursor) except -1:
-        cdef Block* block
+        cdef SavedBlock* block
         cdef int kind = record.kind
         if kind == ALLOCATE or (kind == FOUND and not record.before):
             self.hold(record, record.time_ns, kind == FOUND and record.code != 0)
         elif kind == FREE or kind == LOST or kind == PENDING:
-            block = <Block*>self.live.find(record.address)
+            block = <SavedBlock*>self.live.find(record.address)
             if block == NULL:
                 block = self.hold(record, 0, kind != PENDING and record.code != 0)
-                (<Earlier*>append(self.earlier, sizeof(Earlier)))[0] = Earlier(block[0], cursor)
+                earlier = <EarlierBlock*>append(self.earlier, sizeof(EarlierBlock))
+                earlier[0] = EarlierBlock(block[0], cursor)
             if kind == PENDING:
                 block.pending = True
             else:
@@ -90,7 +91,7 @@ cdef class Waypoints:
             self.in_use += record.address
             self.reserved += record.stream
         elif kind in (RESERVE, RELEASE, FOUND_SEGMENT, GAP):
-            (<Change*>append(self.changes, sizeof(Change)))[0] = Change(
+            (<BlockChange*>append(self.changes, sizeof(BlockChange)))[0] = BlockChange(
                 cursor, record.address, record.size, record.stream,
                 record.amount << 1 | record.code & EXPANDABLE, kind,
             )
@@ -102,11 +103,13 @@ cdef class Waypoints:
             self.reserved += sign * record.size
         return 0
 
-    cdef inline Block* hold(self, const Record* record, int64_t time_ns, bint pending) except NULL:
-        cdef Block* block = <Block*>self.live.insert(record.address)
+    cdef inline SavedBlock* hold(
+        self, const Record* record, int64_t time_ns, bint pending
+    ) except NULL:
+        cdef SavedBlock* block = <SavedBlock*>self.live.insert(record.address)
         if block == NULL:
             raise MemoryError
-        block[0] = Block(
+        block[0] = SavedBlock(
             record.address, record.amount, record.size, record.stream, time_ns, record.stack,
             pending,
         )
@@ -116,14 +119,14 @@ cdef class Waypoints:
         self.drops += 1
         if (self.drops - 1) % self.every:
             return
-        cdef Waypoint point = Waypoint()
+        cdef PoolCheckpoint point = PoolCheckpoint()
         point.cursor, point.in_use, point.reserved = cursor, self.in_use, self.reserved
         point.blocks = rows_of(self.live)
         self.points.append(point)
         self.nbytes += len(point.blocks)
         if self.nbytes > MAX_BYTES:
             self.points, self.every = self.points[::2], 2 * self.every
-            self.nbytes = sum([len((<Waypoint>kept).blocks) for kept in self.points])
+            self.nbytes = sum([len((<PoolCheckpoint>kept).blocks) for kept in self.points])
 
     def finish(self, int64_t cursor):
         cdef Py_ssize_t _, place = 0
@@ -131,24 +134,24 @@ cdef class Waypoints:
         for _ in range(self.end.blocks.count):
             row = <BlockRow*>self.end.blocks.next(&place)
             if self.live.find(row.address) == NULL:
-                (<Earlier*>append(self.earlier, sizeof(Earlier)))[0] = Earlier(
-                    Block(
+                (<EarlierBlock*>append(self.earlier, sizeof(EarlierBlock)))[0] = EarlierBlock(
+                    SavedBlock(
                         row.address, row.requested, row.size, row.stream, row.time_ns, row.stack,
                         row.pending,
                     ),
                     cursor,
                 )
         self.find_segments()
-        self.live, self.changes = Table(sizeof(Block)), bytearray()
+        self.live, self.changes = Table(sizeof(SavedBlock)), bytearray()
 
     cdef find_segments(self):
         """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
         but for those that events tell of."""
         cdef PoolLedger layout = scratch_ledger()
-        cdef Change* changes = <Change*>PyByteArray_AS_STRING(self.changes)
-        cdef Py_ssize_t count = len(self.changes) // sizeof(Change)
+        cdef BlockChange* changes = <BlockChange*>PyByteArray_AS_STRING(self.changes)
+        cdef Py_ssize_t count = len(self.changes) // sizeof(BlockChange)
         cdef Py_ssize_t index = 0 if self.has_gap else count
-        cdef Waypoint point
+        cdef PoolCheckpoint point
         if not self.has_gap:
             add_segments(layout, segments_of(self.end))
         for point in self.points if self.has_gap else reversed(self.points):
@@ -160,30 +163,30 @@ cdef class Waypoints:
                 apply(layout, changes + index, changes[index].kind == RELEASE)
             point.segments = segments_of(layout)
 
-    def load(self, Waypoint point not None, runs, PoolLedger ledger not None):
+    def load(self, PoolCheckpoint point not None, runs, PoolLedger ledger not None):
         """Fills an empty ledger with the state after runs of events that go on from a point, each
         with the cursor before it. A block whose age is not known has a time of 0."""
-        cdef Waypoints onward = Waypoints(self.end)
-        cdef Py_ssize_t index, count = len(point.blocks) // sizeof(Block)
-        cdef Block* blocks = <Block*>PyByteArray_AS_STRING(point.blocks)
-        cdef Earlier* earlier = <Earlier*>PyByteArray_AS_STRING(self.earlier)
-        onward.live.make_room(count + len(self.earlier) // sizeof(Earlier))
+        cdef PoolCheckpoints onward = PoolCheckpoints(self.end)
+        cdef Py_ssize_t index, count = len(point.blocks) // sizeof(SavedBlock)
+        cdef SavedBlock* blocks = <SavedBlock*>PyByteArray_AS_STRING(point.blocks)
+        cdef EarlierBlock* earlier = <EarlierBlock*>PyByteArray_AS_STRING(self.earlier)
+        onward.live.make_room(count + len(self.earlier) // sizeof(EarlierBlock))
         for index in range(count):
             onward.put(blocks + index)
-        for index in range(len(self.earlier) // sizeof(Earlier)):
+        for index in range(len(self.earlier) // sizeof(EarlierBlock)):
             if earlier[index].until >= point.cursor:
                 onward.put(&earlier[index].block)
         for cursor, records in runs:
             onward.read(records, cursor)
 
         add_segments(ledger, point.segments)
-        cdef Change* changes = <Change*>PyByteArray_AS_STRING(onward.changes)
-        for index in range(len(onward.changes) // sizeof(Change)):
+        cdef BlockChange* changes = <BlockChange*>PyByteArray_AS_STRING(onward.changes)
+        for index in range(len(onward.changes) // sizeof(BlockChange)):
             apply(ledger, changes + index, changes[index].kind != RELEASE)
         # In the order of their addresses, each is found a place beside the last.
         cdef bytearray rows = rows_of(onward.live)
-        blocks = <Block*>PyByteArray_AS_STRING(rows)
-        qsort(blocks, onward.live.count, sizeof(Block), block_by_address)
+        blocks = <SavedBlock*>PyByteArray_AS_STRING(rows)
+        qsort(blocks, onward.live.count, sizeof(SavedBlock), block_by_address)
         ledger.blocks.make_room(onward.live.count)
         for index in range(onward.live.count):
             if index + AHEAD < onward.live.count:
@@ -195,8 +198,8 @@ cdef class Waypoints:
             self.end.counters.reserved_bytes - self.reserved + point.reserved + onward.reserved,
         )
 
-    cdef int put(self, Block* block) except -1:
-        cdef Block* row = <Block*>self.live.insert(block.address)
+    cdef int put(self, SavedBlock* block) except -1:
+        cdef SavedBlock* row = <SavedBlock*>self.live.insert(block.address)
         if row == NULL:
             raise MemoryError
         row[0] = block[0]
@@ -204,18 +207,19 @@ cdef class Waypoints:
 
 
 cdef int block_by_address(const void* a, const void* b) noexcept nogil:
-    return ((<Block*>a).address > (<Block*>b).address) - ((<Block*>a).address < (<Block*>b).address)
+    cdef int64_t first = (<SavedBlock*>a).address, second = (<SavedBlock*>b).address
+    return (first > second) - (first < second)
 
 
 cdef bytearray rows_of(Table live):
-    rows = bytearray(live.count * sizeof(Block))
+    rows = bytearray(live.count * sizeof(SavedBlock))
     cdef Py_ssize_t index, place = 0
     for index in range(live.count):
-        (<Block*>PyByteArray_AS_STRING(rows))[index] = (<Block*>live.next(&place))[0]
+        (<SavedBlock*>PyByteArray_AS_STRING(rows))[index] = (<SavedBlock*>live.next(&place))[0]
     return rows
 
 
-cdef void add_block(PoolLedger ledger, Block* block) noexcept:
+cdef void add_block(PoolLedger ledger, SavedBlock* block) noexcept:
     ledger.allocate(
         block.time_ns, block.address, block.requested, block.size, block.stream, block.stack,
         UNKNOWN,
@@ -224,7 +228,7 @@ cdef void add_block(PoolLedger ledger, Block* block) noexcept:
         ledger.defer(block.time_ns, block.address)
 
 
-cdef void apply(PoolLedger layout, Change* change, bint adds) noexcept:
+cdef void apply(PoolLedger layout, BlockChange* change, bint adds) noexcept:
     if change.kind == GAP:
         layout.forget(0)
     elif not adds:

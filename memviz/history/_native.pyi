@@ -4,7 +4,7 @@ from memviz.ledger._native import History, PoolLedger
 
 MAX_SLOTS: int
 
-class Chronicle:
+class SiteSeries:
     failures: list[tuple[int, int, int]]
     def __init__(self, ledger: PoolLedger, slot_of: Callable[[int], int], bound: int) -> None: ...
     def __len__(self) -> int: ...
@@ -18,27 +18,30 @@ class Chronicle:
     def read(self, chosen: list[int], start_ns: int) -> tuple[bytes, bytes, bytes, range]: ...
 
 def read_events(
-    records: bytes | memoryview, first: int, chronicles: dict[int, Chronicle]
+    records: bytes | memoryview, first: int, run_series: dict[int, SiteSeries]
 ) -> None: ...
 def follow(
-    history: History, cursor: int, chronicles: dict[int, Chronicle], to_settle: list[PoolLedger]
+    history: History, cursor: int, run_series: dict[int, SiteSeries], to_settle: list[PoolLedger]
 ) -> int | None: ...
 def oldest(history: History, cursor: int) -> tuple[int, int | None]: ...
 def lay_out(
     ledger: PoolLedger, most_pieces: int, most_segments: int
 ) -> list[tuple[int, int, int, list[tuple[int, ...]]]]: ...
 
-class Waypoint:
+class PoolCheckpoint:
     cursor: int
 
-class Waypoints:
-    points: list[Waypoint]
+class PoolCheckpoints:
+    points: list[PoolCheckpoint]
     def __init__(self, end: PoolLedger) -> None: ...
     def read(self, records: bytes | memoryview, first: int) -> None: ...
     def drop(self, cursor: int) -> None: ...
     def finish(self, cursor: int) -> None: ...
     def load(
-        self, point: Waypoint, runs: Iterable[tuple[int, bytes | memoryview]], ledger: PoolLedger
+        self,
+        point: PoolCheckpoint,
+        runs: Iterable[tuple[int, bytes | memoryview]],
+        ledger: PoolLedger,
     ) -> None: ...
 
 def first_after(records: bytes | memoryview, number: int, time_ns: int) -> int | None: ...

@@ -22,7 +22,7 @@ MAX_SLOTS = SLOTS
 
 cdef int PEAK_IN_USE = Tally.PEAK_IN_USE
 
-cdef struct Slot:
+cdef struct SiteSlot:
     # As in the ledger, `at_peak` is saved at the first change after the peak numbered `peak`.
     int64_t nbytes, at_peak, peak
 
@@ -31,7 +31,7 @@ cdef struct Named:
 
 
 @cython.final
-cdef class Chronicle(Columns):
+cdef class SiteSeries(Columns):
     """Fills its columns from a pool's events.
 
     `slot_of(stack)` numbers the sites from 1. Slot 0 is what no block explains. Sums run from the
@@ -44,7 +44,7 @@ cdef class Chronicle(Columns):
     cdef Table named
     # A stack's slot plus 1, or 0 if it has none yet. Those past these are only in `named`.
     cdef uint16_t* low_stacks
-    cdef Slot* slots
+    cdef SiteSlot* slots
     cdef int64_t in_use, reserved, peak, offset
     cdef int64_t classes[SIZE_CLASSES]
     cdef bint has_segments, knows_offset
@@ -53,7 +53,7 @@ cdef class Chronicle(Columns):
         self.number, self.has_segments = ledger.number, ledger.has_segments
         self.slot_of, self.bound, self.named = slot_of, bound, Table(sizeof(Named))
         self.failures, self.used = [], 1
-        self.slots = <Slot*>calloc(SLOTS, sizeof(Slot))
+        self.slots = <SiteSlot*>calloc(SLOTS, sizeof(SiteSlot))
         self.columns = <Column*>calloc(bound, sizeof(Column))
         self.low_stacks = <uint16_t*>calloc(LOW_STACKS, sizeof(uint16_t))
         if self.slots == NULL or self.columns == NULL or self.low_stacks == NULL:
@@ -78,7 +78,7 @@ cdef class Chronicle(Columns):
         return slot
 
     cdef inline void charge(self, Py_ssize_t index, int64_t nbytes) noexcept:
-        cdef Slot* slot = self.slots + index
+        cdef SiteSlot* slot = self.slots + index
         if slot.peak != self.peak:
             slot.at_peak, slot.peak = slot.nbytes, self.peak
         slot.nbytes += nbytes
@@ -96,7 +96,7 @@ cdef class Chronicle(Columns):
         cdef int64_t in_use = self.in_use, peak = self.peak, before = self.in_use
         cdef int64_t highest = INT64_MIN
         cdef const Record* record
-        cdef Slot* slot
+        cdef SiteSlot* slot
         cdef Py_ssize_t index = 0
         cdef int exponent
         while index < count:
@@ -205,7 +205,7 @@ cdef class Chronicle(Columns):
     cdef int write_last(self) except -1:
         cdef Column* column = self.columns + self.count - 1
         cdef Py_ssize_t index
-        cdef Slot* slot
+        cdef SiteSlot* slot
         widen(column, self.used)
         for index in range(self.used):
             slot = self.slots + index
@@ -281,33 +281,33 @@ cdef class Chronicle(Columns):
 
 
 cdef Py_ssize_t take_some(
-    const Record* records, Py_ssize_t count, int64_t cursor, dict chronicles
+    const Record* records, Py_ssize_t count, int64_t cursor, dict run_series
 ) except -1:
     """Takes one or more events, and runs no Python code before it has copied the last of them."""
-    cdef Chronicle chronicle = chronicles.get(records.subject)
+    cdef SiteSeries site_series = run_series.get(records.subject)
     cdef Py_ssize_t taken = 1
     cdef Record record = records[0]
-    if chronicle is None:
+    if site_series is None:
         while taken < count and records[taken].subject == record.subject:
             taken += 1
-    elif (taken := chronicle.take_run(records, count, cursor)) == 0:
-        chronicle.take(&record, cursor + 1)
+    elif (taken := site_series.take_run(records, count, cursor)) == 0:
+        site_series.take(&record, cursor + 1)
     return max(taken, 1)
 
 
-def read_events(data, int64_t first, dict chronicles):
-    """`first` counts the events before these. The chronicles are by their pools' numbers."""
+def read_events(data, int64_t first, dict run_series):
+    """`first` counts the events before these. The series are by their pools' numbers."""
     cdef RecordBuffer records = RecordBuffer(data)
     cdef Py_ssize_t index = 0, count = records.count
     while index < count:
         index += take_some(
-            records.first + index, count - index, first + index, chronicles
+            records.first + index, count - index, first + index, run_series
         )
 
 
-def follow(History history not None, int64_t cursor, dict chronicles, list to_settle):
+def follow(History history not None, int64_t cursor, dict run_series, list to_settle):
     """Reads a live history in place, from a cursor to its end, and at that very instant settles
-    the chronicles of the ledgers given. Gives the new cursor, or None if events were lost."""
+    the series of the ledgers given. Gives the new cursor, or None if events were lost."""
     cdef Py_ssize_t place
     cdef PoolLedger ledger
     cdef bint is_quiet = False
@@ -318,14 +318,14 @@ def follow(History history not None, int64_t cursor, dict chronicles, list to_se
             place = (cursor - history.first) % history.capacity
             cursor += take_some(
                 history.ring + place, min(history.cursor - cursor, history.capacity - place),
-                cursor, chronicles,
+                cursor, run_series,
             )
         is_quiet = True
         for ledger in to_settle:
-            is_quiet &= (<Chronicle>chronicles[ledger.number]).knows_stacks_of(ledger)
+            is_quiet &= (<SiteSeries>run_series[ledger.number]).knows_stacks_of(ledger)
         is_quiet &= cursor == history.cursor
     for ledger in to_settle:
-        (<Chronicle>chronicles[ledger.number]).settle(ledger)
+        (<SiteSeries>run_series[ledger.number]).settle(ledger)
     return cursor
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.ledger.playback import Piece, Playback
+from memviz.ledger.playback import EventBatch, Playback
 from memviz.model.events import BUFFER_KINDS, Event, Kind
 from memviz.model.progress import Progress
 from memviz.model.readings import PoolReading
@@ -18,7 +18,7 @@ _NOT_OF_A_POOL = (*BUFFER_KINDS, Kind.MARK)
 Levels = dict[int, NDArray[np.int64]]
 
 
-class Stretch(NamedTuple):
+class EventsWithLevels(NamedTuple):
     events: NDArray[Any]
     in_use: NDArray[np.int64]
     reserved: NDArray[np.int64]
@@ -44,12 +44,12 @@ def first_levels(playback: Playback) -> Levels:
     return levels
 
 
-def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator[Stretch]:
+def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator[EventsWithLevels]:
     """Levels are known only from the last hole in the events on, where they are `first`."""
     pools, levels = playback.read().pools, dict(first)
     first_known = len(playback.pieces) - len(playback.latest_pieces())
     for index, piece in enumerate(progress.over(playback.pieces, "exporting")):
-        stretch = Stretch.unmeasured(events_in(piece))
+        stretch = EventsWithLevels.unmeasured(events_in(piece))
         for pool in pools if index >= first_known else ():
             rows = rows_of(pool, stretch.events)
             if len(rows):
@@ -62,7 +62,7 @@ def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator
         yield stretch
 
 
-def events_in(piece: Piece) -> NDArray[Any]:
+def events_in(piece: EventBatch) -> NDArray[Any]:
     return np.frombuffer(piece.unpack(), EVENT)
 
 

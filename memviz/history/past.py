@@ -1,48 +1,50 @@
-"""A run whose events are all in: its chronicles, and its pools as they were after any event."""
+"""A run whose events are all in: its site series, and its pools as they were after any event."""
 
 import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from memviz.history._native import Waypoints, first_after
-from memviz.history.series import Chronicles
+from memviz.history._native import PoolCheckpoints, first_after
+from memviz.history.series import RunSeries
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
-from memviz.ledger.playback import Piece, Playback, Records
+from memviz.ledger.playback import EventBatch, Playback, Records
 from memviz.model.events import RECORD, decode
 
-EVENTS_BETWEEN_WAYPOINTS = 200_000
+EVENTS_BETWEEN_CHECKPOINTS = 200_000
 PIECES_AHEAD = 4
 
 
 class Past:
-    """Reads the events once. `chronicles` are brought up to the end on the way."""
+    """Reads the events once. `run_series` are brought up to the end on the way."""
 
     def __init__(
-        self, playback: Playback, places: Sequence[Place], chronicles: Chronicles | None = None
+        self, playback: Playback, places: Sequence[Place], run_series: RunSeries | None = None
     ) -> None:
         self.playback, self._pieces = playback, playback.latest_pieces()
         self.first = self._pieces[0].first if self._pieces else playback.cursor
         self._places = {place.ledger.number: place for place in places}
-        self._waypoints = {number: Waypoints(p.ledger) for number, p in self._places.items()}
+        self._checkpoints = {
+            number: PoolCheckpoints(p.ledger) for number, p in self._places.items()
+        }
         ledgers = [place.ledger for place in places]
-        if chronicles is not None:
-            chronicles.keep(ledgers)
-            if chronicles.cursor < self.first:
-                chronicles.skip_to(self.first, self._first_time_ns(), ledgers)
+        if run_series is not None:
+            run_series.keep(ledgers)
+            if run_series.cursor < self.first:
+                run_series.skip_to(self.first, self._first_time_ns(), ledgers)
         self._drop(dropped := self.first)
         for piece, records in _unpacked(self._pieces):
-            if piece.first - dropped >= EVENTS_BETWEEN_WAYPOINTS:
+            if piece.first - dropped >= EVENTS_BETWEEN_CHECKPOINTS:
                 self._drop(dropped := piece.first)
-            for waypoints in self._waypoints.values():
-                waypoints.read(records, piece.first)
-            if chronicles is not None and chronicles.cursor < piece.first + piece.events:
-                chronicles.read(records, piece.first)
-        for waypoints in self._waypoints.values():
-            waypoints.finish(playback.cursor)
-        if chronicles is not None:
-            chronicles.settle(ledgers)
+            for checkpoints in self._checkpoints.values():
+                checkpoints.read(records, piece.first)
+            if run_series is not None and run_series.cursor < piece.first + piece.events:
+                run_series.read(records, piece.first)
+        for checkpoints in self._checkpoints.values():
+            checkpoints.finish(playback.cursor)
+        if run_series is not None:
+            run_series.settle(ledgers)
 
     def _first_time_ns(self) -> int:
         if not self._pieces:
@@ -50,8 +52,8 @@ class Past:
         return next(decode(bytes(self._pieces[0].unpack()[: RECORD.size]))).time_ns
 
     def _drop(self, cursor: int) -> None:
-        for waypoints in self._waypoints.values():
-            waypoints.drop(cursor)
+        for checkpoints in self._checkpoints.values():
+            checkpoints.drop(cursor)
 
     def has(self, number: int) -> bool:
         return number in self._places
@@ -78,15 +80,15 @@ class Past:
         """A pool after so many events, with no counts or peaks. None if those are not kept."""
         if number not in self._places or not self.first <= cursor <= self.playback.cursor:
             return None
-        place, waypoints = self._places[number], self._waypoints[number]
-        index = bisect.bisect_right([point.cursor for point in waypoints.points], cursor) - 1
+        place, checkpoints = self._places[number], self._checkpoints[number]
+        index = bisect.bisect_right([point.cursor for point in checkpoints.points], cursor) - 1
         ledger = place.ledger.empty_like(History(0, live=False))
-        point = waypoints.points[index]
-        waypoints.load(point, self.between(point.cursor, cursor), ledger)
+        point = checkpoints.points[index]
+        checkpoints.load(point, self.between(point.cursor, cursor), ledger)
         return Place(place.facts, ledger)
 
 
-def _unpacked(pieces: Sequence[Piece]) -> Iterable[tuple[Piece, Records]]:
+def _unpacked(pieces: Sequence[EventBatch]) -> Iterable[tuple[EventBatch, Records]]:
     """The next few are unpacked on other threads, since most of that needs no GIL."""
     if len(pieces) <= 2 * PIECES_AHEAD:
         yield from ((piece, piece.unpack()) for piece in pieces)

@@ -1,9 +1,9 @@
-"""Keeps a chronicle of each pool up to date, from a file's events or from the recorder's."""
+"""Keeps the site series of each pool up to date, from a file's events or from the recorder's."""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from memviz.history._native import MAX_SLOTS, Chronicle, follow, oldest, read_events
+from memviz.history._native import MAX_SLOTS, SiteSeries, follow, oldest, read_events
 from memviz.ledger._native import History, PoolLedger
 from memviz.ledger.playback import Records
 from memviz.model.events import RECORD
@@ -13,7 +13,7 @@ MAX_HOLES = 32
 
 
 class Sites:
-    """Numbers sites for chronicles. Those past a bound are one."""
+    """Numbers sites for the series. Those past a bound are one."""
 
     def __init__(self, site_of: Callable[[int], Site]) -> None:
         self._site_of, self.by_slot = site_of, [UNATTRIBUTED_SITE, OTHER_SITES]
@@ -41,12 +41,12 @@ class Sites:
             return self._slots.get(site.label, 1)
 
 
-class Chronicles:
+class RunSeries:
     """`holes` are the stretches of time whose events were not there to read."""
 
     def __init__(self, sites: Sites, columns: int, cursor: int, start_ns: int) -> None:
         self.sites, self._columns = sites, columns
-        self.by_pool: dict[int, Chronicle] = {}
+        self.by_pool: dict[int, SiteSeries] = {}
         self.holes: list[tuple[int, int]] = []
         self.cursor, self._time_ns = cursor, start_ns
         self._unsettled: set[int] = set()
@@ -58,11 +58,11 @@ class Chronicles:
             for ledger in ledgers
         }
 
-    def _new(self, ledger: PoolLedger) -> Chronicle:
-        chronicle = Chronicle(ledger, self.sites.slot_of, self._columns)
-        chronicle.begin(self._time_ns, self.cursor)
+    def _new(self, ledger: PoolLedger) -> SiteSeries:
+        site_series = SiteSeries(ledger, self.sites.slot_of, self._columns)
+        site_series.begin(self._time_ns, self.cursor)
         self._unsettled.add(ledger.number)
-        return chronicle
+        return site_series
 
     def skip_to(self, cursor: int, time_ns: int, ledgers: Sequence[PoolLedger]) -> None:
         """Past events that are lost."""

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
-from memviz.model.evidence import Scene, stacks_in_evidence
+from memviz.model.evidence import FailureContext, stacks_in_evidence
 
 cdef enum:
     BEFORE_WINDOW = 1
@@ -56,8 +56,8 @@ cdef dict dump(PoolLedger ledger):
         "stacks": dump_stacks(ledger),
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
-        "scenes": [dict(scene) for scene in ledger.scenes],
-        "floors": ledger.floors.dump(),
+        "scenes": [dict(context) for context in ledger.contexts],
+        "floors": ledger.stack_lows.dump(),
     }
 
 
@@ -155,10 +155,10 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_segments(ledger, state["segments"])
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
-    ledger.floors.restore(state["floors"])
-    for scene in state.get("scenes", ())[-64:]:
-        Scene.from_ledger(scene)
-        ledger.scenes.append(scene)
+    ledger.stack_lows.restore(state["floors"])
+    for context in state.get("scenes", ())[-64:]:
+        FailureContext.from_ledger(context)
+        ledger.contexts.append(context)
     restore_buckets(ledger, state["size_classes"], False)
     if ledger.buckets.keys is not None:
         restore_buckets(ledger, state["keys"], True)

@@ -48,7 +48,7 @@ cdef class History:
     cdef int64_t first
     cdef bint live
     cdef public uint32_t thread
-    cdef public object witness, on_failure
+    cdef public object describe_failure, on_failure
     cdef readonly Py_ssize_t capacity
     cdef readonly int64_t cursor
 

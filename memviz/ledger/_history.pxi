@@ -16,8 +16,8 @@ cdef class History:
     """`cursor` counts every event ever added. The ring's pages are touched as it fills.
 
     Unless it is `live`, its events come from a file and their thread is `thread`. If set,
-    `witness(pool number, scene)` is called as a request fails, and may add to the scene. Then so is
-    `on_failure(pool number, requested bytes, stack)`.
+    `describe_failure(pool number, context)` is called as a request fails, and may add to the
+    context. Then so is `on_failure(pool number, requested bytes, stack)`.
     """
 
     def __init__(self, Py_ssize_t capacity, *, bint live=True):

@@ -43,9 +43,9 @@ cdef class PoolLedger:
     cdef Spans spans
     cdef BucketCounts buckets
     cdef Timeline timeline
-    cdef Floors floors
-    cdef Vitals vitals
-    cdef readonly list scenes
+    cdef StackLows stack_lows
+    cdef MetricCounts metric_counts
+    cdef readonly list contexts
     cdef bint has_segments
     cdef uint32_t layout
     cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed, allocated_bytes
@@ -73,6 +73,6 @@ cdef class PoolLedger:
     cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
     cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept
     cdef void changed(self, int64_t now, bint failed) noexcept
-    cdef tuple read_vitals(self)
+    cdef tuple read_metric_counts(self)
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

@@ -30,8 +30,8 @@ cdef class PoolLedger:
         self.number, self.history, self.has_segments = number or last_number, history, has_segments
         self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
-        self.timeline, self.floors, self.scenes = Timeline(512), Floors(self.stacks), []
-        self.vitals = Vitals()
+        self.timeline, self.stack_lows, self.contexts = Timeline(512), StackLows(self.stacks), []
+        self.metric_counts = MetricCounts()
         self.layout = self.peak = 1
 
     cpdef int64_t allocate(
@@ -66,13 +66,13 @@ cdef class PoolLedger:
         counters.misses += outcome == MISS
         counters.releasing_ns = 0
         self.buckets.block(1, size, requested, outcome)
-        see_request(self.vitals, requested)
+        see_request(self.metric_counts, requested)
         self.allocated_bytes = saturating_sum(self.allocated_bytes, size)
         cdef StackRow* row = self.charge(stack, 1, size)
         if row != NULL:
             row.allocations += 1
             row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
-            see_allocation(self.floors, row, now, counters.allocations, self.allocated_bytes)
+            see_allocation(self.stack_lows, row, now, counters.allocations, self.allocated_bytes)
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
@@ -136,7 +136,7 @@ cdef class PoolLedger:
         if not self.add_segment(address, size, stream, tag):
             return
         self.counters.reserved_bytes += size
-        self.vitals.reserves += not self.vitals.is_told
+        self.metric_counts.reserves += not self.metric_counts.is_told
         self.end_refill(now)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
@@ -170,7 +170,7 @@ cdef class PoolLedger:
         record.address, record.size, record.stream = address, segment.size, segment.stream
         record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
         self.counters.reserved_bytes -= segment.size
-        self.vitals.releases += not self.vitals.is_told
+        self.metric_counts.releases += not self.metric_counts.is_told
         self.counters.releasing_ns = self.counters.releasing_ns or now
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
@@ -211,9 +211,9 @@ cdef class PoolLedger:
         self.changed(now, True)
         self.end_refill(now)
         try:
-            scene = self.add_scene(now, requested, stack, device_free, is_rounded)
-            if self.history.witness is not None:
-                self.history.witness(self.number, scene)
+            context = self.add_context(now, requested, stack, device_free, is_rounded)
+            if self.history.describe_failure is not None:
+                self.history.describe_failure(self.number, context)
             if self.history.on_failure is not None:
                 self.history.on_failure(self.number, requested, stack)
         except Exception as error:
@@ -221,17 +221,17 @@ cdef class PoolLedger:
         except BaseException as error:
             raise_later(error)
 
-    def add_scene(
+    def add_context(
         self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded
     ):
-        """See evidence.Scene. Surveys are left out where failures come too thick for them."""
+        """See evidence.FailureContext. Failures that come too thick get no survey."""
         cdef Counters* c = &self.counters
         cdef bint collecting = PyGC_Disable()
         cdef bint affordable = self.surveyed <= 64 * self.serial + 1_000_000
         self.surveyed += (self.blocks.count + self.stacks.count + 1) * affordable
         try:
-            same = [scene for scene in self.scenes if scene["stack"] == stack]
-            scene = {
+            same = [context for context in self.contexts if context["stack"] == stack]
+            context = {
                 "time_ns": now, "stack": stack, "repeats": same[0]["repeats"] + 1 if same else 1,
                 "requested_bytes": requested, "is_rounded": is_rounded,
                 "device_free_bytes": device_free, "in_use_bytes": c.in_use_bytes,
@@ -241,9 +241,9 @@ cdef class PoolLedger:
                 "allocated_bytes": self.allocated_bytes, "plan_cache_bytes": c.plan_cache_bytes,
                 "survey": survey(self.blocks, self.spans) if affordable else None,
             }
-            others = [other for other in self.scenes if other["stack"] != stack]
-            self.scenes = others[1 - MAX_SCENES:] + [scene]
-            return scene
+            others = [other for other in self.contexts if other["stack"] != stack]
+            self.contexts = others[1 - MAX_SCENES:] + [context]
+            return context
         finally:
             if collecting:
                 PyGC_Enable()
@@ -307,15 +307,16 @@ cdef class PoolLedger:
         counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
         counters.changed_ns = now
         self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
-        see_level(self.vitals, now, counters.in_use_bytes, counters.reserved_bytes)
+        see_level(self.metric_counts, now, counters.in_use_bytes, counters.reserved_bytes)
 
     def tell_driver_calls(self, int64_t reserves, int64_t releases):
         """By a library's own count, which stands from now on."""
-        self.vitals.reserves, self.vitals.releases, self.vitals.is_told = reserves, releases, True
+        self.metric_counts.reserves, self.metric_counts.releases = reserves, releases
+        self.metric_counts.is_told = True
 
     def take_floors(self, PoolLedger other not None):
         """Replaces the floors with those of a ledger that has had the same events."""
-        self.floors.restore(other.floors.dump())
+        self.stack_lows.restore(other.stack_lows.dump())
 
     def empty_like(self, History history not None):
         return PoolLedger(
@@ -329,8 +330,8 @@ cdef class PoolLedger:
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
         c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
-        self.scenes, self.allocated_bytes = [], 0
-        self.floors.begin_window()
+        self.contexts, self.allocated_bytes = [], 0
+        self.stack_lows.begin_window()
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes
         c.earlier_unattributed_bytes = c.most_unattributed_bytes = max(c.unattributed_bytes, 0)
@@ -342,7 +343,7 @@ cdef class PoolLedger:
             row.allocations = row.allocated_bytes = 0
             row = <StackRow*>self.stacks.next(&cursor)
         self.timeline.clear()
-        self.vitals.begin_window()
+        self.metric_counts.begin_window()
         self.changed(now, False)
 
     def read(self, parts):
@@ -356,17 +357,17 @@ cdef class PoolLedger:
             self.timeline.read() if "timeline" in parts else b"",
             self.read_layout() if "layout" in parts else ((), ()),
             (
-                [dict(scene) for scene in self.scenes],
+                [dict(context) for context in self.contexts],
                 survey(self.blocks, self.spans),
-                self.floors.dump(),
+                self.stack_lows.dump(),
             ) if "evidence" in parts else None,
-            self.read_vitals() if "vitals" in parts else None,
+            self.read_metric_counts() if "metric_counts" in parts else None,
         )
 
-    cdef tuple read_vitals(self):
+    cdef tuple read_metric_counts(self):
         cdef bint in_sight = not (self.counters.unattributed_reserved_bytes or self.unplaced_bytes)
         cache = stranded_and_largest(self.spans) if in_sight else (None, None)
-        return self.vitals.read() + cache
+        return self.metric_counts.read() + cache
 
     cdef list read_stacks(self):
         cdef Py_ssize_t cursor = 0

@@ -78,7 +78,9 @@ cdef void see_found(PoolLedger ledger, int64_t now, uint32_t stack) noexcept:
     if row == NULL:
         return
     if row.last_ns != now:
-        see_allocation(ledger.floors, row, now, ledger.counters.allocations, ledger.allocated_bytes)
+        see_allocation(
+            ledger.stack_lows, row, now, ledger.counters.allocations, ledger.allocated_bytes
+        )
     row.last_in_use_bytes = row.in_use_bytes
 
 
@@ -130,7 +132,7 @@ cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexce
     elif what == PEAK_RESERVED:
         c.peak_reserved_bytes = max(c.peak_reserved_bytes, value)
         ledger.timeline.add(now, c.in_use_bytes, value, 0)
-        see_level(ledger.vitals, now, c.in_use_bytes, value)
+        see_level(ledger.metric_counts, now, c.in_use_bytes, value)
         ledger.changed(now, False)
     elif what == PEAK_IN_USE:
         if value > c.peak_in_use_bytes:
@@ -138,7 +140,7 @@ cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexce
             c.unattributed_at_peak_bytes = value - c.in_use_bytes + c.unattributed_bytes
             ledger.peak += 1
         ledger.timeline.add(now, value, max(c.reserved_bytes, value), 0)
-        see_level(ledger.vitals, now, value, max(c.reserved_bytes, value))
+        see_level(ledger.metric_counts, now, value, max(c.reserved_bytes, value))
         ledger.changed(now, False)
 
 
@@ -198,7 +200,7 @@ def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
         find(ledger, now, (<BlockRow*>later.blocks.next(&cursor))[0])
 
 
-def become(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
+def restate_as(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
     """Takes on a `later` state, across a gap. False if the ledger held the same already."""
     if holds_the_same(ledger, later):
         return False

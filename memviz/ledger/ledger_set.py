@@ -30,6 +30,7 @@ from memviz.model.readings import (
     Counters,
     Gpu,
     Mark,
+    MetricCounts,
     Part,
     PoolFacts,
     PoolReading,
@@ -39,7 +40,6 @@ from memviz.model.readings import (
     StackRow,
     Timeline,
     Traffic,
-    Vitals,
 )
 from memviz.model.sites import Stack
 
@@ -82,7 +82,7 @@ class Names:
         return self.marks.get(number) or f"(mark {number})"
 
 
-class Accounts:
+class LedgerSet:
     def __init__(self, history: History, start_ns: int) -> None:
         self.history, self.start_ns, self.start_cursor = history, start_ns, 0
         self.remarks = Remarks()
@@ -170,7 +170,17 @@ def read_pools(places: Sequence[Place], parts: Collection[Part]) -> list[PoolRea
 
 
 def _pool_reading(place: Place, raw: Any, is_cut_short: bool = False) -> PoolReading:
-    counters, releasable_bytes, classes, keyed, stacks, timeline, layout, evidence, vitals = raw
+    (
+        counters,
+        releasable_bytes,
+        classes,
+        keyed,
+        stacks,
+        timeline,
+        layout,
+        evidence,
+        metric_counts,
+    ) = raw
     segments, blocks = layout
     return PoolReading(
         **vars(place.facts),
@@ -184,7 +194,7 @@ def _pool_reading(place: Place, raw: Any, is_cut_short: bool = False) -> PoolRea
         segments=tuple(map(SegmentRow._make, segments)),
         blocks=tuple(map(BlockRow._make, sorted(blocks))),
         evidence=evidence and Evidence.from_ledger(*evidence),
-        vitals=vitals and Vitals._make(vitals),
+        metric_counts=metric_counts and MetricCounts._make(metric_counts),
         is_cut_short=is_cut_short,
     )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 from memviz.ledger import _native
 from memviz.ledger._native import BufferLedger, History, PoolLedger
-from memviz.ledger.ledger_set import Accounts, Buffer, Checkpoint, Names, Place
+from memviz.ledger.ledger_set import Buffer, Checkpoint, LedgerSet, Names, Place
 from memviz.model.events import RECORD, Edge
 from memviz.model.names import text
 from memviz.model.readings import Detail, Gpu, Mark, Part, PoolFacts, Reading, Remarks
@@ -18,7 +18,7 @@ PIECE_EVENTS = 2**17
 Records = bytes | memoryview
 
 
-class Piece(NamedTuple):
+class EventBatch(NamedTuple):
     """Events that follow each other, from the one numbered `first`."""
 
     first: int
@@ -26,20 +26,20 @@ class Piece(NamedTuple):
     unpack: Callable[[], Records]
 
 
-def pieces_of(records: bytes, first: int, most: int = PIECE_EVENTS) -> Iterator[Piece]:
+def pieces_of(records: bytes, first: int, most: int = PIECE_EVENTS) -> Iterator[EventBatch]:
     for start in range(0, len(records) // RECORD.size, most):
         part = memoryview(records)[start * RECORD.size : (start + most) * RECORD.size]
-        yield Piece(first + start, len(part) // RECORD.size, part.toreadonly)
+        yield EventBatch(first + start, len(part) // RECORD.size, part.toreadonly)
 
 
-class Playback(Accounts):
+class Playback(LedgerSet):
     """Its ledgers hold the state after `cursor` events, and `pieces` what is kept of those."""
 
     def __init__(self, names: Names, start_ns: int) -> None:
         super().__init__(History(0, live=False), start_ns)
         self.names, self.end_ns = names, start_ns
         self.places: list[Place] = []
-        self.pieces: list[Piece] = []
+        self.pieces: list[EventBatch] = []
         self.cursor = 0
         self.origin: dict[str, Any] = {}
         self._restored_marks: set[Mark] = set()
@@ -106,7 +106,7 @@ class Playback(Accounts):
         self.history.resize(0)
         self.pieces = list(pieces_of(records, self.cursor - len(records) // RECORD.size))
 
-    def replay(self, piece: Piece) -> None:
+    def replay(self, piece: EventBatch) -> None:
         """Moves on to the end of a piece that starts at or before the cursor."""
         records = memoryview(piece.unpack())[(self.cursor - piece.first) * RECORD.size :]
         ledgers = {place.ledger.number: place.ledger for place in self.places}
@@ -150,7 +150,7 @@ class Playback(Accounts):
         kept = sum(max(min(p.events, p.first + p.events - start), 0) for p in self.pieces)
         return f"Only {kept:,} of the run's {total:,} events are kept." if kept < total else None
 
-    def latest_pieces(self) -> list[Piece]:
+    def latest_pieces(self) -> list[EventBatch]:
         """The pieces that lead up to the ledgers' state with no event missing."""
         start, cursor = len(self.pieces), self.cursor
         while start and self.pieces[start - 1].first + self.pieces[start - 1].events == cursor:

@@ -12,12 +12,12 @@ GPU_LIBRARIES = tuple(name for name in LIBRARIES if name != "numpy")
 _MODULES = {"pytorch": "torch"}
 
 
-class Choice(NamedTuple):
+class WatchTargets(NamedTuple):
     libraries: tuple[str, ...]
     cupy_pools: tuple[object, ...]
 
 
-def choose(asked: tuple[object, ...]) -> Choice:
+def choose(asked: tuple[object, ...]) -> WatchTargets:
     names = [_checked(thing) for thing in asked if isinstance(thing, str)]
     pools = tuple(filter(_is_from_cupy, asked))
     for thing in asked:
@@ -26,7 +26,7 @@ def choose(asked: tuple[object, ...]) -> Choice:
     if not names:
         on_gpu = gpu_is_present() and any(map(_is_installed, GPU_LIBRARIES))
         names = list(GPU_LIBRARIES if on_gpu else LIBRARIES)
-    return Choice(tuple(dict.fromkeys([*names, *["cupy"] * bool(pools)])), pools)
+    return WatchTargets(tuple(dict.fromkeys([*names, *["cupy"] * bool(pools)])), pools)
 
 
 def _checked(name: str) -> str:

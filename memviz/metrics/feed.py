@@ -10,7 +10,7 @@ from memviz.capture.background import Repeater
 from memviz.capture.budget import Budget
 from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of
-from memviz.capture.source import Need
+from memviz.capture.source import ReadLevel
 from memviz.devices import libcuda
 from memviz.metrics.bounds import WINDOW_SECONDS
 from memviz.metrics.families import Family, Labels, Page, family, page_of
@@ -26,8 +26,8 @@ SAMPLING_SHARE = 0.01
 
 
 class Watched(Protocol):
-    def refresh(self, need: Need) -> None: ...
-    def sample(self, need: Need) -> None: ...
+    def refresh(self, need: ReadLevel) -> None: ...
+    def sample(self, need: ReadLevel) -> None: ...
     def peek(self, *parts: Part) -> Reading: ...
 
 
@@ -80,7 +80,7 @@ class Feed:
             self._begin()
         watch, start = self.watch, time.thread_time()
         watch.refresh("buckets")
-        reading = watch.peek("vitals")
+        reading = watch.peek("metric_counts")
         of_device = functools.cache(functools.partial(self._device_labels, reading))
         families = [
             *pool_families(reading, of_device, round(self._window_seconds * 1e9)),

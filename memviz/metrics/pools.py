@@ -1,4 +1,4 @@
-"""The metrics of each pool, from a reading that has its vitals."""
+"""The metrics of each pool, from a reading that has its metric counts."""
 
 import itertools
 from collections import Counter
@@ -78,10 +78,10 @@ def _labels(pool: PoolReading, of_device: OfDevice) -> Labels:
 
 
 def _figures(pool: PoolReading, reading: Reading, window_ns: int) -> Mapping[str, Any]:
-    counters, vitals = pool.counters, pool.vitals
-    assert vitals is not None
+    counters, metric_counts = pool.counters, pool.metric_counts
+    assert metric_counts is not None
     figures = dict(vars(summarize_pool(pool)), lost_events=counters.lost_events)
-    recent = [slot for slot in vitals.slots if slot[0] >= reading.time_ns - window_ns]
+    recent = [slot for slot in metric_counts.slots if slot[0] >= reading.time_ns - window_ns]
     now = (0, counters.in_use_bytes, counters.in_use_bytes, counters.reserved_bytes)
     _, lows, highs, most_reserved = zip(now, *recent, strict=True)
     if figures["in_use_bytes"] is not None:
@@ -90,32 +90,36 @@ def _figures(pool: PoolReading, reading: Reading, window_ns: int) -> Mapping[str
         figures["recent_peak_reserved_bytes"] = max(most_reserved)
     figures["ceiling_bytes"] = ceiling_of(pool, reading)
     if pool.detail == "segments" or (pool.detail == "counters" and pool.classes_lag):
-        figures["stranded_bytes"] = vitals.stranded_bytes
-        figures["largest_free_bytes"] = vitals.largest_free_bytes
+        figures["stranded_bytes"] = metric_counts.stranded_bytes
+        figures["largest_free_bytes"] = metric_counts.largest_free_bytes
     if figures["flushes"] is not None:
         figures["forced_flushes"] = counters.forced_flushes
     return figures
 
 
 def _driver_calls(pool: PoolReading) -> dict[str, int]:
-    assert pool.vitals is not None
+    assert pool.metric_counts is not None
     if pool.detail == "blocks":  # each is a call to the driver, if any is known to be
         counts = {"reserve": pool.counters.allocations, "release": pool.counters.frees}
         return counts if pool.knows_hits else {}
-    known = pool.vitals.calls_are_told or not (pool.polled or "flushes" in pool.unknown)
-    return {"reserve": pool.vitals.reserves, "release": pool.vitals.releases} if known else {}
+    known = pool.metric_counts.calls_are_told or not (pool.polled or "flushes" in pool.unknown)
+    return (
+        {"reserve": pool.metric_counts.reserves, "release": pool.metric_counts.releases}
+        if known
+        else {}
+    )
 
 
 def _histogram(pool: PoolReading, labels: Labels) -> list[Sample]:
-    assert pool.vitals is not None
+    assert pool.metric_counts is not None
     if pool.detail == "counters":
         return []
-    up_to = list(itertools.accumulate(pool.vitals.sizes))
+    up_to = list(itertools.accumulate(pool.metric_counts.sizes))
     return [
         *(("_bucket", (*labels, ("le", str(2**n))), up_to[n]) for n in _SIZE_EXPONENTS),
         ("_bucket", (*labels, ("le", "+Inf")), up_to[-1]),
         ("_count", labels, up_to[-1]),
-        ("_sum", labels, pool.vitals.requested_bytes),
+        ("_sum", labels, pool.metric_counts.requested_bytes),
     ]
 
 

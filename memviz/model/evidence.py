@@ -58,7 +58,7 @@ class Neighbour(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class FailureContext:
     """A pool at the moment that a request failed. None means unknown."""
 
     time_ns: int
@@ -141,15 +141,19 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    scenes: tuple[Scene, ...]
+    contexts: tuple[FailureContext, ...]
     """The last failure of each of a few stacks, oldest first."""
     now: Survey
     _floors: Mapping[str, bytes]
     """Packed, since a large program has very many."""
 
     @classmethod
-    def from_ledger(cls, scenes: list[dict[str, Any]], now: Any, floors: dict[str, bytes]) -> Self:
-        return cls(tuple(map(Scene.from_ledger, scenes)), Survey.from_ledger(now), floors)
+    def from_ledger(
+        cls, contexts: list[dict[str, Any]], now: Any, floors: dict[str, bytes]
+    ) -> Self:
+        return cls(
+            tuple(map(FailureContext.from_ledger, contexts)), Survey.from_ledger(now), floors
+        )
 
     @functools.cached_property
     def activity(self) -> dict[int, Activity]:
@@ -167,9 +171,9 @@ class Evidence:
 def stacks_in_evidence(pool: dict[str, Any]) -> set[int]:
     """Of one pool in a checkpoint."""
     found = set()
-    for scene in map(Scene.from_ledger, pool["scenes"]):
-        found.add(scene.stack)
-        found.update(row.stack for row in (scene.survey.holdings if scene.survey else ()))
+    for context in map(FailureContext.from_ledger, pool["scenes"]):
+        found.add(context.stack)
+        found.update(row.stack for row in (context.survey.holdings if context.survey else ()))
     return found
 
 

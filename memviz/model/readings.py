@@ -10,7 +10,7 @@ Detail = Literal["counters", "blocks", "segments"]
 """With "counters", a pool gives only totals. With "blocks", it reserves just what is in use, and
 has no segments to tell of."""
 
-Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence", "vitals"]
+Part = Literal["buckets", "stacks", "timeline", "layout", "buffers", "evidence", "metric_counts"]
 """What a reading holds beyond the counters and size classes. "layout" grows with the blocks, and
 "evidence" takes time that does."""
 
@@ -153,7 +153,7 @@ class Timeline:
         return self._column(7 + series)
 
 
-class Vitals(NamedTuple):
+class MetricCounts(NamedTuple):
     """What only a live pool has, for its metrics."""
 
     slots: list[tuple[int, int, int, int]]
@@ -208,7 +208,7 @@ class PoolReading(PoolFacts):
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
     evidence: Evidence | None = None
-    vitals: Vitals | None = None
+    metric_counts: MetricCounts | None = None
     classes_lag: bool = False
     """Its size classes are from a little before its counters, so need not add up to them."""
     sampled_since_ns: int | None = None

@@ -9,7 +9,7 @@ import json
 from memviz.model.progress import Progress
 from memviz.views.scripts import script, styles
 from memviz.views.state.columns import columns_in
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 from memviz.views.state.part import Part
 
 # A report can't ask for a moment, so it holds as many as so much work gives.
@@ -37,7 +37,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_of(board: Board, progress: Progress) -> bytes:
+def report_of(board: DashboardState, progress: Progress) -> bytes:
     """The board must be final."""
     parts = board.parts.copy()
     pools = board.pools()

@@ -8,7 +8,7 @@ from memviz.allocators._native cimport Block, Cache, Engine, Shard
 from memviz.ledger._native cimport ASKED
 from memviz.devices._native cimport Addresses
 
-cdef struct Held:
+cdef struct ReplayedBlock:
     int64_t address, size, stream
 
 
@@ -25,7 +25,7 @@ cdef class Player:
     cdef Shard shard
     cdef Cache cache
     cdef Addresses device
-    cdef Held* held
+    cdef ReplayedBlock* held
     cdef list blocks
     cdef set pending
     cdef bint has_private_pools, follows_addresses
@@ -42,7 +42,7 @@ cdef class Player:
         self.cache, self.follows_addresses = self.shard.cache, follows_addresses
         self.has_private_pools = hasattr(self.cache, "end_pool")
         self.blocks = [None] * steps.slots if blocks else None
-        self.held = <Held*>calloc(steps.slots + 1, sizeof(Held))
+        self.held = <ReplayedBlock*>calloc(steps.slots + 1, sizeof(ReplayedBlock))
         if self.held == NULL:
             raise MemoryError
 
@@ -104,7 +104,7 @@ cdef class Player:
             self.position += 1
 
     cdef int allocate(self, Step* step) except -1:
-        cdef Held* held = self.held + step.slot
+        cdef ReplayedBlock* held = self.held + step.slot
         cdef Block block
         if step.nbytes == 0:
             return 0
@@ -130,7 +130,7 @@ cdef class Player:
         return 0
 
     cdef int give_back(self, uint32_t slot) except -1:
-        cdef Held* held = self.held + slot
+        cdef ReplayedBlock* held = self.held + slot
         if held.address == 0:
             return 0
         if self.blocks is not None:

@@ -9,18 +9,18 @@ from memviz.model.readings import RESERVED, PoolFacts, Remarks
 from memviz.whatif.devices import LedgerDevice
 from memviz.whatif.models import Model
 from memviz.whatif.replay import Replay
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
+from memviz.whatif.room import PoolCapacity
+from memviz.whatif.workload import PoolWorkload
 
 EVENTS_FOR_A_STEP = 4
 
 
-def as_playback(study: Study, model: Model, room: Room) -> Playback:
-    requests, source = study.requests, study.playback
-    device = study.device(LedgerDevice, model, room)
-    replay = Replay(requests, model, device, warm=study.is_warm(model), blocks=True)
-    ledger, facts = replay.pool._shards[0].ledger, _facts(study, model, room, replay)
-    marks = [mark for mark in study.case.reading.marks if mark.time_ns >= requests.start_ns]
+def as_playback(workload: PoolWorkload, model: Model, room: PoolCapacity) -> Playback:
+    requests, source = workload.requests, workload.playback
+    device = workload.device(LedgerDevice, model, room)
+    replay = Replay(requests, model, device, warm=workload.is_warm(model), blocks=True)
+    ledger, facts = replay.pool._shards[0].ledger, _facts(workload, model, room, replay)
+    marks = [mark for mark in workload.case.reading.marks if mark.time_ns >= requests.start_ns]
     numbers = {name: n for n, name in enumerate(dict.fromkeys(mark.name for mark in marks), 1)}
     names = Names(
         stack=source.names.stack,
@@ -34,7 +34,7 @@ def as_playback(study: Study, model: Model, room: Room) -> Playback:
     playback.remarks = Remarks(
         notes=(
             f"This is a simulation, not a measurement: {model.spec}, given the requests that "
-            f"{study.case.place} got.",
+            f"{workload.case.place} got.",
         ),
         timed=source.remarks.timed,
         ends_at_exit=source.remarks.ends_at_exit,
@@ -52,11 +52,11 @@ def as_playback(study: Study, model: Model, room: Room) -> Playback:
     return playback
 
 
-def _facts(study: Study, model: Model, room: Room, replay: Replay) -> PoolFacts:
+def _facts(workload: PoolWorkload, model: Model, room: PoolCapacity, replay: Replay) -> PoolFacts:
     pool = replay.pool._pool
     facts = PoolFacts(
         name=model.family or pool.wanted_name,
-        device=study.pool.device,
+        device=workload.pool.device,
         detail=pool.detail,
         estimates=(*RESERVED, "in_use_bytes", "peak_in_use_bytes"),
         settings=replay.pool._settings_as_json(),

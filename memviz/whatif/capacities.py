@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memviz.whatif.models import Model
-from memviz.whatif.replay import Outcome
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
+from memviz.whatif.replay import ReplayOutcome
+from memviz.whatif.room import PoolCapacity
+from memviz.whatif.workload import PoolWorkload
 
 
 class Capacities(NamedTuple):
@@ -27,19 +27,24 @@ class _OutOfReplays(Exception):
 
 
 class _Search:
-    def __init__(self, study: Study, model: Model, is_a_cap: bool, replays: int) -> None:
-        self._study, self._model, self._is_a_cap, self._replays = study, model, is_a_cap, replays
-        self._known: list[Outcome] = []
+    def __init__(self, workload: PoolWorkload, model: Model, is_a_cap: bool, replays: int) -> None:
+        self.workload, self._model, self._is_a_cap, self._replays = (
+            workload,
+            model,
+            is_a_cap,
+            replays,
+        )
+        self._known: list[ReplayOutcome] = []
         self.found = Capacities()
 
-    def _at(self, capacity: int | None) -> Outcome:
+    def _at(self, capacity: int | None) -> ReplayOutcome:
         for outcome in self._known:
             if capacity is not None and capacity in outcome.capacities:
                 return outcome
         if self._replays <= 0:
             raise _OutOfReplays
         self._replays -= 1
-        outcome = self._study.outcome(self._model, Room(capacity, self._is_a_cap))
+        outcome = self.workload.outcome(self._model, PoolCapacity(capacity, self._is_a_cap))
         if outcome.asked_for_room and not self._model.is_monotonic and capacity is not None:
             # Its policy may have gone by the capacity itself, so this says nothing of any other.
             outcome = outcome._replace(capacities=range(capacity, capacity + 1))
@@ -50,7 +55,7 @@ class _Search:
     def run(self) -> None:
         if not (roomy := self._at(None)).fits:
             return
-        top, least = roomy.capacities.start, self._study.least_bytes
+        top, least = roomy.capacities.start, self.workload.least_bytes
         if (settings := self._model.pytorch) and settings.expandable_segments:
             least -= settings.page_bytes(least)  # its last page may go past a cap
         least = min(max(least, 0), top)
@@ -88,9 +93,9 @@ class _Search:
         self.found = self.found._replace(safe_bytes=max(safe, self.found.smallest_bytes))
 
 
-def capacities_of(study: Study, model: Model, is_a_cap: bool, replays: int) -> Capacities:
+def capacities_of(workload: PoolWorkload, model: Model, is_a_cap: bool, replays: int) -> Capacities:
     """As much as so many replays can tell."""
-    search = _Search(study, model, is_a_cap, replays)
+    search = _Search(workload, model, is_a_cap, replays)
     with suppress(_OutOfReplays):
         search.run()
     return search.found

@@ -5,46 +5,46 @@ from typing import NamedTuple
 
 from memviz.model.units import format_exact
 from memviz.whatif.models import Model
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
+from memviz.whatif.room import PoolCapacity
+from memviz.whatif.workload import PoolWorkload
 
 # Every version tried obeys this one, and prefers it to PYTORCH_ALLOC_CONF, which some ignore.
 VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     line: str
     where: str
     in_brief: str
     """As a clause of a finding's fix."""
 
 
-def change_to(model: Model, study: Study, room: Room) -> Change:
+def change_to(model: Model, workload: PoolWorkload, room: PoolCapacity) -> SettingChange:
     if model.pytorch is not None:
-        return _of_pytorch(str(model.pytorch), study)
+        return _of_pytorch(str(model.pytorch), workload)
     # The recorded pool's own limit, which the replay kept to, would go with it.
-    has_limit = study.pool.counters.limit_bytes and model.family != "direct"
+    has_limit = workload.pool.counters.limit_bytes and model.family != "direct"
     limit = room.capacity_bytes if has_limit else None
-    on_host = not (study.recorded.is_own or study.pool.device.startswith("cuda"))
+    on_host = not (workload.recorded.is_own or workload.pool.device.startswith("cuda"))
     made = _construction(model, limit, "memviz.HostDevice()" * on_host)
-    if study.recorded.is_own:
-        where = f"in place of the pool {study.pool.name!r}, with its device and name"
-        return Change(made, where, f"use {made} instead")
+    if workload.recorded.is_own:
+        where = f"in place of the pool {workload.pool.name!r}, with its device and name"
+        return SettingChange(made, where, f"use {made} instead")
     line = f"{made}.install()"
-    if study.case.is_cupy and model.family == "direct":
+    if workload.case.is_cupy and model.family == "direct":
         line = "cupy.cuda.set_allocator(None)"
-    return Change(line, "in your program, before it makes an array", f"call {line} first")
+    return SettingChange(line, "in your program, before it makes an array", f"call {line} first")
 
 
-def _of_pytorch(settings: str, study: Study) -> Change:
-    others = map(":".join, study.recorded.other_options.items())
+def _of_pytorch(settings: str, workload: PoolWorkload) -> SettingChange:
+    others = map(":".join, workload.recorded.other_options.items())
     value = ",".join(filter(None, [settings, *others])) or "expandable_segments:False"
     where = "in the shell or job script, before Python starts"
-    if study.case.is_on_windows:
+    if workload.case.is_on_windows:
         line = f'os.environ["{VARIABLE}"] = {value!r}'
-        return Change(line, "in your program, before it imports torch", f"set {line} first")
+        return SettingChange(line, "in your program, before it imports torch", f"set {line} first")
     assignment = f"{VARIABLE}={shlex.quote(value)}"
-    return Change(f"export {assignment}", where, f"start with {assignment}")
+    return SettingChange(f"export {assignment}", where, f"start with {assignment}")
 
 
 def _construction(model: Model, limit: int | None, device: str) -> str:

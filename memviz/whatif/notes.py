@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from memviz.model.units import counted, format_bytes
-from memviz.whatif.room import Room
-from memviz.whatif.study import Study
+from memviz.whatif.room import PoolCapacity
+from memviz.whatif.workload import PoolWorkload
 
 OTHER_SIZES = (
     "These are predictions from the recorded requests. Libraries such as cuDNN may ask for other "
@@ -18,55 +18,55 @@ PAST_THE_CAP = (
 _WITHOUT_EFFECT = ("pinned_", "backend", "release_lock_on_cudamalloc")
 
 
-def notes_on(study: Study, room: Room, was_given: bool) -> Iterator[str]:
-    yield _check(study)
-    unmodelled = [k for k in study.recorded.other_options if not k.startswith(_WITHOUT_EFFECT)]
+def notes_on(workload: PoolWorkload, room: PoolCapacity, was_given: bool) -> Iterator[str]:
+    yield _check(workload)
+    unmodelled = [k for k in workload.recorded.other_options if not k.startswith(_WITHOUT_EFFECT)]
     if unmodelled:
         yield f"The run used {', '.join(unmodelled)}, which no replay models."
-    yield from _history(study)
-    if study.needed_bytes is not None:
+    yield from _history(workload)
+    if workload.needed_bytes is not None:
         yield (
             "The run ends in a failure. So a fit shows only that the failing request would have "
             "been met, and not the rest of the job."
         )
-    if survived := study.failures - (study.needed_bytes is not None):
+    if survived := workload.failures - (workload.needed_bytes is not None):
         what = "Each is tried, freed at once if it is met, and not held against a candidate if not."
         if room.capacity_bytes is None:
             what = "With no capacity, those are left out."
         yield f"The run got over {counted(survived, 'failed request')}. {what}"
     if room.capacity_bytes is not None and not was_given:
-        yield _capacity(study, room)
-    yield _outside(study)
+        yield _capacity(workload, room)
+    yield _outside(workload)
 
 
-def _check(study: Study) -> str:
-    model, truth = study.recorded.model, study.requests.peak_reserved_bytes
-    if "peak_reserved_bytes" in study.pool.estimates:
+def _check(workload: PoolWorkload) -> str:
+    model, truth = workload.recorded.model, workload.requests.peak_reserved_bytes
+    if "peak_reserved_bytes" in workload.pool.estimates:
         return "The run's own peak is no measurement, so the error is unknown."
-    if model is None or study.check is None or truth is None:
-        peak = f" It reserved {study.scale.format(truth)} at its peak." if truth else ""
-        return f"memviz has no model of {study.pool.name} itself, so the error is unknown.{peak}"
-    settings = "its likely settings" if study.recorded.is_assumed else "its own settings"
+    if model is None or workload.check is None or truth is None:
+        peak = f" It reserved {workload.scale.format(truth)} at its peak." if truth else ""
+        return f"memviz has no model of {workload.pool.name} itself, so the error is unknown.{peak}"
+    settings = "its likely settings" if workload.recorded.is_assumed else "its own settings"
     gives = "to the byte"
-    if error := study.error_bytes:
+    if error := workload.error_bytes:
         gives = f"as {format_bytes(abs(error))} {'more' if error > 0 else 'less'}"
     text = (
         f'"Error" is that of replaying the run under {settings}, which gives its recorded peak of '
-        f"{study.scale.format(truth)} {gives}."
+        f"{workload.scale.format(truth)} {gives}."
     )
-    if study.needed_bytes is not None and study.check.fits:
+    if workload.needed_bytes is not None and workload.check.fits:
         text += " It does not fail as the run did, so the room on the device may have changed."
-    if not study.check.got_to_the_end:
+    if not workload.check.got_to_the_end:
         text += " But it fails on a request that the run met, so doubt each verdict on fitting."
     return text
 
 
-def _history(study: Study) -> Iterator[str]:
-    requests = study.requests
+def _history(workload: PoolWorkload) -> Iterator[str]:
+    requests = workload.requests
     if requests.is_partial:
         live = format_bytes(sum(block.requested_bytes for block in requests.blocks))
         cache = "They all start with an empty cache"
-        if study.recorded.model is not None and requests.knows_segments:
+        if workload.recorded.model is not None and requests.knows_segments:
             cache = "The recorded allocator gets its segments too, and the others an empty cache"
         yield (
             f"The trace starts in mid-run, so replays start from its reconstructed state, with "
@@ -80,35 +80,36 @@ def _history(study: Study) -> Iterator[str]:
             f"The history has {counted(requests.gaps, 'gap')}, so the requests made then are "
             "missing, but for the blocks that outlasted them."
         )
-    elif study.pool.counters.unseen_bytes and not study.pool.polled:
+    elif workload.pool.counters.unseen_bytes and not workload.pool.polled:
         yield "Some requests bypassed memviz, so they are missing."
 
 
-def _capacity(study: Study, room: Room) -> str:
+def _capacity(workload: PoolWorkload, room: PoolCapacity) -> str:
     if room.below_bytes is None:
         source = "the run's own cap" if room.is_a_cap else "what the device had room for"
         return f"The capacity is {source}."
     return (
         "The run came up against a capacity that it does not state. This is the least that it can "
-        f"have been, and it was below {study.scale.format(room.below_bytes)}. Give it, if you can."
+        f"have been, and it was below {workload.scale.format(room.below_bytes)}. "
+        "Give it, if you can."
     )
 
 
-def outside_bytes(study: Study) -> int | None:
-    gpu, scenes = study.case.gpu, study.case.evidence.scenes
-    known = [gpu.outside_bytes if gpu else None, *(scene.outside_bytes for scene in scenes)]
+def outside_bytes(workload: PoolWorkload) -> int | None:
+    gpu, contexts = workload.case.gpu, workload.case.evidence.contexts
+    known = [gpu.outside_bytes if gpu else None, *(context.outside_bytes for context in contexts)]
     return max((nbytes for nbytes in known if nbytes is not None), default=None)
 
 
-def _outside(study: Study) -> str:
-    text, pool = "Capacity is what this pool may reserve.", study.pool
+def _outside(workload: PoolWorkload) -> str:
+    text, pool = "Capacity is what this pool may reserve.", workload.pool
     others = [
         f"{format_bytes(other.counters.peak_reserved_bytes)} in {other.name}"
-        for other in study.case.reading.pools
+        for other in workload.case.reading.pools
         if other.device == pool.device and other is not pool and not other.on_upstream
         if other.counters.peak_reserved_bytes
     ]
-    if (outside := outside_bytes(study)) is not None:
+    if (outside := outside_bytes(workload)) is not None:
         others.insert(0, f"{format_bytes(outside)} outside the pools")
     if others:
         text += f" The process also had up to {', '.join(others[:5])}."

@@ -11,13 +11,13 @@ from memviz.devices.simulated import SimulatedDevice
 from memviz.model.events import SHARED_STREAM
 from memviz.whatif._native import Player
 from memviz.whatif.models import Model
-from memviz.whatif.requests import Earlier, Requests, Segment
+from memviz.whatif.requests import EarlierSegment, EarlierState, Requests
 
 STEPS_AT_A_TIME = 2**15
 """Other threads and Ctrl-C get their turn in between."""
 
 
-class Outcome(NamedTuple):
+class ReplayOutcome(NamedTuple):
     peak_bytes: int
     driver_calls: int
     flushes: int
@@ -101,10 +101,10 @@ class Replay:
             return False
         return self._shard.cache is not None
 
-    def _adopt(self, homes: list[Segment | None]) -> dict[Segment | None, int]:
+    def _adopt(self, homes: list[EarlierSegment | None]) -> dict[EarlierSegment | None, int]:
         """Gives how far each segment has moved."""
         sizes = {home: b.size_bytes for home, b in zip(homes, self._requests.blocks, strict=True)}
-        shifts: dict[Segment | None, int] = {}
+        shifts: dict[EarlierSegment | None, int] = {}
         ranges: dict[int, int] = {}
         for segment in self._requests.segments:
             address, size = segment.address, segment.size_bytes
@@ -121,7 +121,7 @@ class Replay:
                 shifts[segment] = next(reversed(self._shard.segments)) - address
         return shifts
 
-    def finish(self, has_started: bool) -> Outcome:
+    def finish(self, has_started: bool) -> ReplayOutcome:
         player, device = self._player, self._device
         failed_at, calls_before = None if has_started else -1, device._calls
         if isinstance(self.pool, PyTorchPool):
@@ -135,7 +135,7 @@ class Replay:
         finally:
             if isinstance(self.pool, PyTorchPool):
                 self.pool._wait_for_streams = None  # or only the collector could free the two
-        return Outcome(
+        return ReplayOutcome(
             peak_bytes=device._peak_bytes,
             driver_calls=device._calls - calls_before,
             flushes=self._shard.ledger.counters["flushes"] - player.asked_flushes,
@@ -152,7 +152,9 @@ class Replay:
         return self._device._reserved_bytes
 
 
-def _home(block: Earlier, segments: tuple[Segment, ...], starts: list[int]) -> Segment | None:
+def _home(
+    block: EarlierState, segments: tuple[EarlierSegment, ...], starts: list[int]
+) -> EarlierSegment | None:
     index = bisect.bisect_right(starts, block.address) - 1
     is_inside = index >= 0 and block.address < starts[index] + segments[index].size_bytes
     return segments[index] if is_inside else None

@@ -8,7 +8,7 @@ from memviz.model.readings import PoolReading
 from memviz.whatif._native import Extraction, Steps
 
 
-class Earlier(NamedTuple):
+class EarlierState(NamedTuple):
     """A block that was live at the start."""
 
     address: int
@@ -20,7 +20,7 @@ class Earlier(NamedTuple):
     pending: bool
 
 
-class Segment(NamedTuple):
+class EarlierSegment(NamedTuple):
     address: int
     size_bytes: int
     stream: int
@@ -34,9 +34,9 @@ class Requests:
     steps: Steps
     count: int
     start_ns: int
-    blocks: tuple[Earlier, ...]
+    blocks: tuple[EarlierState, ...]
     """By address, as are the segments."""
-    segments: tuple[Segment, ...]
+    segments: tuple[EarlierSegment, ...]
     has_pages: bool
     """Some segment was expandable."""
     knows_segments: bool
@@ -64,12 +64,12 @@ def requests_of(playback: Playback, pool: PoolReading) -> Requests:
     extraction, pieces, counters = Extraction(ledger), playback.latest_pieces(), pool.counters
     for piece in pieces:
         extraction.read(piece.unpack())
-    segments = tuple(map(Segment._make, extraction.finish(pool.name.startswith("cupy"))))
-    blocks = sorted(map(Earlier._make, extraction.earlier))
+    segments = tuple(map(EarlierSegment._make, extraction.finish(pool.name.startswith("cupy"))))
+    blocks = sorted(map(EarlierState._make, extraction.earlier))
     unseen = 0 if pool.polled else max(counters.earlier_unattributed_bytes, 0)
     if unseen:
         slot = extraction.new_slot_for_the_start()
-        blocks.insert(0, Earlier(0, unseen, unseen, 0, 0, slot, False))
+        blocks.insert(0, EarlierState(0, unseen, unseen, 0, 0, slot, False))
 
     lacks_the_first = (pieces[0].first if pieces else playback.cursor) > playback.start_cursor
     start = max(counters.reserved_bytes - extraction.change, 0)

@@ -28,7 +28,7 @@ class Miss(NamedTuple):
     largest_released_bytes: int
 
 
-class Room(NamedTuple):
+class PoolCapacity(NamedTuple):
     capacity_bytes: int | None = None
     """None if the run never came up against one."""
     is_a_cap: bool = True
@@ -99,18 +99,18 @@ class Pressure:
         for miss in self._forced + [miss for miss in self.failures if miss.cause != Cause.ASKED]:
             steps.leave_flush_to_the_pool(miss.first, miss.last, (megabytes or 2**40) * MiB)
 
-    def room(self, gpu: Gpu | None) -> Room:
+    def room(self, gpu: Gpu | None) -> PoolCapacity:
         limit = self._pool.counters.limit_bytes
         if self._full:
             had = self._full[-1].after_bytes + (self._full[-1].device_free_bytes or 0)
             if not limit or had < limit:
-                return Room(max(had, self._granted), is_a_cap=False)
+                return PoolCapacity(max(had, self._granted), is_a_cap=False)
         refused = [
             *map(self.needed_bytes, self.failures),
             *map(self._needed_at_first, self._forced),
         ]
         if limit or self._tells_nothing or not refused:
-            return Room(limit or None)
+            return PoolCapacity(limit or None)
         # A BucketPool flushes short of the capacity.
         whole = self._pool.capacity_bytes or (
             gpu and gpu.free_bytes + self._pool.counters.reserved_bytes
@@ -120,5 +120,5 @@ class Pressure:
             self._granted <= whole < below
             or any(miss.cause == Cause.HEADROOM for miss in self._forced)
         ):
-            return Room(whole, is_a_cap=False)
-        return Room(self._granted, below_bytes=below if below > self._granted else None)
+            return PoolCapacity(whole, is_a_cap=False)
+        return PoolCapacity(self._granted, below_bytes=below if below > self._granted else None)

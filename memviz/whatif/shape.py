@@ -13,7 +13,7 @@ RISING_ROUNDS, PILING_ROUNDS = 4, 3
 LEAST_SIZES = 4
 
 
-class Need(NamedTuple):
+class RestOfStep(NamedTuple):
     rest_bytes: int
     """How far above the failed request the program would have gone, by its earlier rounds."""
     rising_rounds: int
@@ -42,7 +42,7 @@ class Round(NamedTuple):
     """How much higher the next one started, with all blocks counted."""
 
 
-def need_after(steps: Steps, failed_at: int) -> Need | None:
+def need_after(steps: Steps, failed_at: int) -> RestOfStep | None:
     """A round is one turn of the program's loop, found by the order of its call stacks. None if
     the program failed in its first."""
     _, request, stack = steps.request_at(failed_at) or (0, 0, 0)
@@ -89,7 +89,7 @@ def need_after(steps: Steps, failed_at: int) -> Need | None:
     is_a_trend = rising >= RISING_ROUNDS + 2 or RISING_ROUNDS - 1 <= rising == len(rounds)
     piling = sum(4 * r.kept_bytes > r.peak_bytes - r.start_bytes for r in rounds[:PILING_ROUNDS])
     rest = max(rest, again - levels[last], 0)
-    return Need(rest, (rising + 1) * is_a_trend, piling == PILING_ROUNDS)
+    return RestOfStep(rest, (rising + 1) * is_a_trend, piling == PILING_ROUNDS)
 
 
 def _longest_repeat(text: str) -> tuple[int, int]:

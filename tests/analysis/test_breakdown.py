@@ -28,7 +28,12 @@ def test_the_parts_of_the_peak_add_up_to_pytorchs_own(name):
     breakdown = memviz.open(snapshot(name)).breakdown()
     assert breakdown.in_use_bytes == truth(name)["peak_in_use_bytes"]
     assert_adds_up(breakdown)
-    assert json.loads(json.dumps(breakdown.to_dict()))["tree"][0]["calls"] is not None
+
+    def sizes(calls, get):
+        return [(get(call, "bytes"), sizes(get(call, "calls"), get)) for call in calls]
+
+    saved = json.loads(json.dumps(breakdown.to_dict()))["tree"]
+    assert sizes(saved, dict.get) == sizes(breakdown.tree, getattr) != []
 
 
 def test_a_training_step_is_split_by_phase_and_library_frame():

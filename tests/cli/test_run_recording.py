@@ -11,6 +11,8 @@ import memviz
 from tests.support.runs import MEMVIZ, call, environment, script
 from tests.support.tools import MiB, figures, wait_for
 
+pytestmark = pytest.mark.slow
+
 RUN = [*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz"]
 
 HOLD = """

@@ -8,6 +8,8 @@ import memviz
 from tests.support.runs import MEMVIZ, call, script
 from tests.support.tools import needs, run_job
 
+pytestmark = pytest.mark.slow
+
 
 def test_pinned_segments_under_a_known_cap_and_then_too_late_to_watch(cuda):
     cuda("""

@@ -6,6 +6,8 @@ from tests.support.runs import MEMVIZ, script
 from tests.support.scraping import AWKWARD, at, finish, free_port, get, running, samples, values
 from tests.support.tools import MiB, needs, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("detail", ["full", "counters"])
 def test_its_cache_and_driver_calls_are_pytorchs_own(cuda, detail):

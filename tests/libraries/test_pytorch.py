@@ -8,8 +8,11 @@ import memviz
 from tests.support.live import MiB, pool_of, sites_of
 from tests.support.runs import MEMVIZ, call, script
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("detail", ["full", "counters"])
+@pytest.mark.smoke
 def test_each_figure_is_pytorchs_own_after_every_step(cuda, detail):
     cuda(f"""
         watch = memviz.watch(detail="{detail}")
@@ -185,8 +188,10 @@ def test_pulls_beside_allocating_threads_count_nothing_twice(cuda):
             thread.start()
         while any(thread.is_alive() for thread in threads):
             watch.summary()
-        assert agree(watch).allocations == 24_000
-        assert (watch.to_pandas().query("pool == 'pytorch'").kind == "allocate").sum() <= 24_000
+        pool = agree(watch)
+        events = (watch.to_pandas().query("pool == 'pytorch'").kind == "allocate").sum()
+        assert pool.allocations == 24_000
+        assert 12_000 < events < 24_000 if pool.gaps else events == 24_000, (events, pool.gaps)
     """)
 
 

@@ -10,7 +10,7 @@ from memviz.capture._native import BACKWARD
 from memviz.capture.polling import Level, Poll
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.capture.sites import site_of
-from memviz.libraries.pytorch.device import Follower
+from memviz.libraries.pytorch.device import DeviceFollower
 from memviz.libraries.pytorch.pieces import Tail, what_is_new
 from memviz.libraries.pytorch.pulls import Pull, stack_numbers
 from tests.formats.test_pytorch import NAMES, PEAKS, STATS, truth
@@ -35,7 +35,7 @@ class Feed:
         self.snapshot, self.true = snapshot(name), truth(name)
         self.trace = self.snapshot["device_traces"][0]
         self.pool = Pool("pieces")
-        self.follower = Follower(self.pool, "cuda:0", counted(0), new_window=True)
+        self.follower = DeviceFollower(self.pool, "cuda:0", counted(0), new_window=True)
         self.follower.begin_with_history(self.pull([], []))
 
     def pull(self, segments, entries):

@@ -8,6 +8,8 @@ import pytest
 import memviz
 from tests.support.tools import MiB
 
+pytestmark = pytest.mark.slow
+
 CHURN = """
     import contextlib, random, torch
     from memviz.whatif import predict
@@ -88,11 +90,14 @@ def test_a_live_watch_predicts_a_rerun_with_the_line_that_it_advises(cuda):
             del x
     """
     code = """
+    import os
     watch = memviz.watch()
     work()
     result = watch.what_if()
     assert result.baselines[0].replay_error_bytes == 0
-    assert result.baselines[0].outside_bytes is None or "outside the pools" in str(result)
+    outside = result.baselines[0].outside_bytes  # a real NVML may not name a container's process
+    assert outside is not None or "FAKED_DRIVER" not in os.environ
+    assert ("outside the pools" in str(result)) == (outside is not None)
     print(result.advice.line, torch.cuda.max_memory_reserved() - result.advice.saving_bytes)
     """
     _, assignment, predicted = cuda(work + code).stdout.split()

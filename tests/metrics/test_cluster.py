@@ -17,6 +17,8 @@ from tests.support.runs import MEMVIZ, call, script
 from tests.support.scraping import AWKWARD, at, free_port, prometheus, pushgateway, running, values
 from tests.support.tools import ROOT, MiB, needs, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 yaml = pytest.importorskip("yaml")
 
 FOLDER = ROOT / "dashboards"
@@ -192,6 +194,7 @@ def check_the_dashboards(server):
     ]
 
 
+@pytest.mark.smoke
 def test_torchrun_is_found_through_a_pushgateway(tmp_path):
     with (
         pushgateway(tmp_path) as port,

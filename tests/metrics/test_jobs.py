@@ -29,6 +29,8 @@ from tests.support.scraping import (
 )
 from tests.support.tools import MiB, wait_for
 
+pytestmark = pytest.mark.slow
+
 RUN = [*MEMVIZ, "run", "--watch", "numpy"]
 HOLDS = "import sys, numpy\nkept = numpy.zeros(int(sys.argv[1]), 'uint8')\ninput()"
 

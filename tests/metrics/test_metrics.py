@@ -134,8 +134,8 @@ def test_the_window_forgets_what_its_ring_has_lapped():
     ledger = memviz.ledger._native.scratch_ledger()
     for second, level in ((1, 900), (2, 5), (129, 7), (130, 6)):
         ledger.sample(second * 2**30, level, level)
-    vitals = ledger.read(frozenset(["vitals"]))[-1]
-    assert [slot[1:3] for slot in vitals[0]] == [(5, 7), (6, 7)]
+    metric_counts = ledger.read(frozenset(["metric_counts"]))[-1]
+    assert [slot[1:3] for slot in metric_counts[0]] == [(5, 7), (6, 7)]
 
 
 def test_forced_flushes_and_releases_are_counted():

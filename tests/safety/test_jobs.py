@@ -9,6 +9,8 @@ import memviz
 from tests.support.runs import MEMVIZ, call, script
 from tests.support.tools import needs, run_job
 
+pytestmark = pytest.mark.slow
+
 WATCHED = [*MEMVIZ, "run", "--watch", "numpy", "--metrics-port", "0", "-o", "run.memviz"]
 
 

@@ -5,7 +5,7 @@ import pytest
 import memviz
 from memviz.ledger._native import scratch_ledger
 from memviz.model.events import Cause, Outcome
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 from tests.support.live import scrape
 from tests.support.tools import MiB, here
 
@@ -62,7 +62,7 @@ def test_an_empty_segment_or_block_is_none():
 
 
 def test_a_peak_whose_events_are_gone_is_not_taken_for_an_earlier_one(host):
-    board = Board(memviz.watch("numpy", history_events=1000).data)
+    board = DashboardState(memviz.watch("numpy", history_events=1000).data)
     pool = memviz.DirectAllocator(host, name="own")
     pool.free(pool.allocate(MiB))
     for _ in range(3):
@@ -80,19 +80,19 @@ def test_two_overruns_of_the_history_in_a_row_leave_the_earlier_timeline(host):
         churn(pool)
         return site_of(stack)
 
-    board = Board(memviz.watch("numpy", history_events=1000).data)
-    pool, sites = memviz.DirectAllocator(host, name="own"), board._chronicles.sites
+    board = DashboardState(memviz.watch("numpy", history_events=1000).data)
+    pool, sites = memviz.DirectAllocator(host, name="own"), board._run_series.sites
     pool.free(pool.allocate(20 * MiB))
     board.update()
     site_of, sites._site_of = sites._site_of, overrun_once
     churn(pool)
     board.update()
-    assert len(board._chronicles.holes) == 2
-    assert board._chronicles.by_pool[pool_on(board)["id"]].highest()[0] == 20 * MiB
+    assert len(board._run_series.holes) == 2
+    assert board._run_series.by_pool[pool_on(board)["id"]].highest()[0] == 20 * MiB
 
 
 def test_many_short_cells_do_not_hold_back_the_frames_of_the_next(host):
-    board, pool = Board(memviz.watch("numpy").data), memviz.ArenaPool(host, name="own")
+    board, pool = DashboardState(memviz.watch("numpy").data), memviz.ArenaPool(host, name="own")
     kept = [pool.allocate(1) for _ in range(50_000)]
     for _ in range(40):
         kept.append(pool.allocate(1))

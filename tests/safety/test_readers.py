@@ -9,6 +9,8 @@ from tests.safety.mutations import MAKERS, recordings
 from tests.support.runs import call
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", MAKERS)
 def test_mutated_files_are_refused_or_can_be_put_to_every_use(kind):

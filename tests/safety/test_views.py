@@ -4,7 +4,7 @@ import pytest
 import memviz
 from memviz.model import faults
 from memviz.views.notebook.widget import Dashboard
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 from tests.support.tools import figures, wait_for
 
 
@@ -13,7 +13,9 @@ def allocations_shown(widget):
     return next(pool["allocations"] for pool in pools if pool and pool["name"] == "numpy")
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Board, "update"), (Dashboard, "show_parts")])
+@pytest.mark.parametrize(
+    ("owner", "method"), [(DashboardState, "update"), (Dashboard, "show_parts")]
+)
 def test_an_error_in_a_view_is_logged_once_and_the_job_and_the_view_go_on(
     owner, method, monkeypatch, caplog
 ):

@@ -6,6 +6,8 @@ from tests.support.dashboard import STORY, check_the_story, expect, open_tab, po
 from tests.support.jupyter import command, is_busy, run_cell, running_lab, wait_until_idle
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 COUNT = """
 import threading, time, ipywidgets
 widgets = [w for w in ipywidgets.widgets.widget._instances.values() if hasattr(w, "board")]
@@ -114,6 +116,7 @@ def test_running_a_cell_fifty_times_leaves_one_updater(lab):
     assert [text[:4] for text in page.locator(".mv-status").all_inner_texts()] == ["stop", "live"]
 
 
+@pytest.mark.smoke
 def test_an_array_of_a_later_cell_is_shown_with_its_line(lab):
     """`.ci/release` runs this one, so it needs nothing but memviz and JupyterLab."""
     page = lab.open("import memviz, numpy as np\nmemviz.watch('numpy')", "array = np.ones(2**20)")

@@ -10,7 +10,7 @@ import memviz
 from memviz.api import watch as api
 from memviz.capture.recorder import Pool, Registration
 from memviz.views.state.columns import columns_in
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 from tests.support.live import frame_of
 from tests.support.tools import KiB, MiB, here, run_python
 
@@ -120,9 +120,9 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
         from IPython.core.interactiveshell import InteractiveShell
         from ipykernel.compiler import XCachingCompiler
         import memviz
-        from memviz.views.state.dashboard import Board
+        from memviz.views.state.dashboard import DashboardState
         shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
-        board = Board(memviz.watch("numpy").data)
+        board = DashboardState(memviz.watch("numpy").data)
         for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:
             shell.run_cell(cell, store_history=True)
             board.update(thoroughly=True)
@@ -136,6 +136,6 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
 def test_memory_from_before_the_watch_has_one_row():
     _registration = Registration(pool := Pool("library"))
     pool.ledger_on("host").sample(1, 2**30, 2**30)
-    (board := Board(memviz.watch("numpy").data)).update()
+    (board := DashboardState(memviz.watch("numpy").data)).update()
     now = board.parts[f"now_{board._slots[pool.ledger_on('host').number]}"]
     assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]

@@ -35,7 +35,7 @@ def pieces_in(moment):
 @pytest.mark.parametrize("history_events", [2**16, 512])
 @pytest.mark.parametrize("seed", range(3))
 def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypatch):
-    monkeypatch.setattr(past, "EVENTS_BETWEEN_WAYPOINTS", 100)
+    monkeypatch.setattr(past, "EVENTS_BETWEEN_CHECKPOINTS", 100)
     monkeypatch.setattr(recorder, "pieces_of", functools.partial(recorder.pieces_of, most=64))
     watch, chance, then = memviz.watch(history_events=history_events), random.Random(seed), []
     work = Workload(watch)

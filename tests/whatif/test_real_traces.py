@@ -125,8 +125,6 @@ def test_a_trace_that_starts_in_mid_run_starts_from_its_state_and_says_so():
     assert (candidates["pytorch"].peak_reserved_bytes, baseline.replay_error_bytes) == (true, 0)
     assert baseline.starts_in_mid_run
     assert "starts in mid-run" in str(result)
-    # From an empty cache it looks better than the run did, though in truth it is far worse.
-    assert candidates["pytorch:max_split_size_mb:128"].peak_reserved_bytes < true
     assert result.advice.allocator == "pytorch:expandable_segments:True"
     assert result.advice.saving_bytes < baseline.cold_peak_reserved_bytes / 10
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.history.levels import EVENT, Stretch, first_levels, stretches
+from memviz.history.levels import EVENT, EventsWithLevels, first_levels, stretches
 from memviz.ledger.playback import Playback
 from memviz.model.events import (
     BUFFER_KINDS,
@@ -34,14 +34,14 @@ _WITHOUT_SITE = (Kind.RELEASE, Kind.SAMPLE, Kind.GAP, Kind.OPEN, Kind.CLOSE)
 _WITHOUT_SIZE = (Kind.FAILURE, Kind.SAMPLE, Kind.MARK)
 
 
-class Column(NamedTuple):
+class ExportColumn(NamedTuple):
     """Integers or booleans, or else strings and None."""
 
     values: NDArray[Any]
     known: NDArray[np.bool_] | bool = True
 
 
-Batch = dict[str, Column]
+Batch = dict[str, ExportColumn]
 
 
 def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batch]:
@@ -56,15 +56,15 @@ def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batc
         for stretch in stretches(playback, first_levels(playback), progress):
             yield _events(playback, stretch)
     else:
-        yield _events(playback, Stretch.unmeasured(np.zeros(0, EVENT)))
+        yield _events(playback, EventsWithLevels.unmeasured(np.zeros(0, EVENT)))
 
 
-def _labels(keys: NDArray[Any], label: Callable[[int], str | None]) -> Column:
+def _labels(keys: NDArray[Any], label: Callable[[int], str | None]) -> ExportColumn:
     distinct, positions = np.unique(keys, return_inverse=True)
-    return Column(np.array([label(key) for key in distinct.tolist()], object)[positions])
+    return ExportColumn(np.array([label(key) for key in distinct.tolist()], object)[positions])
 
 
-def _events(playback: Playback, stretch: Stretch) -> Batch:
+def _events(playback: Playback, stretch: EventsWithLevels) -> Batch:
     events, names = stretch.events, playback.names
     kinds = events["kind"].astype(np.int64)
 
@@ -87,26 +87,26 @@ def _events(playback: Playback, stretch: Stretch) -> Batch:
     on_stream = among(*_BLOCK_KINDS, *_SEGMENT_KINDS, Kind.FAILURE, Kind.COPY)
     counted = among(Kind.TALLY) & (events["code"] < Tally.REQUESTED)
     return {
-        "time_ns": Column(events["time_ns"] - playback.start_ns, playback.remarks.timed),
+        "time_ns": ExportColumn(events["time_ns"] - playback.start_ns, playback.remarks.timed),
         "kind": _labels(kinds, lambda kind: Kind(kind).name.lower()),
         "pool": _labels(subjects, lambda key: subject(key)[0]),
         "device": _labels(subjects, lambda key: subject(key)[1]),
         "name": _labels(subjects, lambda key: subject(key)[2]),
         "detail": _labels(codes, _detail),
-        "address": Column(events["address"], among(*_BLOCK_KINDS, *_SEGMENT_KINDS)),
-        "size_bytes": Column(events["size"], ~(among(*_WITHOUT_SIZE) | counted)),
-        "requested_bytes": Column(events["amount"], among(*_BLOCK_KINDS, Kind.FAILURE)),
-        "duration_ns": Column(events["amount"], among(Kind.COPY) & (events["amount"] > 0)),
-        "stream": Column(events["stream"], on_stream & (events["stream"] != SHARED_STREAM)),
-        "thread": Column(events["thread"].astype(np.int64), events["thread"] > 0),
+        "address": ExportColumn(events["address"], among(*_BLOCK_KINDS, *_SEGMENT_KINDS)),
+        "size_bytes": ExportColumn(events["size"], ~(among(*_WITHOUT_SIZE) | counted)),
+        "requested_bytes": ExportColumn(events["amount"], among(*_BLOCK_KINDS, Kind.FAILURE)),
+        "duration_ns": ExportColumn(events["amount"], among(Kind.COPY) & (events["amount"] > 0)),
+        "stream": ExportColumn(events["stream"], on_stream & (events["stream"] != SHARED_STREAM)),
+        "thread": ExportColumn(events["thread"].astype(np.int64), events["thread"] > 0),
         "site": _sites_of(playback, stacks),
-        "pool_in_use_bytes": Column(stretch.in_use, stretch.knows_in_use),
-        "pool_reserved_bytes": Column(stretch.reserved, stretch.knows_reserved),
-        "count": Column(events["size"], counted),
+        "pool_in_use_bytes": ExportColumn(stretch.in_use, stretch.knows_in_use),
+        "pool_reserved_bytes": ExportColumn(stretch.reserved, stretch.knows_reserved),
+        "count": ExportColumn(events["size"], counted),
     }
 
 
-def _sites_of(playback: Playback, stacks: NDArray[Any]) -> Column:
+def _sites_of(playback: Playback, stacks: NDArray[Any]) -> ExportColumn:
     return _labels(stacks, lambda stack: playback.site_of(stack).label if stack else None)
 
 
@@ -139,12 +139,12 @@ def _blocks(playback: Playback) -> Batch:
     return {
         "pool": _labels(owners, lambda owner: pools[owner].name),
         "device": _labels(owners, lambda owner: pools[owner].device),
-        "address": Column(found["address"]),
-        "size_bytes": Column(found["size_bytes"]),
-        "requested_bytes": Column(found["requested_bytes"]),
-        "stream": Column(found["stream"]),
-        "time_ns": Column(age, (age != 0) & playback.remarks.timed),
-        "pending": Column(found["pending"].astype(bool)),
+        "address": ExportColumn(found["address"]),
+        "size_bytes": ExportColumn(found["size_bytes"]),
+        "requested_bytes": ExportColumn(found["requested_bytes"]),
+        "stream": ExportColumn(found["stream"]),
+        "time_ns": ExportColumn(age, (age != 0) & playback.remarks.timed),
+        "pending": ExportColumn(found["pending"].astype(bool)),
         "site": _sites_of(playback, found["stack"]),
     }
 
@@ -161,8 +161,8 @@ def _sites(playback: Playback) -> Batch:
     }
 
 
-def _column(values: Sequence[Any], is_text: bool) -> Column:
+def _column(values: Sequence[Any], is_text: bool) -> ExportColumn:
     if is_text:
-        return Column(np.array(values, object))
+        return ExportColumn(np.array(values, object))
     known = np.array([value is not None for value in values], bool)
-    return Column(np.array([value or 0 for value in values], np.int64), known)
+    return ExportColumn(np.array([value or 0 for value in values], np.int64), known)

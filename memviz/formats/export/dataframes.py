@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from memviz.formats.export.columns import Column, batches
+from memviz.formats.export.columns import ExportColumn, batches
 from memviz.ledger.playback import Playback
 from memviz.model.progress import Progress
 
@@ -18,7 +18,7 @@ def to_dataframe(playback: Playback, table: str) -> "pandas.DataFrame":
     except ImportError:
         raise ImportError("to_pandas() needs pandas: pip install pandas") from None
 
-    def joined(parts: list[Column]) -> Any:
+    def joined(parts: list[ExportColumn]) -> Any:
         values = np.concatenate([part.values for part in parts])
         if values.dtype != np.int64:
             return values

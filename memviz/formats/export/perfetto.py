@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from memviz.formats.export.perfetto_wire import BEGIN, END, INSTANT, Trace
-from memviz.history.levels import Levels, Stretch, first_levels, stretches
+from memviz.history.levels import EventsWithLevels, Levels, first_levels, stretches
 from memviz.ledger.playback import Playback
 from memviz.model.events import BUFFER_KINDS, Call, Cause, Edge, Event, Head, Kind, Tally
 from memviz.model.progress import Progress
@@ -90,7 +90,7 @@ class _Export:
             if last != high:
                 self._trace.count(last_ns, track, last)
 
-    def add_levels(self, stretch: Stretch) -> None:
+    def add_levels(self, stretch: EventsWithLevels) -> None:
         known = stretch.knows_in_use, stretch.knows_reserved
         for series, values in enumerate((stretch.in_use, stretch.reserved)):
             events = stretch.events[known[series]]

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from memviz.formats.export.columns import Column, batches
+from memviz.formats.export.columns import ExportColumn, batches
 from memviz.ledger.playback import Playback
 from memviz.model.progress import Progress
 
@@ -25,7 +25,7 @@ def write_csv(playback: Playback, table: str, file: BinaryIO, progress: Progress
         file.write(lines.getvalue().encode())
 
 
-def _cells(name: str, column: Column) -> list[Any]:
+def _cells(name: str, column: ExportColumn) -> list[Any]:
     values: list[Any] = column.values.tolist()
     if column.values.dtype == object:
         safe = {text: as_text(text) for text in set(values) if text}

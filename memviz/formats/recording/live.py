@@ -24,7 +24,7 @@ _SECOND_NS = 10**9
 
 
 def _scenes_of(places: list[Place]) -> list[object]:
-    return [(s["time_ns"], len(s)) for place in places for s in place.ledger.scenes]
+    return [(s["time_ns"], len(s)) for place in places for s in place.ledger.contexts]
 
 
 class LiveRecording:
@@ -37,7 +37,7 @@ class LiveRecording:
         self._noted: list[str] = []
         self._places: list[Place] = []
         self._polls: object = None
-        self._scenes: list[object] = []
+        self._contexts: list[object] = []
         self._cursor = RECORDER.start_cursor
         self._checkpointed = self._next_checkpoint = self._active_ns = self._alive_ns = 0
 
@@ -72,7 +72,7 @@ class LiveRecording:
         """Whether the last checkpoint lacks something that no event tells."""
         places = RECORDER.places(self._libraries)
         now = places, self._all_notes(), _scenes_of(places)
-        return now != (self._places, self._noted, self._scenes)
+        return now != (self._places, self._noted, self._contexts)
 
     def _all_notes(self) -> list[str]:
         return [*RECORDER.remarks.notes, *self._notes()]
@@ -86,7 +86,7 @@ class LiveRecording:
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = RECORDER.places(self._libraries)
-        self._scenes = _scenes_of(self._places)
+        self._contexts = _scenes_of(self._places)
         checkpoint = RECORDER.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
         self._polls = {"gpus": checkpoint["gpus"], "pools": []}

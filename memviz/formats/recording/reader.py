@@ -11,10 +11,10 @@ from typing import Any
 from memviz.formats.recording import chunks, migration
 from memviz.formats.recording.chunks import Chunk
 from memviz.formats.recording.polls import apply_polls
-from memviz.formats.source import Source
+from memviz.formats.source import InputFile
 from memviz.ledger import _native
 from memviz.ledger.ledger_set import Names
-from memviz.ledger.playback import PIECE_EVENTS, Piece, Playback
+from memviz.ledger.playback import PIECE_EVENTS, EventBatch, Playback
 from memviz.model.errors import FormatError
 from memviz.model.events import RECORD
 from memviz.model.names import text
@@ -39,7 +39,7 @@ class _Contents:
     ending: type[Exception] | None = None
 
 
-def read_recording(source: Source) -> Playback:
+def read_recording(source: InputFile) -> Playback:
     contents = _scan(source)
     if contents.checkpoint is None:
         what = "damaged" if contents.ending is chunks.Damage else "cut short"
@@ -79,7 +79,7 @@ def _making_sense() -> Iterator[None]:
         raise FormatError(f"this recording is malformed: {error!r:.200}") from None
 
 
-def _scan(source: Source) -> _Contents:
+def _scan(source: InputFile) -> _Contents:
     contents = _Contents(chunks.read_header(source.file))
     try:
         while (chunk := chunks.read_chunk(source.file, source.most_bytes)).kind != chunks.END:
@@ -101,12 +101,12 @@ def _scan(source: Source) -> _Contents:
     return contents
 
 
-def _decode(chunk: Chunk, source: Source) -> Any:
+def _decode(chunk: Chunk, source: InputFile) -> Any:
     source.spend(chunk.unpacked_bytes)
     return chunks.decode(chunk.unpack())
 
 
-def _names(contents: _Contents, source: Source) -> Names:
+def _names(contents: _Contents, source: InputFile) -> Names:
     stacks: dict[int, Stack] = {}
     pools: dict[int, tuple[str, str]] = {}
     buffers: dict[int, tuple[str, str]] = {}
@@ -124,11 +124,11 @@ def _names(contents: _Contents, source: Source) -> Names:
     return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks)
 
 
-def _piece(chunk: Chunk) -> Piece:
+def _piece(chunk: Chunk) -> EventBatch:
     events, rest = divmod(chunk.unpacked_bytes, RECORD.size)
     if rest or not 0 < events <= PIECE_EVENTS or not 0 <= chunk.cursor < 2**62:
         raise ValueError("a chunk of events is out of range")
-    return Piece(chunk.cursor, events, functools.partial(_unpack, chunk))
+    return EventBatch(chunk.cursor, events, functools.partial(_unpack, chunk))
 
 
 def _unpack(chunk: Chunk) -> bytes:
@@ -138,7 +138,7 @@ def _unpack(chunk: Chunk) -> bytes:
     return records
 
 
-def _add_remarks(playback: Playback, contents: _Contents, source: Source) -> None:
+def _add_remarks(playback: Playback, contents: _Contents, source: InputFile) -> None:
     when = ""
     if epoch_ns := playback.origin.get("epoch_ns"):
         seconds = (epoch_ns + playback.end_ns) // 10**9

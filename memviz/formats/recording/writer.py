@@ -10,7 +10,7 @@ from memviz.formats.recording import chunks
 from memviz.ledger import _native
 from memviz.ledger._native import stacks_in
 from memviz.ledger.ledger_set import Checkpoint, Names
-from memviz.ledger.playback import Piece, Playback
+from memviz.ledger.playback import EventBatch, Playback
 from memviz.model.sites import Frame
 from memviz.model.version import __version__
 
@@ -39,7 +39,7 @@ class Section:
             chunks.CHECKPOINT, time_ns, cursor, chunks.encode(checkpoint)
         )
 
-    def events(self, piece: Piece, names: Names) -> bytes:
+    def events(self, piece: EventBatch, names: Names) -> bytes:
         records = piece.unpack()
         return self._names(_native.numbers_in(records), names) + chunks.chunk(
             chunks.EVENTS, 0, piece.first, _native.pack(records)

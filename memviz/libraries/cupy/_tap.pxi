@@ -57,7 +57,7 @@ cdef tuple MEMORY_TYPES = (
     "CFunctionAllocatorMemory", "PythonFunctionAllocatorMemory",
 )
 
-cdef struct LiveBlock:
+cdef struct TappedBlock:
     uint64_t memory
     int64_t address, serial
     PyObject* mirror
@@ -65,7 +65,7 @@ cdef struct LiveBlock:
 # By the `id` of each one's `pool_reference`. They last, so that the next watch knows the blocks.
 mirrors = {}
 cdef dict by_pool = mirrors
-cdef Table live_blocks = Table(sizeof(LiveBlock))
+cdef Table live_blocks = Table(sizeof(TappedBlock))
 
 cdef object pooled_type = None, device_field, pool_field, address_field, size_field, owner_field
 cdef int unowned_kind = -1
@@ -95,7 +95,7 @@ cpdef void settle_all(bint thorough) noexcept:
 
 
 cdef inline bint end_block(uint64_t memory) noexcept:
-    cdef LiveBlock* block = <LiveBlock*>live_blocks.find(memory)
+    cdef TappedBlock* block = <TappedBlock*>live_blocks.find(memory)
     if block != NULL:
         (<Mirror>block.mirror).end_flush()
         (<Mirror>block.mirror).ledger.free(now_ns(), block.address, block.serial)
@@ -317,7 +317,7 @@ cdef class Tap(Layer):
         if type(memory) is not pooled_type and not isinstance(memory, memory_types):
             weakref.finalize(memory, end_python_block, key).atexit = False
         cdef int64_t serial = mirror.allocated(address, requested, size, stack, under_way == 1)
-        cdef LiveBlock* block = <LiveBlock*>live_blocks.insert(key)
+        cdef TappedBlock* block = <TappedBlock*>live_blocks.insert(key)
         if block == NULL:
             raise MemoryError
         block.address, block.serial, block.mirror = address, serial, <PyObject*>mirror

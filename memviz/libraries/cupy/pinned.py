@@ -10,7 +10,7 @@ from typing import Any
 from memviz.capture._native import EARLIER, current_stack
 from memviz.capture.patches import Patches
 from memviz.capture.recorder import RECORDER, Pool
-from memviz.ledger._native import become, scratch_ledger
+from memviz.ledger._native import restate_as, scratch_ledger
 from memviz.model.events import Outcome
 from memviz.model.faults import report_fault
 from memviz.model.readings import REQUESTED
@@ -73,7 +73,7 @@ class PinnedPools:
                             state.allocate(now, memory.ptr, memory.size, memory.size, 0, EARLIER, 0)
         if not state.counters["live_blocks"]:
             _pool.facts["host"] = {"unknown": ("flushes", "failures")}
-        if become(self._ledger, now, state) and state.counters["live_blocks"]:
+        if restate_as(self._ledger, now, state) and state.counters["live_blocks"]:
             self._lose_requested()
 
     def _lose_requested(self) -> None:

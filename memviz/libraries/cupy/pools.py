@@ -138,7 +138,7 @@ def _add_pool(pool: Pool, upstream: str | None) -> Pool:
 
 
 def _add_mirror(pool: Pool, reference: Any, device: int, *, sees_segments: bool) -> Mirror:
-    _bury_the_dead()
+    _retire_dead_pools()
     ledger = pool.ledger_on(f"cuda:{device}")
     new = Mirror(ledger, reference, device, _cuda().get_current_stream, sees_segments)
     mirror = mirrors.setdefault(id(reference), new)
@@ -218,7 +218,7 @@ def _of_async_pool(handle: int, device: int) -> Mirror:
 
 def look_again() -> None:
     """At what changes with no event: limits, what is watched below, and which pools are alive."""
-    _bury_the_dead()
+    _retire_dead_pools()
     for mirror, pool in _pool_of.copy().items():
         counted = mirror.pool_reference()
         pool.on_upstream = is_counting(_upstreams.get(pool))
@@ -229,14 +229,14 @@ def look_again() -> None:
             set_value(mirror.ledger, Tally.LIMIT, limit if limit < 2**62 else 0)
 
 
-def _bury_the_dead() -> None:
+def _retire_dead_pools() -> None:
     for mirror in _pool_of.copy():
         reference = mirror.pool_reference
         if isinstance(reference, weakref.ref) and reference() is None and not mirror.live_blocks:
-            _bury(mirror)
+            _retire(mirror)
 
 
-def _bury(mirror: Mirror) -> None:
+def _retire(mirror: Mirror) -> None:
     if (pool := _pool_of.pop(mirror, None)) is None:
         return
     del mirrors[id(mirror.pool_reference)]

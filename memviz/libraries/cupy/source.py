@@ -9,7 +9,7 @@ from memviz.capture import notices
 from memviz.capture._native import Layer, chain
 from memviz.capture.imports import when_imported
 from memviz.capture.patches import Patches
-from memviz.capture.source import Need, Wishes
+from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.libraries.cupy import _native
 from memviz.libraries.cupy import pools as cupy_pools
 from memviz.libraries.cupy._native import Tap
@@ -26,9 +26,9 @@ class _Watching:
 _watching: _Watching | None = None
 
 
-def start(wishes: Wishes) -> None:
+def start(options: SourceOptions) -> None:
     global _watching
-    _watching = _Watching(tuple(getattr(pool, "__self__", pool) for pool in wishes.cupy_pools))
+    _watching = _Watching(tuple(getattr(pool, "__self__", pool) for pool in options.cupy_pools))
     _watching.endings.callback(when_imported("cupy", _attach))
 
 
@@ -85,7 +85,7 @@ def is_counting() -> bool:
     return _watching is not None
 
 
-def refresh(need: Need) -> None:
+def refresh(need: ReadLevel) -> None:
     if (watching := _watching) is None or not watching.is_attached:
         return
     # A `set_allocator` that was imported by name before the watch gets past the patch.

@@ -13,8 +13,8 @@ from memviz.capture._native import EARLIER, current_stack
 from memviz.capture.imports import when_imported
 from memviz.capture.patches import Patches
 from memviz.capture.recorder import RECORDER, Pool
-from memviz.capture.source import Need, Wishes
-from memviz.ledger._native import become, scratch_ledger
+from memviz.capture.source import ReadLevel, SourceOptions
+from memviz.ledger._native import restate_as, scratch_ledger
 from memviz.libraries.upstreams import is_counting, library_behind
 from memviz.model.events import Outcome
 from memviz.model.faults import report_fault
@@ -57,7 +57,7 @@ class _Account:
         for address, size in self._put_off().items():
             state.reserve(now, address, size, 0, 0)
             self._freed.add(address)
-        become(self._ledger, now, state)
+        restate_as(self._ledger, now, state)
 
     def _put_off(self) -> dict[int, int]:
         waiting = getattr(getattr(self.manager(), "deallocations", None), "_cons", ())
@@ -172,7 +172,7 @@ def _managers() -> Iterator[Any]:
             yield device.primary_context.memory_manager
 
 
-def start(wishes: Wishes) -> None:
+def start(options: SourceOptions) -> None:
     _endings.callback(when_imported(_DRIVER, _attach))
 
 
@@ -208,7 +208,7 @@ def _uninstall() -> None:
         manager.__class__ = _own_class(type(manager))
 
 
-def refresh(need: Need) -> None:
+def refresh(need: ReadLevel) -> None:
     for account in list(_accounts.values()):
         _quietly(account.settle)
 

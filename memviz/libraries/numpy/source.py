@@ -6,7 +6,7 @@ from contextlib import suppress
 from memviz.capture._native import start_recording, stop_recording
 from memviz.capture.imports import ImportHook
 from memviz.capture.recorder import RECORDER, Pool
-from memviz.capture.source import Need, Wishes
+from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices.default import default_host
 from memviz.ledger._native import PoolLedger
 
@@ -17,7 +17,7 @@ RECORDER.add_pool(_pool)
 _import_hook: ImportHook | None = None
 
 
-def start(wishes: Wishes) -> None:
+def start(options: SourceOptions) -> None:
     # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
     global _import_hook
     if sys.modules.get("numpy") is not None:
@@ -33,7 +33,7 @@ def _attach() -> None:
     start_recording(_ledger)
 
 
-def refresh(need: Need) -> None:
+def refresh(need: ReadLevel) -> None:
     """NumPy has no counters of its own to catch up with."""
 
 

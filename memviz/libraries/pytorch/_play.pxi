@@ -8,24 +8,24 @@ from memviz.ledger._native cimport (
 )
 
 
-cdef list addresses_in(Device device):
+cdef list addresses_in(TraceDevice device):
     cdef Py_ssize_t cursor = 0, count = device.blocks.count
-    return sorted([(<Held*>device.blocks.next(&cursor)).address for _ in range(count)])
+    return sorted([(<TraceBlock*>device.blocks.next(&cursor)).address for _ in range(count)])
 
 
-def could_have_begun(Device device not None):
+def could_have_begun(TraceDevice device not None):
     """False if blocks overlap at the start, as when a trace has frees but no allocations."""
     cdef int64_t address, end = 0
     for address in addresses_in(device):
         if address < end:
             return False
-        end = address + (<Held*>device.blocks.find(address)).requested
+        end = address + (<TraceBlock*>device.blocks.find(address)).requested
     return True
 
 
-cdef inline bint ends_at_once(Step* free_requested) noexcept:
+cdef inline bint ends_at_once(TraceStep* free_requested) noexcept:
     """A free that a later request completes has that request's stack."""
-    cdef Step* after = free_requested + 1
+    cdef TraceStep* after = free_requested + 1
     return (
         after.action == FREE_COMPLETED
         and after.address == free_requested.address
@@ -33,10 +33,10 @@ cdef inline bint ends_at_once(Step* free_requested) noexcept:
     )
 
 
-cdef bint was_refused(Step* last_release) noexcept:
+cdef bint was_refused(TraceStep* last_release) noexcept:
     """Releases that make room carry the request's stack. It then fails, or gets a segment unlike
     the one released, which it would have used."""
-    cdef Step* after = last_release + 1
+    cdef TraceStep* after = last_release + 1
     return after.action == OOM or (
         after.action == SEGMENT_ALLOC
         and after.stack == last_release.stack
@@ -46,15 +46,17 @@ cdef bint was_refused(Step* last_release) noexcept:
 
 
 @cython.final
-cdef class Player:
+cdef class TracePlayer:
     """`guessed` says that the size of some block, and so the peak in use, is not certain."""
 
-    cdef Device device
+    cdef TraceDevice device
     cdef PoolLedger ledger
     cdef Sizes sizes
     cdef readonly bint guessed, began_empty
 
-    def __cinit__(self, Device device not None, PoolLedger ledger not None, Sizes sizes not None):
+    def __cinit__(
+        self, TraceDevice device not None, PoolLedger ledger not None, Sizes sizes not None
+    ):
         self.device, self.ledger, self.sizes = device, ledger, sizes
 
     def load_start(self, int64_t now, uint32_t no_stack):
@@ -68,11 +70,11 @@ cdef class Player:
             segment = self.device.layout.spans.next_segment(segment.address)
         addresses.append(INT64_MAX)
         for index in range(len(addresses) - 1):
-            block = <Held*>self.device.blocks.find(addresses[index])
+            block = <TraceBlock*>self.device.blocks.find(addresses[index])
             self.load_block(now, block, addresses[index + 1], no_stack)
 
     cdef void load_block(
-        self, int64_t now, Held* block, int64_t next_address, uint32_t no_stack
+        self, int64_t now, TraceBlock* block, int64_t next_address, uint32_t no_stack
     ) noexcept:
         cdef int64_t size = block.size
         cdef uint32_t stack = block.stack
@@ -87,7 +89,7 @@ cdef class Player:
         if block.pending:
             self.ledger.defer(now, block.address)
 
-    cdef int64_t earlier_size(self, Held* block, int64_t next_address) noexcept:
+    cdef int64_t earlier_size(self, TraceBlock* block, int64_t next_address) noexcept:
         """For a block of which the trace has only the free."""
         cdef Segment* segment = self.ledger.spans.segment_at(block.address)
         cdef int64_t rounded = self.sizes.rounded(block.requested)
@@ -101,7 +103,7 @@ cdef class Player:
         self.guessed |= size < room and not self.sizes.always_splits(rounded, expandable)
         return max(size, block.requested)
 
-    cdef int64_t size_of(self, Step* step) noexcept:
+    cdef int64_t size_of(self, TraceStep* step) noexcept:
         """The allocator takes from the start of a free block. All that we can check is checked."""
         cdef Span* span = self.ledger.spans.span_at(step.address)
         cdef int64_t size = self.sizes.rounded(step.size)
@@ -117,8 +119,8 @@ cdef class Player:
         """Gives the time of the last event. With a `step_ns`, the trace's times are not used.
         Else they are shifted, and kept from `now` to the `latest`."""
         cdef PoolLedger ledger = self.ledger
-        cdef Step* step = self.device.steps + self.device.first
-        cdef Step* end = self.device.steps + self.device.end  # there is an empty step here
+        cdef TraceStep* step = self.device.steps + self.device.first
+        cdef TraceStep* end = self.device.steps + self.device.end  # there is an empty step here
         cdef int64_t released = 0
         cdef bint missed = False
         while step != end:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from memviz.ledger._native cimport PoolLedger, Table
 
-cdef enum Action:
+cdef enum TraceAction:
     IGNORED
     ALLOC
     FREE_REQUESTED
@@ -14,14 +14,14 @@ cdef enum Action:
     # An allocation whose free the trace lacks.
     ALLOC_UNENDED
 
-cdef struct Step:
+cdef struct TraceStep:
     int64_t time_ns, address, size, stream
     # A block's size if it is live at the end, a segment's tag, or the device's free bytes.
     int64_t extra
     uint32_t stack
     uint8_t action
 
-cdef struct Held:
+cdef struct TraceBlock:
     int64_t address, requested, stream
     int64_t size  # 0 unless it is live at the end
     uint32_t stack
@@ -29,12 +29,12 @@ cdef struct Held:
 
 
 @cython.final
-cdef class Device:
+cdef class TraceDevice:
     cdef StackNumbers stacks
     cdef dict private_pools
     cdef PoolLedger layout
     cdef Table blocks
-    cdef Step* steps
+    cdef TraceStep* steps
     cdef Py_ssize_t first, end
     cdef list pending_at_end
     cdef bint has_free_requests, has_allocations
@@ -45,7 +45,7 @@ cdef class Device:
 
     cdef int64_t tag_of(self, pool_id, bint expandable) except -1
     cdef add_block(self, dict block, int64_t address, int64_t size, int64_t stream)
-    cdef read_step(self, dict entry, Step* step)
-    cdef bint undo_block(self, Step* step) except -1
-    cdef void undo_segment(self, Step* step) noexcept
-    cdef Held* hold(self, int64_t address) except NULL
+    cdef read_step(self, dict entry, TraceStep* step)
+    cdef bint undo_block(self, TraceStep* step) except -1
+    cdef void undo_segment(self, TraceStep* step) noexcept
+    cdef TraceBlock* hold(self, int64_t address) except NULL

@@ -39,7 +39,7 @@ cdef inline int64_t stream_of(dict item) except? -1:
 
 
 @cython.final
-cdef class Device:
+cdef class TraceDevice:
     """Give it the segments, then the trace, then call `rewind()`.
 
     The steps from `first` to `end` then lead from `layout` and `blocks` to the final state. With
@@ -49,7 +49,8 @@ cdef class Device:
 
     def __cinit__(self, StackNumbers stacks not None, dict private_pools not None):
         """Each private pool that is met gets a number in `private_pools`."""
-        self.stacks, self.private_pools, self.blocks = stacks, private_pools, Table(sizeof(Held))
+        self.stacks, self.private_pools = stacks, private_pools
+        self.blocks = Table(sizeof(TraceBlock))
         self.layout = scratch_ledger()
         self.knows_requested, self.pending_at_end = True, []
 
@@ -98,21 +99,21 @@ cdef class Device:
         if not 0 <= requested <= size:
             raise ValueError("a block is smaller than its request")
         stack = self.stacks.number(block.get("frames", latest.get("frames")))
-        self.hold(address)[0] = Held(
+        self.hold(address)[0] = TraceBlock(
             address, requested, stream, size, stack, state != "active_allocated"
         )
         if state != "active_allocated":
             self.pending_at_end.append(address)
 
-    cdef Held* hold(self, int64_t address) except NULL:
-        cdef Held* block = <Held*>self.blocks.insert(address)
+    cdef TraceBlock* hold(self, int64_t address) except NULL:
+        cdef TraceBlock* block = <TraceBlock*>self.blocks.insert(address)
         if block == NULL:
             raise MemoryError
         return block
 
     def add_trace(self, entries, progress=None):
         cdef Py_ssize_t index, count = len(entries)
-        self.steps = <Step*>calloc(count + 1, sizeof(Step))
+        self.steps = <TraceStep*>calloc(count + 1, sizeof(TraceStep))
         if self.steps == NULL:
             raise MemoryError
         for index in range(count):
@@ -121,7 +122,7 @@ cdef class Device:
             self.read_step(as_dict(entries[index]), self.steps + self.end)
             self.end += self.steps[self.end].action != IGNORED
 
-    cdef read_step(self, dict entry, Step* step):
+    cdef read_step(self, dict entry, TraceStep* step):
         name = entry["action"]
         if not isinstance(name, str):
             raise TypeError("an action must be text")
@@ -149,7 +150,7 @@ cdef class Device:
         step.time_ns = self.last_ns
 
     def rewind(self):
-        cdef Step* step
+        cdef TraceStep* step
         self.first = self.end
         while self.first:
             step = self.steps + self.first - 1
@@ -161,9 +162,9 @@ cdef class Device:
                 return
             self.first -= 1
 
-    cdef bint undo_block(self, Step* step) except -1:
+    cdef bint undo_block(self, TraceStep* step) except -1:
         """False if a later block at its address was never allocated: nothing before is sure."""
-        cdef Held* block = <Held*>self.blocks.find(step.address)
+        cdef TraceBlock* block = <TraceBlock*>self.blocks.find(step.address)
         if step.action == ALLOC:
             if block == NULL:
                 step.action, self.lacks_ends = ALLOC_UNENDED, True
@@ -180,7 +181,7 @@ cdef class Device:
             pending = step.action == FREE_COMPLETED and self.has_free_requests
             self.lacks_ends |= step.action == FREE_REQUESTED
             step.action = FREE_COMPLETED
-            self.hold(step.address)[0] = Held(
+            self.hold(step.address)[0] = TraceBlock(
                 step.address, step.size, step.stream, 0, step.stack, pending
             )
         elif step.action == FREE_REQUESTED and block.pending:
@@ -189,7 +190,7 @@ cdef class Device:
             return False
         return True
 
-    cdef void undo_segment(self, Step* step) noexcept:
+    cdef void undo_segment(self, TraceStep* step) noexcept:
         cdef Segment* segment = self.layout.spans.segment_at(step.address)
         cdef bint possible = step.size > 0
         if step.action == SEGMENT_FREE:

@@ -14,11 +14,11 @@ from memviz.capture.locks import fork_safe_lock
 from memviz.capture.patches import Patches
 from memviz.capture.polling import Meter, Poll
 from memviz.capture.recorder import RECORDER, Pool
-from memviz.capture.source import Need
+from memviz.capture.source import ReadLevel
 from memviz.devices.libcuda import beside_captures
 from memviz.libraries.pytorch import recorder as pytorch_recorder
 from memviz.libraries.pytorch._native import Uncompiled, snapshot_between, take_quietly
-from memviz.libraries.pytorch.device import Follower
+from memviz.libraries.pytorch.device import DeviceFollower
 from memviz.libraries.pytorch.pulls import Pull, no_stacks, stack_numbers
 from memviz.libraries.pytorch.recorder import HISTORY_ENTRIES, SharedRecorder
 from memviz.libraries.pytorch.stats import ASYNC_UNKNOWN, async_poll, native_poll
@@ -41,7 +41,7 @@ _pool = Pool("pytorch", library="pytorch", is_default=True, shown_when_idle=Fals
 RECORDER.add_pool(_pool)
 
 
-class Allocator:
+class CachingAllocator:
     def __init__(self, torch: Any, *, is_async: bool, new_window: bool) -> None:
         self._torch, self._is_async, self._process = torch, is_async, os.getpid()
         self._lock, self._patches = fork_safe_lock(), Patches()
@@ -54,7 +54,9 @@ class Allocator:
         self._peaks: dict[int, int] = {}
         facts: dict[str, Any] = {"unknown": ASYNC_UNKNOWN} if is_async else {}
         self._followers = [
-            Follower(_pool, f"cuda:{index}", self._read(index), new_window=new_window, **facts)
+            DeviceFollower(
+                _pool, f"cuda:{index}", self._read(index), new_window=new_window, **facts
+            )
             for index in range(torch._C._cuda_getDeviceCount())
         ]
 
@@ -133,7 +135,7 @@ class Allocator:
         """A forked child can't use CUDA, and a failure is reported from the middle of a pull."""
         return not (self._stopped or self._pulling) and os.getpid() == self._process
 
-    def refresh(self, need: Need) -> None:
+    def refresh(self, need: ReadLevel) -> None:
         with self._lock:
             if not self._is_free:
                 return

@@ -12,16 +12,16 @@ from memviz.capture.polling import Poll, meter_for
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.ledger._native import (
     PoolLedger,
-    become,
     holds_the_same,
     keep_only,
     restate,
+    restate_as,
     scratch_ledger,
     tally,
 )
-from memviz.libraries.pytorch._native import Device
+from memviz.libraries.pytorch._native import TraceDevice
 from memviz.libraries.pytorch.pieces import Tail, what_is_new
-from memviz.libraries.pytorch.preview import Layout, Preview, read_alone
+from memviz.libraries.pytorch.preview import PollPreview, SegmentState, read_alone
 from memviz.libraries.pytorch.pulls import Pull
 from memviz.libraries.pytorch.snapshot import settings_as_json
 from memviz.model.events import Tally
@@ -29,7 +29,7 @@ from memviz.model.events import Tally
 _DRIVER_CALLS = ("misses", "releases")
 
 
-class Follower:
+class DeviceFollower:
     """One thread at a time may call it."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Follower:
         self.ledger = pool.ledger_on(device)
         self.meter = meter_for(self.ledger, first, new_window)
         self._polls: PoolLedger | None = None
-        self._layout: Layout | None = None
+        self._layout: SegmentState | None = None
         self._tail = Tail()
         # The allocations that had been made when the last piece was copied: at least, and at most.
         self._pulled = (self.allocations, self.allocations)
@@ -60,7 +60,7 @@ class Follower:
         """What the trace holds already is from before the watch."""
         self._tail = Tail.of(pull.trace)
         self._facts["settings"] = settings_as_json(pull.settings)
-        become(self.ledger, self._now(pull.time_ns), pull.end())
+        restate_as(self.ledger, self._now(pull.time_ns), pull.end())
         self._renew_polls()
 
     def go_without_history(self, note: str | None = None) -> None:
@@ -99,7 +99,7 @@ class Follower:
         self._publish()
 
     def take_layout(self, pull: Pull) -> None:
-        self._layout, self.layout_is_behind = Layout.of(pull.end(), self.ledger), False
+        self._layout, self.layout_is_behind = SegmentState.of(pull.end(), self.ledger), False
         self._publish()
 
     def catch_up(self, pull: Pull, before: Poll, after: Poll, cleared: bool) -> None:
@@ -125,7 +125,7 @@ class Follower:
         if still and not holds_the_same(ledger, end := pull.end()):
             if joins:
                 self._count_gap()
-            become(ledger, now, end)
+            restate_as(ledger, now, end)
         if ledger.counters["failure_ns"] == failed_ns:
             self._write_failure(now)
         self._write_peaks(now)
@@ -134,7 +134,7 @@ class Follower:
         self._renew_polls()
         self.is_behind = not still
 
-    def _cross_gap(self, pull: Pull, steps: Device) -> None:
+    def _cross_gap(self, pull: Pull, steps: TraceDevice) -> None:
         """Leads the ledger to where the steps begin, by way of the polls from before then."""
         assert self._polls is not None
         ledger, start = self.ledger, pull.start_of(steps)
@@ -156,7 +156,7 @@ class Follower:
             ledger.sample(self._now(time_ns), in_use, reserved)
         restate(ledger, self._now(end_ns), start)
 
-    def _peaked_in_gap(self, high: int, pull: Pull, steps: Device) -> bool:
+    def _peaked_in_gap(self, high: int, pull: Pull, steps: TraceDevice) -> bool:
         """The first poll after a gap can't say which side of its end a new peak was on."""
         if high <= self.ledger.counters["peak_in_use_bytes"]:
             return False
@@ -221,7 +221,9 @@ class Follower:
             RECORDER.previews.pop(self.ledger.number, None)
         else:
             counters = polls.counters if polls else {}
-            RECORDER.previews[self.ledger.number] = Preview(polls, counters, bounds, self._layout)
+            RECORDER.previews[self.ledger.number] = PollPreview(
+                polls, counters, bounds, self._layout
+            )
 
     def stop(self) -> None:
         RECORDER.previews.pop(self.ledger.number, None)

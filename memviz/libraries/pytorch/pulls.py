@@ -8,7 +8,12 @@ from typing import Any
 
 from memviz.capture._native import NO_STACK, number_frames
 from memviz.ledger._native import PoolLedger, Sizes, scratch_ledger
-from memviz.libraries.pytorch._native import Device, Player, StackNumbers, could_have_begun
+from memviz.libraries.pytorch._native import (
+    StackNumbers,
+    TraceDevice,
+    TracePlayer,
+    could_have_begun,
+)
 from memviz.libraries.pytorch.pieces import Trace
 from memviz.libraries.pytorch.sites import is_python
 from memviz.model.sites import Frame
@@ -58,29 +63,31 @@ class Pull:
             **more,
         )
 
-    def rewound(self, entries: Trace = ()) -> Device:
-        device = Device(self.stacks, _private_pools)
+    def rewound(self, entries: Trace = ()) -> TraceDevice:
+        device = TraceDevice(self.stacks, _private_pools)
         for segment in self.segments:
             device.add_segment(segment)
         device.add_trace(entries)
         device.rewind()
         return device if not entries or could_have_begun(device) else self.rewound()
 
-    def steps_from_a_known_state(self, entries: Trace) -> Device:
+    def steps_from_a_known_state(self, entries: Trace) -> TraceDevice:
         """PyTorch copies the trace and then the segments, so a thread can get in between."""
         device = self.rewound(entries)
         if self.skips_nothing and (device.lacks_ends or device.lacks_starts or not len(device)):
-            device = Device(self.stacks, _private_pools)
+            device = TraceDevice(self.stacks, _private_pools)
             device.add_trace(entries)
         return device
 
-    def start_of(self, device: Device) -> PoolLedger:
+    def start_of(self, device: TraceDevice) -> PoolLedger:
         ledger = scratch_ledger()
-        Player(device, ledger, Sizes(self.settings)).load_start(self.time_ns, 0)
+        TracePlayer(device, ledger, Sizes(self.settings)).load_start(self.time_ns, 0)
         return ledger
 
     def end(self) -> PoolLedger:
         return self.start_of(self.rewound())
 
-    def play(self, device: Device, ledger: PoolLedger, from_ns: int) -> None:
-        Player(device, ledger, Sizes(self.settings)).play(from_ns, 0, self.shift_ns, self.time_ns)
+    def play(self, device: TraceDevice, ledger: PoolLedger, from_ns: int) -> None:
+        TracePlayer(device, ledger, Sizes(self.settings)).play(
+            from_ns, 0, self.shift_ns, self.time_ns
+        )

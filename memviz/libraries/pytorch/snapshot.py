@@ -12,9 +12,9 @@ from memviz.ledger.ledger_set import Names
 from memviz.ledger.playback import Playback
 from memviz.libraries.pytorch._native import (
     EARLIER_STACK,
-    Device,
-    Player,
     StackNumbers,
+    TraceDevice,
+    TracePlayer,
     could_have_begun,
 )
 from memviz.libraries.pytorch.sites import stack_from
@@ -78,7 +78,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     for index, device in devices.items():
         facts = PoolFacts(*names.pool(index + 1), "segments", settings=settings_as_json(settings))
         ledger = playback.add_pool(facts, index + 1)
-        players[index] = ledger, (player := Player(device, ledger, sizes))
+        players[index] = ledger, (player := TracePlayer(device, ledger, sizes))
         player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
     playback.begin_events(2 * sum(map(len, traced)) + len(annotations))
     for index, (ledger, player) in players.items():
@@ -95,7 +95,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
 
 def _rewound_devices(
     snapshot: Mapping[str, Any], stacks: StackNumbers, progress: Progress
-) -> tuple[dict[int, Device], set[int]]:
+) -> tuple[dict[int, TraceDevice], set[int]]:
     """The devices that were used, by index, and those whose trace had to be left out."""
     segments = defaultdict(list)
     private_pools: dict[tuple[int, int], int] = {}
@@ -103,8 +103,8 @@ def _rewound_devices(
         segments[operator.index(segment.get("device", 0))].append(segment)
     traces = dict(enumerate(map(_listed, _listed(snapshot.get("device_traces") or []))))
 
-    def with_segments(index: int) -> Device:
-        device = Device(stacks, private_pools)
+    def with_segments(index: int) -> TraceDevice:
+        device = TraceDevice(stacks, private_pools)
         for segment in segments[index]:
             device.add_segment(segment)
         return device
@@ -151,7 +151,7 @@ def settings_as_json(settings: Mapping[str, Any] | None) -> str | None:
     return json.dumps(plain(settings) | {"roundup_power2_divisions": divisions})
 
 
-def _doubts(device: Device, player: Player, left_out: bool) -> dict[str, tuple[str, ...]]:
+def _doubts(device: TraceDevice, player: TracePlayer, left_out: bool) -> dict[str, tuple[str, ...]]:
     notes: list[str] = []
     estimates: list[str] = []
     overstated = device.lacks_starts and len(device) > 0

@@ -8,11 +8,11 @@ from typing import Any
 from memviz.capture import notices
 from memviz.capture.imports import when_imported
 from memviz.capture.recorder import RECORDER
-from memviz.capture.source import Need, Wishes
+from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices.default import gpu_is_present
 from memviz.libraries.pytorch import steps as pytorch_steps
 from memviz.libraries.pytorch._native import Uncompiled
-from memviz.libraries.pytorch.allocator import Allocator
+from memviz.libraries.pytorch.allocator import CachingAllocator
 from memviz.libraries.pytorch.pinned import PinnedPool
 from memviz.model.faults import report_fault
 from memviz.model.readings import OPTIMIZER_STEP
@@ -25,9 +25,9 @@ _ONLY_METRICS = (
 
 
 class _Watching:
-    def __init__(self, wishes: Wishes) -> None:
-        self.wishes, self.endings = wishes, ExitStack()
-        self.allocator: Allocator | None = None
+    def __init__(self, options: SourceOptions) -> None:
+        self.options, self.endings = options, ExitStack()
+        self.allocator: CachingAllocator | None = None
         self.pinned: PinnedPool | None = None
         self.is_attached = self.only_metrics = False
 
@@ -37,9 +37,9 @@ _watching: _Watching | None = None
 _given: set[str] = set()
 
 
-def start(wishes: Wishes) -> None:
+def start(options: SourceOptions) -> None:
     global _watching
-    _watching = _Watching(wishes)
+    _watching = _Watching(options)
     _watching.endings.callback(when_imported("torch", _on_import))
 
 
@@ -67,21 +67,21 @@ def _attach() -> None:
     watching.is_attached = True
     try:
         _follow(watching, torch)
-        watching.pinned = PinnedPool(torch, watching.wishes.new_window)
+        watching.pinned = PinnedPool(torch, watching.options.new_window)
         watching.endings.callback(watching.pinned.stop)
     except Exception as error:
         notices.lacks("torch", error, "its memory counts as outside the pools")
 
 
 def _follow(watching: _Watching, torch: Any) -> None:
-    wishes, backend = watching.wishes, torch.cuda.get_allocator_backend()
+    options, backend = watching.options, torch.cuda.get_allocator_backend()
     if backend not in ("native", "cudaMallocAsync"):
         notices.note(_whose_allocator(torch))
         return
-    allocator = Allocator(torch, is_async=backend != "native", new_window=wishes.new_window)
+    allocator = CachingAllocator(torch, is_async=backend != "native", new_window=options.new_window)
     watching.endings.callback(allocator.stop)
-    only_metrics = wishes.sites and watching.only_metrics
-    allocator.start(wishes.sites and not only_metrics, _ONLY_METRICS if only_metrics else None)
+    only_metrics = options.sites and watching.only_metrics
+    allocator.start(options.sites and not only_metrics, _ONLY_METRICS if only_metrics else None)
     watching.allocator = allocator
     observe = getattr(torch._C, "_cuda_attach_out_of_memory_observer", None)
     if observe is None:
@@ -135,7 +135,7 @@ def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free:
     )
 
 
-def _tell(call: Callable[[Allocator], None], doing: str) -> None:
+def _tell(call: Callable[[CachingAllocator], None], doing: str) -> None:
     if (watching := _watching) is not None and watching.allocator is not None:
         try:
             call(watching.allocator)
@@ -143,7 +143,7 @@ def _tell(call: Callable[[Allocator], None], doing: str) -> None:
             report_fault(doing, error)
 
 
-def refresh(need: Need) -> None:
+def refresh(need: ReadLevel) -> None:
     cuda = sys.modules.get("torch.cuda")
     is_started = getattr(cuda, "is_initialized", bool)()
     notices.note(_ON_THE_CPU, holds=cuda is not None and not is_started and not gpu_is_present())

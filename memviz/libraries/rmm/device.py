@@ -19,7 +19,7 @@ _UNKNOWN = ("hits", "misses", "flushes", "retries")
 _IN_USE = ("requested_bytes", "in_use_bytes", *PEAKS[:2])
 
 
-class Device:
+class RmmDevice:
     """One thread at a time may call it."""
 
     def __init__(self, index: int, on_failure: Callable[[int], bool]) -> None:

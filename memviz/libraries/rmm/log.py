@@ -3,10 +3,10 @@
 import re
 from array import array
 
-from memviz.formats.source import Source
+from memviz.formats.source import InputFile
 from memviz.ledger.ledger_set import Names
 from memviz.ledger.playback import Playback
-from memviz.libraries.rmm.log_rows import Row, Rows, layout_of
+from memviz.libraries.rmm.log_rows import LogRows, Row, layout_of
 from memviz.model.errors import FormatError
 from memviz.model.events import Kind, Outcome
 from memviz.model.readings import PEAKS, REQUESTED, RESERVED, UNTIMED_STEP_NS, PoolFacts, Remarks
@@ -69,10 +69,10 @@ class _Log:
         return len(self.events) // (len(Row._fields) - 1)
 
 
-def read_log(source: Source, name: str) -> Playback:
+def read_log(source: InputFile, name: str) -> Playback:
     layout = layout_of(source.start)
     assert layout is not None
-    rows, log = Rows(source.file, layout), _Log()
+    rows, log = LogRows(source.file, layout), _Log()
     for row in rows:
         log.add(row)
     if log.contradictions + log.steps_back > max(len(log) // 50, 4):

@@ -20,7 +20,7 @@ _STREAM = 1 + _COLUMNS.index("stream")
 _NEEDED = _COLUMNS[:3]
 
 
-class Layout(NamedTuple):
+class LogLayout(NamedTuple):
     encoding: str
     delimiter: str
     header_line: int
@@ -38,7 +38,7 @@ class Row(NamedTuple):
     thread: int
 
 
-def layout_of(start: bytes) -> Layout | None:
+def layout_of(start: bytes) -> LogLayout | None:
     """Looks for the header, which titles and blank rows may come before."""
     is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if is_wide else "utf-8-sig"
@@ -50,7 +50,7 @@ def layout_of(start: bytes) -> Layout | None:
             headings = tuple(cell.lower() for cell in _split(line, delimiter))
             missing = [name.title() for name in _NEEDED if name not in headings]
             if not missing:
-                return Layout(encoding, delimiter, number, headings)
+                return LogLayout(encoding, delimiter, number, headings)
             if len(missing) == 1 and "stream" in headings:
                 raise FormatError(f"this RMM log has no {missing[0]} column")
     return None
@@ -85,10 +85,10 @@ class _Clock:
         return self._elapsed
 
 
-class Rows:
+class LogRows:
     """`cut_line` is the number of a last line that was cut or is no event, and is left out."""
 
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: LogLayout) -> None:
         self._text = io.TextIOWrapper(file, layout.encoding, "replace", newline=None)
         self._layout = layout
         headings = layout.headings

@@ -15,10 +15,10 @@ from memviz.capture._native import current_stack
 from memviz.capture.imports import when_imported
 from memviz.capture.locks import fork_safe_lock
 from memviz.capture.patches import Patches
-from memviz.capture.source import Need, Wishes
+from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices import libcuda
 from memviz.libraries import nvml
-from memviz.libraries.rmm.device import Device
+from memviz.libraries.rmm.device import RmmDevice
 from memviz.model.faults import report_fault
 
 _GETTERS = ("get_current_device_resource", "get_per_device_resource")
@@ -30,17 +30,17 @@ _REPLACED = "its resource was replaced where memviz could not see, so requests w
 _HANDED_OUT = "your code has taken its resource, and requests that name it are not counted"
 
 _lock = fork_safe_lock()
-_devices: dict[int, Device] = {}
+_devices: dict[int, RmmDevice] = {}
 _patches: Patches | None = None
 _cancel: Callable[[], None] | None = None
 _is_covering = False
 _real: dict[str, Any] = {}
 
 
-def start(wishes: Wishes) -> None:
+def start(options: SourceOptions) -> None:
     global _cancel
     was_loaded = "rmm" in sys.modules
-    _cancel = when_imported("rmm", functools.partial(_attach, wishes.new_window, was_loaded))
+    _cancel = when_imported("rmm", functools.partial(_attach, options.new_window, was_loaded))
 
 
 def _attach(new_window: bool, was_loaded: bool) -> None:
@@ -64,7 +64,7 @@ def _attach(new_window: bool, was_loaded: bool) -> None:
             stop()
 
 
-def _doubt(device: Device, why: str) -> None:
+def _doubt(device: RmmDevice, why: str) -> None:
     """Unless the user's own statistics adaptor is there to count what ours does not."""
     if not (device.current and hasattr(device.current.resource(), "allocation_counts")):
         device.doubts[why] = None
@@ -119,7 +119,7 @@ def _uncovered(
 def _cover_all(count: int) -> None:
     for index in sorted({*range(count), *_devices, *_real["get_log_filenames"]()}):
         if (device := _devices.get(index)) is None:
-            device = _devices[index] = Device(index, functools.partial(_on_failure, index))
+            device = _devices[index] = RmmDevice(index, functools.partial(_on_failure, index))
             device.begin(True)
         resource = _real["get_per_device_resource"](index)
         if (adaptor := device.cover(resource)) not in (None, resource):
@@ -154,7 +154,7 @@ def is_counting() -> bool:
     return _is_covering
 
 
-def refresh(need: Need) -> None:
+def refresh(need: ReadLevel) -> None:
     with _lock:
         if not _is_covering:
             return

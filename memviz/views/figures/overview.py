@@ -11,21 +11,21 @@ from memviz.views.figures.heads import draw_heads
 from memviz.views.figures.segments import draw_segments
 from memviz.views.figures.style import NotebookFigure, plain, say_instead
 from memviz.views.figures.timeline import draw_timeline
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 from memviz.views.state.part import Part
 
 WIDTH_INCHES = 9.0
 _HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}
 
 
-def overview(board: Board) -> NotebookFigure:
+def overview(board: DashboardState) -> NotebookFigure:
     """As the dashboard first shows it. It needs no more of the board than is there already."""
     pool = next(iter(board.pools()), None)
     moment, name = ({}, "") if pool is None else board.first_moment(pool)
     return _figure(board, ["timeline", "segments", "heads"], pool, moment, name)
 
 
-def plot(board: Board, panel: str | None, ax: Axes | None, at: object) -> Figure:
+def plot(board: DashboardState, panel: str | None, ax: Axes | None, at: object) -> Figure:
     if panel not in (None, *_HEIGHTS):
         raise ValueError(f"panel must be one of {', '.join(_HEIGHTS)}, not {panel!r}.")
     if ax is not None and panel is None:
@@ -40,7 +40,7 @@ def plot(board: Board, panel: str | None, ax: Axes | None, at: object) -> Figure
 
 
 def _drawers(
-    board: Board, pool: Part | None, moment: Part, name: str
+    board: DashboardState, pool: Part | None, moment: Part, name: str
 ) -> dict[str, Callable[[Axes], None]]:
     run = board.parts["run"]
     drawers: dict[str, Callable[[Axes], None]] = dict.fromkeys(
@@ -54,7 +54,7 @@ def _drawers(
 
 
 def _figure(
-    board: Board, panels: list[str], pool: Part | None, moment: Part, name: str
+    board: DashboardState, panels: list[str], pool: Part | None, moment: Part, name: str
 ) -> NotebookFigure:
     lanes = len(board.parts["heads"]["lanes"])
     heights = _HEIGHTS | {"heads": 1.1 + 0.5 * max(lanes, 1)}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from memviz.analysis.summary import Summary, told
 from memviz.model.faults import report_fault
 from memviz.model.tables import untypeset
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 
 if TYPE_CHECKING:
     from memviz.views.notebook.live import LiveView
@@ -47,14 +47,14 @@ def after_each_cell(view: "LiveView", widget: "Dashboard", shell: Any, handle: A
     shell.events.register("post_run_cell", refresh)
 
 
-def show_still(board: Board, summary: Summary) -> None:
+def show_still(board: DashboardState, summary: Summary) -> None:
     _display(_picture(board), raw=True, metadata=_SHOWN)
     if findings := told(summary.findings):
         text, page = findings[0].text(), untypeset(findings[0].html())
         _display({"text/plain": text, "text/html": page}, raw=True)
 
 
-def _pictured(board: Board) -> list[object]:
+def _pictured(board: DashboardState) -> list[object]:
     """What the picture shows. Parts that have not changed are the same objects, so compare fast."""
     return [
         part
@@ -63,7 +63,7 @@ def _pictured(board: Board) -> list[object]:
     ]
 
 
-def _picture(board: Board) -> dict[str, object]:
+def _picture(board: DashboardState) -> dict[str, object]:
     from memviz.capture.own_arrays import own_arrays
 
     with own_arrays():

@@ -9,7 +9,7 @@ from memviz.capture._native import Turns
 from memviz.history.run_data import RunData
 from memviz.model.faults import report_fault
 from memviz.views.notebook.widget import Dashboard
-from memviz.views.state.dashboard import Board
+from memviz.views.state.dashboard import DashboardState
 
 FRAME_SECONDS = 0.25
 MAX_WIDGETS = 32
@@ -28,7 +28,7 @@ class LiveView:
     """Its thread runs only while the run is live and one of its widgets is on a page."""
 
     def __init__(self, run: RunData) -> None:
-        self._run, self.board, self._id = run, Board(run), uuid.uuid4().hex
+        self._run, self.board, self._id = run, DashboardState(run), uuid.uuid4().hex
         self._mine: list[Dashboard] = []
         self._stopped = threading.Event()
         self._lock = threading.RLock()

@@ -13,7 +13,7 @@ from memviz.findings import diagnose
 from memviz.findings.advisor import Advisor
 from memviz.findings.answers import summary_of, what_if
 from memviz.history.run_data import RunData
-from memviz.history.series import Chronicles, Sites
+from memviz.history.series import RunSeries, Sites
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.model.readings import PoolReading, Reading
@@ -40,7 +40,7 @@ BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
 FRAMES_FOR_COLOURS = 8
 
 
-class Board:
+class DashboardState:
     """`parts` holds the latest of each. A part that has not changed stays the very same object.
 
     It has the largest pools, or the largest of those numbered in `only`. Sites keep the colours
@@ -48,7 +48,7 @@ class Board:
     """
 
     def __init__(
-        self, run: RunData, only: Collection[int] = (), like: "Board | None" = None
+        self, run: RunData, only: Collection[int] = (), like: "DashboardState | None" = None
     ) -> None:
         self._run, self._only, self._lock = run, only, threading.RLock()
         self.parts: dict[str, Part] = {}
@@ -56,7 +56,7 @@ class Board:
         start_ns, start_cursor = run.beginning()
         self._start_ns, self._moments = start_ns, Moments(_stacks_of(run), start_ns)
         columns = LIVE_COLUMNS if run.is_live else FILE_COLUMNS
-        self._chronicles = Chronicles(Sites(self._moments.site_of), columns, start_cursor, start_ns)
+        self._run_series = RunSeries(Sites(self._moments.site_of), columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
         self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
@@ -128,12 +128,12 @@ class Board:
             self._moments.site_of,
         )
         pools, places = self._seat(reading.pools), self._places()
-        chronicles = Chronicles(self._chronicles.sites, 4, playback.cursor, playback.end_ns)
-        chronicles.holes.append((self._start_ns, playback.end_ns))
-        chronicles.keep(ledgers := [places[pool.number].ledger for pool in pools])
-        chronicles.settle(ledgers)
+        run_series = RunSeries(self._run_series.sites, 4, playback.cursor, playback.end_ns)
+        run_series.holes.append((self._start_ns, playback.end_ns))
+        run_series.keep(ledgers := [places[pool.number].ledger for pool in pools])
+        run_series.settle(ledgers)
         parts = {
-            f"pool_{self._slots[p.number]}": pool_part(p, chronicles, [], self._start_ns, site_of)
+            f"pool_{self._slots[p.number]}": pool_part(p, run_series, [], self._start_ns, site_of)
             for p in pools
         }
         run = run_part(reading, f"{self._run.label}, reading its events…", (), self._slots)
@@ -158,7 +158,7 @@ class Board:
         """A cell that runs again goes by the number now beside it."""
         has_news = self._is_new("cell", [*self._run.cells()][-1:]) or thoroughly
         if has_news and (renamed := self._moments.renumber_cells()):
-            self._chronicles.sites.rename(renamed)
+            self._run_series.sites.rename(renamed)
             self._drawn = {k: v for k, v in self._drawn.items() if k[:4] not in ("pool", "now_")}
 
     def _update(self, reading: Reading, label: str | None, thoroughly: bool) -> None:
@@ -170,19 +170,19 @@ class Board:
         self._catch_up([places[pool.number] for pool in pools], reading, label)
         self._put("heads", heads_part(reading, self._moments.site_of))
         for pool in pools:
-            slot, chronicle = self._slots[pool.number], self._chronicles.by_pool[pool.number]
-            state = (pool.number, pool.name, pool.counters, pool.size_classes, len(chronicle))
+            slot, site_series = self._slots[pool.number], self._run_series.by_pool[pool.number]
+            state = (pool.number, pool.name, pool.counters, pool.size_classes, len(site_series))
             if self._is_new(f"pool_{slot}", (state, pool.notes, pool.sampled_since_ns, label)):
                 colours = self._colours.get(pool.number, [-1])
                 if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
                     before = self._colours.get(pool.number) or [
-                        self._chronicles.sites.find(site and site["key"])
+                        self._run_series.sites.find(site and site["key"])
                         for site in self._liked.get(pool.number, ())
                     ]
-                    colours = recolour(before, chronicle)
+                    colours = recolour(before, site_series)
                     self._colours[pool.number] = colours
                 site_of = self._moments.site_of
-                part = pool_part(pool, self._chronicles, colours, self._start_ns, site_of)
+                part = pool_part(pool, self._run_series, colours, self._start_ns, site_of)
                 self.parts[f"pool_{slot}"] = part
         for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
             self._update_blocks(places[pool.number], thoroughly)
@@ -232,9 +232,9 @@ class Board:
     def _catch_up(self, places: Sequence[Place], reading: Reading, label: str | None) -> None:
         if label is None:
             history: History = self._run.history()
-            self._chronicles.follow(history, [place.ledger for place in places], reading.time_ns)
+            self._run_series.follow(history, [place.ledger for place in places], reading.time_ns)
         else:
-            self.recall.read_to_the_end(places, self._chronicles)
+            self.recall.read_to_the_end(places, self._run_series)
 
     def _opening(self, number: int) -> Part:
         """A finished run is first shown at the failure that ended it, or else at its peak."""
@@ -291,11 +291,11 @@ class Board:
     def zoomed(self, number: int, first: int | None, last: int | None, start: float) -> Part:
         """Finer columns, from a cursor and its time to another. None is as far as there is."""
         first_ns = self._start_ns + int(start * 1e9)
-        chronicle = self.recall.in_detail(number, first, last, first_ns, self._chronicles.sites)
-        if chronicle is None:
+        site_series = self.recall.in_detail(number, first, last, first_ns, self._run_series.sites)
+        if site_series is None:
             return {}
         with self._lock:
-            columns = columns_of(chronicle, self._colours[number], self._start_ns)
+            columns = columns_of(site_series, self._colours[number], self._start_ns)
             return {"columns": columns, "sites": self.parts[f"pool_{self._slots[number]}"]["sites"]}
 
     def what_if(self, number: int) -> Part:

@@ -5,8 +5,8 @@ import heapq
 from collections.abc import Callable, Sequence
 
 from memviz.analysis.pools import summarize_pool
-from memviz.history._native import Chronicle
-from memviz.history.series import Chronicles
+from memviz.history._native import SiteSeries
+from memviz.history.series import RunSeries
 from memviz.model.readings import PoolReading
 from memviz.model.sites import Site, shorten
 from memviz.model.units import format_hit_rate
@@ -19,10 +19,10 @@ LEAST_SHARE_COLOURED = 0.002
 MOST_SWINGS = 2.5
 
 
-def recolour(slots: list[int], chronicle: Chronicle) -> list[int]:
+def recolour(slots: list[int], site_series: SiteSeries) -> list[int]:
     """The slot of the site that has each colour, or -1. A site keeps its colour while it can."""
-    most = chronicle.most_held()
-    least = max(LEAST_SHARE_COLOURED * chronicle.highest()[0], 1)
+    most = site_series.most_held()
+    least = max(LEAST_SHARE_COLOURED * site_series.highest()[0], 1)
     # One that has a colour has a lead, so that two close ones do not keep changing places.
     top = heapq.nlargest(
         len(SITES),
@@ -35,15 +35,15 @@ def recolour(slots: list[int], chronicle: Chronicle) -> list[int]:
 
 def pool_part(
     pool: PoolReading,
-    chronicles: Chronicles,
+    run_series: RunSeries,
     slots: list[int],
     start_ns: int,
     site_of: Callable[[int], Site],
 ) -> Part:
-    summary, chronicle = summarize_pool(pool, site_of), chronicles.by_pool[pool.number]
-    sites = [None if slot < 0 else chronicles.sites.by_slot[slot] for slot in slots]
+    summary, site_series = summarize_pool(pool, site_of), run_series.by_pool[pool.number]
+    sites = [None if slot < 0 else run_series.sites.by_slot[slot] for slot in slots]
     timeline, since_ns = pool.timeline, pool.sampled_since_ns
-    holes = [*chronicles.holes, *([(since_ns, 2**63)] if since_ns is not None else ())]
+    holes = [*run_series.holes, *([(since_ns, 2**63)] if since_ns is not None else ())]
     return {
         "id": pool.number,
         "name": pool.name,
@@ -65,9 +65,11 @@ def pool_part(
         "notes": [*summary.notes, *_sampling_notes(pool, start_ns)],
         "buckets": bucket_rows(pool),
         "sites": [site and site_entry(site) for site in sites],
-        "columns": columns_of(chronicle, slots, start_ns),
+        "columns": columns_of(site_series, slots, start_ns),
         # Those that last go at the bottom, or they would ride on every spike of the others.
-        "order": sorted(range(len(slots)), key=lambda n: chronicle.swings(slots[n]) > MOST_SWINGS),
+        "order": sorted(
+            range(len(slots)), key=lambda n: site_series.swings(slots[n]) > MOST_SWINGS
+        ),
         "known_until": since_ns and seconds(since_ns, start_ns),
         # Where there are no columns, the ledger still has the totals.
         "totals": intervals(
@@ -82,8 +84,8 @@ def pool_part(
             if holes
             else (),
         ),
-        "failed_at": [seconds(at, start_ns) for at in _failure_times(pool, chronicle)],
-        "jumps": _jumps(pool, chronicle, start_ns),
+        "failed_at": [seconds(at, start_ns) for at in _failure_times(pool, site_series)],
+        "jumps": _jumps(pool, site_series, start_ns),
     }
 
 
@@ -101,9 +103,9 @@ def _rows_in(holes: Sequence[tuple[int, int]], first_ns: list[int]) -> list[int]
     return sorted({row for span in spans for row in span})
 
 
-def _failure_times(pool: PoolReading, chronicle: Chronicle) -> list[int]:
+def _failure_times(pool: PoolReading, site_series: SiteSeries) -> list[int]:
     """Exact for the latest, and to within an interval for the rest."""
-    exact = [time_ns for time_ns, _, _ in chronicle.failures]
+    exact = [time_ns for time_ns, _, _ in site_series.failures]
     if len(exact) == pool.counters.failures:
         return exact
     timeline = pool.timeline
@@ -111,9 +113,9 @@ def _failure_times(pool: PoolReading, chronicle: Chronicle) -> list[int]:
     return exact + [a for a, b, failed in rows if failed and not any(a <= t <= b for t in exact)]
 
 
-def _jumps(pool: PoolReading, chronicle: Chronicle, start_ns: int) -> list[Part]:
+def _jumps(pool: PoolReading, site_series: SiteSeries, start_ns: int) -> list[Part]:
     """The peak, then the latest failures. A cursor is None where its events were never read."""
-    nbytes, time_ns, cursor = chronicle.highest()
+    nbytes, time_ns, cursor = site_series.highest()
     peak: Part = {"kind": "peak", "time": seconds(time_ns, start_ns), "cursor": cursor}
     peak["bytes"] = nbytes
     highs = pool.timeline.high(0) if nbytes < pool.counters.peak_in_use_bytes else []
@@ -122,7 +124,7 @@ def _jumps(pool: PoolReading, chronicle: Chronicle, start_ns: int) -> list[Part]
         peak |= {"time": seconds(time_ns, start_ns), "cursor": None, "bytes": max(highs)}
     failures = [
         {"kind": "failure", "time": seconds(at, start_ns), "cursor": cursor, "bytes": requested}
-        for at, cursor, requested in chronicle.failures
+        for at, cursor, requested in site_series.failures
     ]
     return [peak, *failures]
 

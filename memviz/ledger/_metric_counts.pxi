@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 
 @cython.final
-cdef class Vitals:
+cdef class MetricCounts:
     """The extremes of each recent second, the sizes requested, and the calls to the driver.
 
     A slot starts from the level before its first event, so a stretch with no events needs none.

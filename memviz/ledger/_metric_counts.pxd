@@ -11,7 +11,7 @@ cdef struct Slot:
 
 
 @cython.final
-cdef class Vitals:
+cdef class MetricCounts:
     cdef Slot slots[SLOTS]
     cdef int64_t in_use_bytes, reserved_bytes
     cdef int64_t sizes[SIZE_CLASSES]
@@ -23,18 +23,20 @@ cdef class Vitals:
     cdef tuple read(self)
 
 
-cdef inline void see_request(Vitals vitals, int64_t requested) noexcept:
-    vitals.sizes[size_class(requested)] += 1
-    vitals.requested_bytes += requested
+cdef inline void see_request(MetricCounts counts, int64_t requested) noexcept:
+    counts.sizes[size_class(requested)] += 1
+    counts.requested_bytes += requested
 
 
-cdef inline void see_level(Vitals vitals, int64_t now, int64_t in_use, int64_t reserved) noexcept:
-    cdef Slot* slot = vitals.slots + (now >> SLOT_SHIFT & SLOTS - 1)
+cdef inline void see_level(
+    MetricCounts counts, int64_t now, int64_t in_use, int64_t reserved
+) noexcept:
+    cdef Slot* slot = counts.slots + (now >> SLOT_SHIFT & SLOTS - 1)
     cdef int64_t end_ns = now | (1 << SLOT_SHIFT) - 1
-    if not vitals.has_level:
-        vitals.in_use_bytes, vitals.reserved_bytes, vitals.has_level = in_use, reserved, True
+    if not counts.has_level:
+        counts.in_use_bytes, counts.reserved_bytes, counts.has_level = in_use, reserved, True
     if slot.end_ns != end_ns:
-        slot[0] = Slot(end_ns, vitals.in_use_bytes, vitals.in_use_bytes, vitals.reserved_bytes)
+        slot[0] = Slot(end_ns, counts.in_use_bytes, counts.in_use_bytes, counts.reserved_bytes)
     slot.low_bytes, slot.high_bytes = min(slot.low_bytes, in_use), max(slot.high_bytes, in_use)
     slot.high_reserved_bytes = max(slot.high_reserved_bytes, reserved)
-    vitals.in_use_bytes, vitals.reserved_bytes = in_use, reserved
+    counts.in_use_bytes, counts.reserved_bytes = in_use, reserved

@@ -32,7 +32,7 @@ cdef void halve(Series* series) noexcept:
 
 
 @cython.final
-cdef class Floors:
+cdef class StackLows:
     """The epoch after the closed ones is still open, and its low is in the stack's row."""
 
     def __cinit__(self, Table stacks not None):

@@ -16,7 +16,7 @@ cdef struct Series:
 
 
 @cython.final
-cdef class Floors:
+cdef class StackLows:
     cdef Series* series
     cdef Py_ssize_t count, room, hand
     cdef Table stacks
@@ -30,13 +30,13 @@ cdef class Floors:
 
 
 cdef inline void see_allocation(
-    Floors floors, StackRow* row, int64_t now, int64_t count, int64_t allocated_bytes
+    StackLows stack_lows, StackRow* row, int64_t now, int64_t count, int64_t allocated_bytes
 ) noexcept:
     """The row has the new block already. The last two are the pool's totals."""
     if row.epoch_left > 1:
         row.epoch_left -= 1
     elif row.series or row.low_bytes > 0:
-        floors.end_epoch(row, Epoch(now, count, allocated_bytes, row.blocks, row.in_use_bytes))
+        stack_lows.end_epoch(row, Epoch(now, count, allocated_bytes, row.blocks, row.in_use_bytes))
     else:
         row.low_bytes = row.in_use_bytes
     row.first_ns = row.first_ns or now

@@ -12,17 +12,17 @@ from memviz.whatif.devices import LedgerDevice, QuietDevice
 from memviz.whatif.models import Model
 from memviz.whatif.options import options_for
 from memviz.whatif.recorded import recorded_as
-from memviz.whatif.replay import Outcome, Replay
+from memviz.whatif.replay import Replay, ReplayOutcome
 from memviz.whatif.requests import requests_of
-from memviz.whatif.room import Pressure, Room
-from memviz.whatif.shape import Need, Variety, need_after, varying_sizes
+from memviz.whatif.room import PoolCapacity, Pressure
+from memviz.whatif.shape import RestOfStep, Variety, need_after, varying_sizes
 
 D = TypeVar("D", bound=QuietDevice)
 
 PARTS: tuple[Part, ...] = ("stacks", "buckets", "evidence")
 
 
-class Study:
+class PoolWorkload:
     """`reading` is the playback's, with `PARTS`."""
 
     def __init__(self, playback: Playback, reading: Reading, pool: PoolReading) -> None:
@@ -31,8 +31,8 @@ class Study:
         self.case = Case(pool, pool.evidence, reading, functools.cache(playback.names.stack))
         self.requests = requests_of(playback, pool)
         self.recorded = recorded_as(playback, pool, self.requests)
-        scene, steps = fatal_failure(self.case), self.requests.steps
-        fatal = steps.mark_fatal(scene.time_ns) if scene else None
+        context, steps = fatal_failure(self.case), self.requests.steps
+        fatal = steps.mark_fatal(context.time_ns) if context else None
         self.floor_bytes, self.least_bytes = self.requests.peaks()
         self.scale = Scale.of(self.floor_bytes)
         pressure = Pressure(self.requests, pool, self.recorded.model, fatal is not None)
@@ -42,7 +42,7 @@ class Study:
         self.needed_bytes = next(needs, None)
         """The capacity that would have met the request which ended the work."""
         self._fatal = fatal
-        self._outcomes: dict[tuple[Model, int | None, bool, bool], Outcome] = {}
+        self._outcomes: dict[tuple[Model, int | None, bool, bool], ReplayOutcome] = {}
 
     @property
     def length(self) -> int:
@@ -59,7 +59,7 @@ class Study:
         return options_for(self.case, self.floor_bytes)
 
     @functools.cached_property
-    def need(self) -> Need | None:
+    def need(self) -> RestOfStep | None:
         """Beyond the request that ended the work. None if the history does not show it."""
         return None if self._fatal is None else need_after(self.requests.steps, self._fatal)
 
@@ -68,7 +68,7 @@ class Study:
         return varying_sizes(self.requests.steps)
 
     @functools.cached_property
-    def check(self) -> Outcome | None:
+    def check(self) -> ReplayOutcome | None:
         """The recorded allocator, in the room that it had."""
         return self.outcome(self.recorded.model, self.room) if self.recorded.model else None
 
@@ -83,7 +83,7 @@ class Study:
         """Another policy would never have had the recorded pool's segments."""
         return model == self.recorded.model and self.requests.knows_segments
 
-    def outcome(self, model: Model, room: Room, *, cold: bool = False) -> Outcome:
+    def outcome(self, model: Model, room: PoolCapacity, *, cold: bool = False) -> ReplayOutcome:
         warm = self.is_warm(model) and not (cold and self.requests.is_partial)
         key = (model, room.capacity_bytes, room.is_a_cap, warm)
         if key not in self._outcomes:
@@ -96,13 +96,13 @@ class Study:
         replay = self._replay(model, self.room, warm=False)
         return replay.pinned_bytes() if replay.finish(replay.start()).got_to_the_end else None
 
-    def _replay(self, model: Model, room: Room, warm: bool) -> Replay:
+    def _replay(self, model: Model, room: PoolCapacity, warm: bool) -> Replay:
         # Only a ledger that follows the blocks can catch a user's policy handing one out twice.
         is_users = model.family is None
         device = self.device(LedgerDevice if is_users else QuietDevice, model, room)
         return Replay(self.requests, model, device, warm=warm, blocks=is_users)
 
-    def device(self, kind: type[D], model: Model, room: Room) -> D:
+    def device(self, kind: type[D], model: Model, room: PoolCapacity) -> D:
         device = kind(room.capacity_bytes)
         device._is_a_cap = room.is_a_cap
         device._goes_up = self.recorded.prefers_older and model.family == "pytorch"
@@ -113,10 +113,10 @@ def has_requests(pool: PoolReading) -> bool:
     return pool.detail != "counters" and bool(pool.counters.allocations or pool.counters.failures)
 
 
-def studies_of(playback: Playback, name: str) -> list[Study]:
+def workloads_of(playback: Playback, name: str) -> list[PoolWorkload]:
     """Of a pool on each device where it has requests to replay."""
     reading = playback.read(*PARTS)
     pools = [pool for pool in reading.pools if pool.name == name and has_requests(pool)]
     pools.sort(key=lambda pool: (len(pool.device), pool.device))
-    studies = (Study(playback, reading, pool) for pool in pools)
-    return [study for study in studies if study.requests.count]
+    workloads = (PoolWorkload(playback, reading, pool) for pool in pools)
+    return [workload for workload in workloads if workload.requests.count]
