@@ -75,7 +75,7 @@ def test_a_pipe_is_read_like_a_file():
 
 def test_a_file_that_unpacks_past_the_limit_is_refused_before_it_is_held(tmp_path, monkeypatch):
     (tmp_path / "bomb").write_bytes(gzip.compress(b"\x80\x04") + gzip.compress(bytes(MiB)) * 9000)
-    monkeypatch.setattr(source.Source, "read_all", None)
+    monkeypatch.setattr(source.InputFile, "read_all", None)
     with pytest.raises(memviz.FormatError, match=r"limit of 8\.0 MiB.*--max-unpacked"):
         memviz.open(tmp_path / "bomb", max_unpacked_bytes=8 * MiB)
 

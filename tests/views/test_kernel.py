@@ -120,6 +120,6 @@ def test_the_dashboards_own_picture_is_not_counted_if_it_is_what_imports_numpy(e
     *_, counted = execute(
         "%load_ext memviz\nimport sys\nassert 'numpy' not in sys.modules\n%memviz numpy",
         "import numpy as np\nkept = np.empty(9)",
-        "from memviz import api\nprint(api.running().summary().pools[0].allocations)",
+        "from memviz.api.watch import running\nprint(running().summary().pools[0].allocations)",
     )
     assert text_of(counted) == "1\n"
