@@ -1,5 +1,6 @@
 """Tells a file's format from its content, and hands it to the right reader."""
 
+import dataclasses
 import errno
 import gc
 import os
@@ -7,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from memviz.analysis.phases import stackless_is_backward
 from memviz.formats.recording import chunks
 from memviz.formats.source import InputFile, opened
 from memviz.ledger.playback import Playback
@@ -15,6 +17,7 @@ from memviz.libraries.pytorch.snapshot import read_snapshot
 from memviz.model.errors import FormatError
 from memviz.model.names import text
 from memviz.model.progress import Progress
+from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
 
 # Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
@@ -33,7 +36,27 @@ _OTHERS = {
 
 
 def read_source(source: object, limit: int) -> tuple[Playback, str]:
-    """The run, and a name for it."""
+    """Reads a path or a snapshot, and gives the run and a name for it."""
+    playback, name = _read_any(source, limit)
+    _name_the_backward_pass(playback)
+    return playback, name
+
+
+def _name_the_backward_pass(playback: Playback) -> None:
+    """Gives a snapshot's blocks with no stack the site that they would have had under a watch."""
+    if any(place.facts.name != "pytorch" for place in playback.places):
+        return
+    as_written = playback.names.stack
+    if any(stackless_is_backward(pool, as_written) for pool in playback.read("stacks").pools):
+
+        def stack_of(number: int) -> Stack:
+            stack = as_written(number)
+            return stack._replace(site=BACKWARD_PASS) if stack.site == NO_SITE else stack
+
+        playback.names = dataclasses.replace(playback.names, stack=stack_of)
+
+
+def _read_any(source: object, limit: int) -> tuple[Playback, str]:
     with Progress() as progress, _no_collections():
         if isinstance(source, Mapping | list | tuple):
             with _about("Can't read this snapshot"):

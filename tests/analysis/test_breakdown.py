@@ -44,7 +44,7 @@ def test_a_training_step_is_split_by_phase_and_library_frame():
     phases = {share.name: share.bytes for share in recording.breakdown().phases}
     assert phases["load"] == by_line["train.py:9"]
     assert phases["optimiser"] == by_line["train.py:17"]
-    assert phases["backward"] == by_line["(no stack)"] + by_line["train.py:16"]
+    assert phases["backward"] == by_line["(backward pass)"] + by_line["train.py:16"]
     assert phases["forward"] == by_line["train.py:14"] + by_line["train.py:15"]
     assert any("linear.py" in share.name for share in recording.breakdown().frames)
 
@@ -73,6 +73,7 @@ def test_every_moment_of_a_recording_with_gaps_adds_up():
     for time_ns, level in events.groupby("time_ns").pool_in_use_bytes.last().items():
         breakdown = recording.breakdown(time_ns / 1e9, pool="pytorch")
         assert breakdown.in_use_bytes == level
+    assert not recording.breakdown(0, pool="pytorch").sites
 
 
 def test_a_moment_that_cannot_be_told_is_refused_with_the_reason():

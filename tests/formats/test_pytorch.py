@@ -226,7 +226,7 @@ def test_sites_are_the_users_lines():
     leak = {site.site: site for site in memviz.open(snapshot("leak")).summary().sites}
     assert (leak["train.py:19"].in_use_bytes, leak["train.py:19"].blocks) == (20 * 512_000, 20)
     mixed = {site.site for site in memviz.open(snapshot("short_cppstacks")).summary().sites}
-    assert {site.partition(":")[0] for site in mixed} == {"train.py", "(no stack)"}
+    assert {site.partition(":")[0] for site in mixed} == {"train.py", "(backward pass)"}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.history.levels import EVENT, EventsWithLevels, first_levels, stretches
+from memviz.formats.export.levels import EVENT, EventsWithLevels, first_levels, stretches
 from memviz.ledger.playback import Playback
 from memviz.model.events import (
     BUFFER_KINDS,

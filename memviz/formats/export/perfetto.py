@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from memviz.formats.export.levels import EventsWithLevels, Levels, first_levels, stretches
 from memviz.formats.export.perfetto_wire import BEGIN, END, INSTANT, Trace
-from memviz.history.levels import EventsWithLevels, Levels, first_levels, stretches
 from memviz.ledger.playback import Playback
 from memviz.model.events import BUFFER_KINDS, Call, Cause, Edge, Event, Head, Kind, Tally
 from memviz.model.progress import Progress

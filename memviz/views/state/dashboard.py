@@ -6,7 +6,6 @@ from typing import Any
 
 import memviz
 from memviz.analysis.choices import time_of
-from memviz.analysis.phases import stackless_is_backward
 from memviz.capture.budget import Budget
 from memviz.findings import PARTS as FINDINGS_PARTS
 from memviz.findings import diagnose
@@ -17,7 +16,6 @@ from memviz.history.series import RunSeries, Sites
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.model.readings import PoolReading, Reading
-from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
 from memviz.views.state.columns import columns_of
 from memviz.views.state.heads import heads_part
 from memviz.views.state.moment import Moments
@@ -54,7 +52,7 @@ class DashboardState:
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
         start_ns, start_cursor = run.beginning()
-        self._start_ns, self._moments = start_ns, Moments(_stacks_of(run), start_ns)
+        self._start_ns, self._moments = start_ns, Moments(run.stack, start_ns)
         columns = LIVE_COLUMNS if run.is_live else FILE_COLUMNS
         self._run_series = RunSeries(Sites(self._moments.site_of), columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
@@ -316,21 +314,6 @@ class DashboardState:
         if question["pool"] not in self._slots:
             return {"missing": "That pool is gone."}
         return answers[question["about"]](question["pool"])
-
-
-def _stacks_of(run: RunData) -> Callable[[int], Stack]:
-    """As findings do, it takes a snapshot's blocks with no stack to be the backward pass's."""
-    pools = () if run.is_live else run.peek("stacks").pools
-    if not pools or not all(pool.name == "pytorch" for pool in pools):
-        return run.stack
-    if not any(stackless_is_backward(pool, run.stack) for pool in pools):
-        return run.stack
-
-    def stack_of(number: int) -> Stack:
-        stack = run.stack(number)
-        return stack._replace(site=BACKWARD_PASS) if stack.site == NO_SITE else stack
-
-    return stack_of
 
 
 def _state(reading: Reading) -> object:
