@@ -10,6 +10,7 @@ from memviz.analysis.summary import Summary
 from memviz.model.units import MiB, format_bytes
 
 SCRAPS_BYTES = MiB
+OWN_WATCH = "The script started a watch of its own"
 OF_FAILURES = ("out_of_memory", "recovered")
 OF_ONE_MOMENT = ("fragmentation", "stream_caches", "private_pools")
 
@@ -86,7 +87,11 @@ def blind_spots(
             "the recording was cut short, so the end of the run is missing and its peaks are lower "
             "bounds. Judge the whole recording of a job that has finished."
         ]
-    spots = []
+    spots = [
+        f"{note} Leave memviz.watch() out of a script whose whole run is to be judged."
+        for note in summary.notes
+        if note.startswith(OWN_WATCH) and (kinds or max_peak_bytes is not None)
+    ]
     for pool in summary.pools:
         earlier = _sizes(start, pool, "in_use_bytes").total() if start else 0
         if max_peak_bytes is not None and not _is_surely_within(pool, max_peak_bytes + earlier):

@@ -2,6 +2,7 @@
 
 import sys
 
+from memviz.analysis.gates import OWN_WATCH
 from memviz.model.readings import Reading
 from memviz.model.units import format_bytes
 
@@ -28,8 +29,8 @@ class JobNotes:
                 f"{format_bytes(peak)} for {at}" for at, peak in highest[:MAX_PEAKS_TOLD] if peak
             ]
             notes.append(
-                "The script started a watch of its own, so the peaks and counts are from when it "
-                "last did." + f" Before that, in use peaked at {', '.join(told)}." * bool(told)
+                f"{OWN_WATCH}, so the peaks and counts are from when it last did."
+                + f" Before that, in use peaked at {', '.join(told)}." * bool(told)
             )
         ways = ("multiprocessing.popen_forkserver", "multiprocessing.popen_spawn_posix")
         if self.forked or any(way in sys.modules for way in ways):

@@ -23,7 +23,7 @@ STACKS_OF_A_LARGE_PROGRAM = 8192
 _SECOND_NS = 10**9
 
 
-def _scenes_of(places: list[Place]) -> list[object]:
+def _contexts_of(places: list[Place]) -> list[object]:
     return [(s["time_ns"], len(s)) for place in places for s in place.ledger.contexts]
 
 
@@ -71,7 +71,7 @@ class LiveRecording:
     def _is_outdated(self) -> bool:
         """Whether the last checkpoint lacks something that no event tells."""
         places = RECORDER.places(self._libraries)
-        now = places, self._all_notes(), _scenes_of(places)
+        now = places, self._all_notes(), _contexts_of(places)
         return now != (self._places, self._noted, self._contexts)
 
     def _all_notes(self) -> list[str]:
@@ -86,7 +86,7 @@ class LiveRecording:
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = RECORDER.places(self._libraries)
-        self._contexts = _scenes_of(self._places)
+        self._contexts = _contexts_of(self._places)
         checkpoint = RECORDER.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
         self._polls = {"gpus": checkpoint["gpus"], "pools": []}
