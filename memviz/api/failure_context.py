@@ -21,7 +21,7 @@ CENSUS_SECONDS = 1.0
 _SIZE = r"([\d.]+ (?:[KMGT]iB|bytes))"
 
 # Only one thread at a time, or two that fail in different libraries could wait for each other.
-_witnessing = threading.Lock()
+_describing = threading.Lock()
 _told_errors: set[tuple[int, str]] = set()
 _told_counts: dict[str, int] = {}
 
@@ -29,11 +29,11 @@ _told_counts: dict[str, int] = {}
 def add_surroundings(
     read_pools: Callable[[], tuple[PoolReading, ...]], number: int, context: Any
 ) -> None:
-    if time.monotonic_ns() - context["time_ns"] < FRESH_NS and _witnessing.acquire(blocking=False):
+    if time.monotonic_ns() - context["time_ns"] < FRESH_NS and _describing.acquire(blocking=False):
         try:
             _add_surroundings(read_pools, number, context)
         finally:
-            _witnessing.release()
+            _describing.release()
 
 
 def _add_surroundings(

@@ -8,7 +8,7 @@ from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 from memviz.model.faults import report_fault
 
 cdef enum:
-    MAX_SCENES = 8
+    MAX_CONTEXTS = 8
 
 cdef uint32_t last_number = 0
 
@@ -242,7 +242,7 @@ cdef class PoolLedger:
                 "survey": survey(self.blocks, self.spans) if affordable else None,
             }
             others = [other for other in self.contexts if other["stack"] != stack]
-            self.contexts = others[1 - MAX_SCENES:] + [context]
+            self.contexts = others[1 - MAX_CONTEXTS:] + [context]
             return context
         finally:
             if collecting:

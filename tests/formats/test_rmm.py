@@ -46,6 +46,7 @@ VARIANTS = {
     "BOM and CRLF": "\ufeff" + LOG.replace("\n", "\r\n"),
     "CR": LOG.replace("\n", "\r"),
     "UTF-16 and tabs": LOG.replace(",", "\t").encode("utf-16"),
+    "UTF-16 with no byte order mark": LOG.encode("utf-16-le"),
     "semicolons": "sep=;\n" + LOG.replace(",", ";"),
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', LOG),
     "one cell a line": re.sub(r".+", r'"\g<0>"', LOG),

@@ -1,9 +1,9 @@
 """The rows of an RMM log, also after a trip through a spreadsheet."""
 
-import codecs
 import csv
 import functools
 import io
+import json
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -40,8 +40,7 @@ class Row(NamedTuple):
 
 def layout_of(start: bytes) -> LogLayout | None:
     """Looks for the header, which titles and blank rows may come before."""
-    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if is_wide else "utf-8-sig"
+    encoding = json.detect_encoding(start)  # UTF-8, 16 or 32, with a byte order mark or none
     lines = io.StringIO(start.decode(encoding, "replace"), newline=None)
     for number, line in enumerate(lines, 1):
         if not any(name in line.lower() for name in _NEEDED):
