@@ -191,7 +191,10 @@ def find_growth(case: Case, failure: FailureContext | None) -> list[Growth]:
     found = []
     for stack, epochs in case.evidence.series(least):
         if stack in case.rows and (last := case.evidence.activity.get(stack)):
-            epochs = _while_it_grew(epochs, last, held[stack], failure)
+            left = held[stack]
+            if not is_in_model(case, stack):  # the error may have unwound the function that held it
+                left = min(left, case.rows[stack].in_use_bytes)
+            epochs = _while_it_grew(epochs, last, left, failure)
             for rises in dict.fromkeys([LEAST_RISES - 1, least]):
                 if rising := steady_growth(epochs, rises):
                     # At a failure it may also hold large blocks that were about to go.

@@ -91,7 +91,9 @@ def has_moved_on(growth: Growth, failure: FailureContext | None) -> bool:
         failure.allocated_bytes if failure else case.allocated_bytes
     ) - last.last_allocated_bytes
     if failure is not None and not _was_active(case.evidence.activity.get(failure.stack), growth):
-        later += failure.requested_bytes or 0
+        request, free = failure.requested_bytes or 0, failure.device_free_bytes
+        if free is None or request <= failure.reserved_bytes + free:  # not a wrong shape
+            later += request
     churn = _churn_bytes(growth)
     if failure is None and (odd := _one_off_bytes(growth)) < growth.top_bytes / 2:
         later -= odd  # a report or an assertion, and too small to be its blocks joined

@@ -176,6 +176,19 @@ def test_a_leak_that_led_to_a_failure_is_named_first(watch, host, leaked_mib):
     assert len(rest) == bool(leaked_mib)
 
 
+@pytest.mark.parametrize("is_freed_after", [True, False])
+def test_a_leak_is_still_reported_after_an_absurd_request(watch, host, is_freed_after):
+    pool, kept = memviz.ArenaPool(host, name="mine"), []
+    for _ in range(100):
+        kept.append(pool.allocate(MiB // 2))
+        pool.free(pool.allocate(40 * MiB))
+    with pytest.raises(MemoryError):
+        pool.allocate(2**40)
+    for block in kept * is_freed_after:
+        pool.free(block)
+    assert [finding.kind for finding in watch.summary().findings] == ["out_of_memory", "leak"]
+
+
 def pinning_step(pool, pins, rest_mib):
     """Leaves four segments of 40 MiB each pinned by 1 MiB, then asks for 100 MiB and the rest."""
     if pins:
