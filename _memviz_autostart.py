@@ -1,10 +1,11 @@
-"""Starts memviz in a Python that goes on to import a watched library, or memviz itself.
+"""Starts memviz inside a process of a job: the one way in, for `memviz run` and for the variables.
 
-`memviz-autostart.pth` imports this as Python starts, and only if a variable asks for memviz. It
-stands outside the package, so that a process that uses no such library loads nothing more.
+`memviz-autostart.pth` imports this as Python starts if a variable asks for memviz, and so does the
+`sitecustomize` of `memviz run`. It stands outside the package and imports nothing, so a process
+loads no more until it imports a watched library. That is also why it can't use wrapt's hook.
+
+PYTEST_DONT_REWRITE
 """
-
-from __future__ import annotations
 
 import _thread
 import os
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+# The modules of the libraries in `memviz/libraries`, and memviz itself.
 _LIBRARIES = ("cupy", "memviz", "numba", "numpy", "rmm", "torch")
 
 # One entry for each import of those that is under way. PyTorch imports NumPy, for one.
@@ -23,12 +25,16 @@ _importing: list[None] = []
 _imported: list[str] = []
 # As Python starts, the script's folder is not yet on it.
 _FIRST_PATH = sys.path[:]
+# The variable that holds the pid of the script's own process. Any other process is a worker.
+_FIRST, _UNCLAIMED = "_MEMVIZ_RUN_PID", "next"
+
+_settings: str | None = None
 
 
 class _Finder:
     """Lets the other finders find a library, and stands in as its loader."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name not in _LIBRARIES:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -40,13 +46,13 @@ class _Finder:
 
 
 class _Loader:
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: "Any") -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(vars(self).get("_loader"), name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         _importing.append(None)
@@ -59,8 +65,8 @@ class _Loader:
             raise
         finally:
             _importing.pop()
-            if _imported and not _importing and cancel() and not _is_our_own_command():
-                _start()
+            if _imported and not _importing and _cancel() and not _is_our_own_command():
+                _start(is_first=False)
 
 
 class _StandardLibraryFirst:
@@ -71,12 +77,12 @@ class _StandardLibraryFirst:
 
         self._thread, self._find = _thread.get_ident(), PathFinder.find_spec
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         is_ours = name in sys.stdlib_module_names and _thread.get_ident() == self._thread
         return self._find(name, _FIRST_PATH) if is_ours else None
 
 
-def cancel() -> bool:
+def _cancel() -> bool:
     """False if it has been done already."""
     try:
         sys.meta_path.remove(_FINDER)
@@ -91,17 +97,29 @@ def _is_our_own_command() -> bool:
     return os.path.basename("".join(sys.argv[:1])) == "memviz"
 
 
-def _start() -> None:
+def take_settings(settings: str) -> None:
+    """Takes those of `memviz run`. The script's own process starts at once."""
+    global _settings
+    _settings, _FIRST_PATH[:] = settings, sys.path
+    if os.environ.get(_FIRST) in (_UNCLAIMED, str(os.getpid())):
+        os.environ[_FIRST] = str(os.getpid())  # so it still is if it calls exec
+        _cancel()
+        _start(is_first=True)
+
+
+def _start(*, is_first: bool) -> None:
     before = set(sys.modules)
     sys.meta_path.insert(0, finder := _StandardLibraryFirst())
+    sys.path.append(home := os.path.dirname(__file__))
     try:
-        from memviz.job.runtime import start_from_environment
+        from memviz.job.runtime import start
 
-        start_from_environment(before)
+        start(_settings, before, is_first=is_first)
     except Exception as error:
         print(f"memviz: warning: it could not start ({error!r}). The job goes on.", file=sys.stderr)
     finally:
         sys.meta_path.remove(finder)
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(home)]
 
 
 _FINDER = _Finder()

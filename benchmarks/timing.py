@@ -76,9 +76,9 @@ def recorded(watch: memviz.Watch, cap_bytes: int = 2**30) -> Iterator[None]:
             recording.update()
 
     with tempfile.TemporaryDirectory() as folder:
-        lock, recording = threading.Lock(), JobRecording(f"{folder}/run.memviz", cap_bytes, list)
+        lock = threading.Lock()
+        recording = JobRecording(f"{folder}/run.memviz", cap_bytes, watch.data.window, list)
         recording.begin_as_first(False)
-        recording.follow(watch.data.sources)
         (updates := Repeater(UPDATE_SECONDS, update, "recording")).start()
         yield
         updates.stop()

@@ -2,6 +2,8 @@
 
 The names below and `memviz.testing` are the whole public interface; the modules behind them are
 not part of it.
+
+Under `memviz run -m pytest` this is imported before pytest is, so: PYTEST_DONT_REWRITE
 """
 
 import importlib.util

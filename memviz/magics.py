@@ -10,13 +10,14 @@ from IPython.display import display
 
 from memviz.api import watch as api
 from memviz.api.cell_report import CellMeter
-from memviz.capture.recorder import LIBRARIES
+from memviz.libraries.choice import choose
 from memviz.model.faults import report_fault
 from memviz.model.tables import printable
+from memviz.model.traits import libraries as known_libraries
 
 _USAGE = (
     "Use %memviz [LIBRARY]..., %memviz footer [on|off], %memviz stop, or %%memviz [LIBRARY]... as "
-    f"a cell's first line. The libraries are {', '.join(LIBRARIES)}."
+    f"a cell's first line. The libraries are {', '.join(known_libraries())}."
 )
 
 
@@ -41,7 +42,7 @@ class MemvizMagics(Magics):
         elif cell is None and words == ["stop"]:
             if (running := api.running()) is not None:
                 running.stop()
-        elif not set(words) <= set(LIBRARIES):
+        elif not set(words) <= set(known_libraries()):
             raise UsageError(_USAGE)
         elif cell is None:
             _watch_of(words).show()
@@ -52,22 +53,18 @@ class MemvizMagics(Magics):
         assert self.shell is not None
         __tracebackhide__ = True
         running, compiled = api.running(), _compiled(self.shell, cell)
-        if running is not None and (others := set(libraries) - set(running.data.sources)):
-            raise UsageError(
-                f"The running watch leaves out {', '.join(sorted(others))}. Start one that has "
-                f"them with %memviz {' '.join(libraries)}."
-            )
-        meter = CellMeter(running or api.watch(*libraries))
+        # A watch of its own, so that the cell may start or stop the user's.
+        names = libraries or (running.data.libraries if running else ())
+        watch = api.Watch(choose(tuple(names)), None)
+        meter = CellMeter(watch)
         try:
             for code in compiled:
                 exec(code, self.shell.user_global_ns, self.shell.user_ns)
         finally:
-            if meter.watch._is_running:
+            try:
                 display(meter.report())  # type: ignore[no-untyped-call]
-            else:
-                print("memviz: this cell stopped or replaced the watch, so it was not measured.")
-            if running is None:
-                meter.watch.stop()
+            finally:
+                watch.stop()
 
     def set_footer(self, is_on: bool) -> None:
         assert self.shell is not None
@@ -87,7 +84,7 @@ class MemvizMagics(Magics):
     def _after_cell(self, result: object = None) -> None:
         meter, self._meter = self._meter, None
         try:
-            if meter is not None and meter.watch._is_running and (report := meter.report()).pools:
+            if meter is not None and meter.watch.data.is_live and (report := meter.report()).pools:
                 print(printable(report.in_one_line()))
         except Exception as error:
             report_fault("writing a cell's footer", error)
@@ -96,7 +93,7 @@ class MemvizMagics(Magics):
 def _watch_of(libraries: list[str]) -> api.Watch:
     """The running one, unless it leaves out one of these."""
     running = api.running()
-    if running is not None and set(libraries) <= set(running.data.sources):
+    if running is not None and set(libraries) <= set(running.data.libraries):
         return running
     return api.watch(*libraries)
 

@@ -5,8 +5,6 @@ from collections.abc import Collection, Generator
 
 import pytest
 
-import memviz
-
 # Every pytest run loads this module, so the rest of memviz waits for a test that is marked.
 
 
@@ -44,19 +42,18 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if not (markers := list(item.iter_markers("memviz"))):
         return (yield)
     from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
+    from memviz.api.watch import Watch
+    from memviz.libraries.choice import choose
 
     try:
         kinds, max_peak_bytes = _gates(markers)
-        watch = memviz.watch(*(name for marker in markers for name in marker.args), detail="full")
+        watch = Watch(choose(tuple(name for marker in markers for name in marker.args)), "full")
     except (TypeError, ValueError) as error:
         raise pytest.fail.Exception(f"@pytest.mark.memviz: {error}", pytrace=False) from None
     with watch:
         start = watch.summary()
         yield
-        was_stopped = not watch._is_running
-        watch._program_has_ended()
-    if was_stopped:
-        pytest.fail("@pytest.mark.memviz: the test started a watch of its own.", pytrace=False)
+        watch.data.note_the_programs_end()
     summary = watch.summary()
     if broken := broken_gates(summary, kinds, max_peak_bytes, start):
         own = dataclasses.replace(summary, sites=tuple(s for s in summary.sites if s.allocations))

@@ -116,7 +116,7 @@ def test_a_short_history_leaves_the_ledger_exact(host):
     cursor = RECORDER.history.cursor
     for _ in range(100):
         pool.allocate(68)
-    assert RECORDER.history.since(cursor)[1] == 190
+    assert RECORDER.history.oldest == cursor + 190
     assert figures(watch, pool.name).in_use_bytes == 10_000
 
 

@@ -8,7 +8,7 @@ free at any moment.
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.ledger._native cimport CLOSED, HIT, MISS
-from memviz.capture._native cimport current_stack
+from memviz.capture._native cimport current_stack, tell_failures
 
 from memviz.model.errors import InvalidFreeError, OutOfMemoryError
 from memviz.model.units import MOST_BYTES, whole_number
@@ -131,6 +131,7 @@ cdef class Engine:
     cdef refuse(self, Shard shard, nbytes, int64_t stream, uint32_t stack, reason):
         free = self._device_free(shard)
         shard.ledger.failure(shard.now(), min(nbytes, INT64_MAX), stream, stack, free)
+        tell_failures()
         return OutOfMemoryError(self._explain_failure(shard, nbytes, reason))
 
     cpdef free(self, block, bint direct=False):

@@ -108,7 +108,7 @@ cdef class Shard:
         cdef Span* span = self.ledger.spans.span_at(address)
         if span != NULL and size <= span.address + span.size - address:
             return True
-        return not self.ledger.has_segments or self.ledger.counters.lost_events > 0
+        return not self.ledger.has_segments or self.ledger.counts.lost_events > 0
 
 
 cpdef int64_t handle_of(stream) except -1:

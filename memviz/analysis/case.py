@@ -16,7 +16,6 @@ from memviz.model.evidence import Evidence
 from memviz.model.readings import Gpu, PoolReading, Reading, StackRow
 from memviz.model.site_totals import ranked
 from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
-from memviz.model.units import MiB
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class Case:
 
     @property
     def is_pytorch(self) -> bool:
-        return self.pool.name == "pytorch"
+        """Whether it works as PyTorch's caching allocator does, and has its settings."""
+        return self.pool.traits.replay_model == "pytorch"
 
     @functools.cached_property
     def pytorch_settings(self) -> PyTorchSettings:
@@ -53,13 +53,9 @@ class Case:
         return any(stream == SHARED_STREAM for stream, _ in self.evidence.now.streams)
 
     @property
-    def is_cupy(self) -> bool:
-        return self.pool.name.partition("-")[0] == "cupy"
-
-    @property
     def least_bytes(self) -> int:
         """Less waste than this is the normal slack of such a pool."""
-        return 64 * MiB if self.is_pytorch else 4 * MiB if self.is_cupy else MiB
+        return self.pool.traits.slack_bytes
 
     @property
     def gpu(self) -> Gpu | None:
@@ -67,7 +63,7 @@ class Case:
 
     @property
     def release_call(self) -> str:
-        return release_call(self.pool.name)
+        return self.pool.traits.release_call
 
     @functools.cached_property
     def stackless_is_backward(self) -> bool:
@@ -121,15 +117,3 @@ def _matcher(pattern: str) -> Callable[[Frame], bool]:
         return search(f"/{path}:{frame[2][-128:].rpartition('.')[2]}") is not None
 
     return matches
-
-
-def release_call(pool: str) -> str:
-    if pool == "pytorch":
-        return "torch.cuda.empty_cache()"
-    if pool == "cupy":
-        return "cupy.get_default_memory_pool().free_all_blocks()"
-    if pool.startswith("cupy-"):
-        return "its free_all_blocks()"
-    return {"rmm": "rmm.reinitialize()", "numba": "its deallocations.clear()"}.get(
-        pool, "its release_cached()"
-    )

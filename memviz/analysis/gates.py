@@ -7,10 +7,10 @@ from collections.abc import Collection
 from memviz.analysis.finding import KINDS, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
+from memviz.model.traits import traits_of
 from memviz.model.units import MiB, format_bytes
 
 SCRAPS_BYTES = MiB
-OWN_WATCH = "The script started a watch of its own"
 OF_FAILURES = ("out_of_memory", "recovered")
 OF_ONE_MOMENT = ("fragmentation", "stream_caches", "private_pools")
 
@@ -87,11 +87,7 @@ def blind_spots(
             "the recording was cut short, so the end of the run is missing and its peaks are lower "
             "bounds. Judge the whole recording of a job that has finished."
         ]
-    spots = [
-        f"{note} Leave memviz.watch() out of a script whose whole run is to be judged."
-        for note in summary.notes
-        if note.startswith(OWN_WATCH) and (kinds or max_peak_bytes is not None)
-    ]
+    spots = []
     for pool in summary.pools:
         earlier = _sizes(start, pool, "in_use_bytes").total() if start else 0
         if max_peak_bytes is not None and not _is_surely_within(pool, max_peak_bytes + earlier):
@@ -115,8 +111,8 @@ def _why_the_peak_is_unsure(pool: PoolSummary) -> str:
     figure = format_bytes(pool.peak_in_use_bytes)
     state = "is not known" if pool.peak_in_use_bytes is None else f"is {what}, {figure}"
     cure = "Start watching before the work begins, as `memviz run -o FILE` does"
-    if pool.name == "pytorch" and pool.retries is not None:  # it was watched live
-        cure += ", or call torch.cuda.reset_peak_memory_stats() just before the watch"
+    if (reset := traits_of(pool.name).reset_peak_call) and pool.retries is not None:  # it was live
+        cure += f", or call {reset} just before the watch"
     elif pool.peak_in_use_bytes is None:
         cure = f"Allow for all that it reserved, which was {pool.printed('peak_reserved_bytes')}"
     notes = "".join(f" {note[:1].upper()}{note[1:]}." for note in pool.notes[:1])

@@ -76,5 +76,5 @@ def describe(frame: Frame) -> str:
 
 def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
     """It is if some allocations have stacks and some have none."""
-    made = (row.stack for row in pool.stacks if row.allocations and pool.name == "pytorch")
+    made = (row.stack for row in pool.stacks if row.allocations and pool.traits.has_autograd)
     return len({stack_of(stack).site == NO_SITE for stack in made}) == 2

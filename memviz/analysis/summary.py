@@ -204,7 +204,7 @@ def _finer_peak(
     """Under a framework, one line such as `trainer.train()` and the backward pass hold it all."""
     own = [site for site in sites if (site.pool, site.device) == (pool.name, pool.device)]
     lines = sorted(site.at_peak_bytes for site in own if not site.site.startswith("("))
-    if pool.name != "pytorch" and len(pool.stacks) < 4 * len(own):
+    if not pool.traits.has_autograd and len(pool.stacks) < 4 * len(own):
         return None
     if sum(lines[:-1]) > pool.counters.peak_in_use_bytes / 4:
         return None

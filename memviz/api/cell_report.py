@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of
 from memviz.history.series import RunSeries, Sites
 from memviz.model.readings import Counters, PoolReading
@@ -97,13 +96,13 @@ class CellMeter:
         self.watch, self._start_ns = watch, time.monotonic_ns()
         self._before = {pool.number: pool for pool in watch.data.read("stacks").pools}
         self._run_series = RunSeries(
-            Sites(site_of), COLUMNS, RECORDER.history.cursor, self._start_ns
+            Sites(site_of), COLUMNS, watch.data.history().cursor, self._start_ns
         )
 
     def report(self) -> CellReport:
         now_ns, after = time.monotonic_ns(), self.watch.data.read("stacks").pools
         ledgers = [place.ledger for place in self.watch.data.places()]
-        self._run_series.follow(RECORDER.history, ledgers, now_ns)
+        self._run_series.follow(self.watch.data.history(), ledgers, now_ns)
         changes = filter(None, map(self._change, after))
         ranked = sorted(changes, key=lambda pool: pool.before_bytes - pool.peak_bytes)
         return CellReport(now_ns - self._start_ns, tuple(ranked))

@@ -4,42 +4,40 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from memviz.analysis.devices import summarize_devices
-from memviz.capture.recorder import LIBRARIES, RECORDER
+from memviz.api.live_data import LiveData
+from memviz.capture.sampler import SAMPLER
 from memviz.ledger.ledger_set import Place
 from memviz.libraries.outside import account_for_gpus
-from memviz.model.readings import PoolReading
-from memviz.model.units import parse_size
+from memviz.model.traits import FailedRequest, libraries
 
 # A failure that is older than this, as from a history pulled late, gets no context.
 FRESH_NS = 2 * 10**9
 CENSUS_SECONDS = 1.0
 
-_SIZE = r"([\d.]+ (?:[KMGT]iB|bytes))"
-
 # Only one thread at a time, or two that fail in different libraries could wait for each other.
 _describing = threading.Lock()
 _told_errors: set[tuple[int, str]] = set()
-_told_counts: dict[str, int] = {}
+_told_counts: dict[tuple[str, str], int] = {}
 
 
-def add_surroundings(
-    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, context: Any
-) -> None:
-    if time.monotonic_ns() - context["time_ns"] < FRESH_NS and _describing.acquire(blocking=False):
+def add_surroundings(data: LiveData, number: int, time_ns: int, nbytes: int, stack: int) -> None:
+    """Is a watch's listener for failures."""
+    ledgers = (place.ledger for place in data.places() if place.ledger.number == number)
+    contexts = [c for ledger in ledgers for c in ledger.contexts if c["time_ns"] == time_ns]
+    is_fresh = time.monotonic_ns() - time_ns < FRESH_NS
+    if contexts and is_fresh and _describing.acquire(blocking=False):
         try:
-            _add_surroundings(read_pools, number, context)
+            _add_surroundings(data, number, contexts[-1])
         finally:
             _describing.release()
 
 
-def _add_surroundings(
-    read_pools: Callable[[], tuple[PoolReading, ...]], number: int, context: dict[str, Any]
-) -> None:
-    pools = read_pools()
+def _add_surroundings(data: LiveData, number: int, context: dict[str, Any]) -> None:
+    pools = data.read_counters()
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
     context["plan_cache_bytes"] = failed.counters.plan_cache_bytes
@@ -53,8 +51,8 @@ def _add_surroundings(
         and pool.counters.reserved_bytes
     ]
     if failed.device.startswith("cuda"):
-        RECORDER.gpus = account_for_gpus(read_pools)
-        for gpu in summarize_devices(pools, RECORDER.gpus):
+        data.window.gpus = account_for_gpus(data.read_counters)
+        for gpu in summarize_devices(pools, data.window.gpus):
             if gpu.device == failed.device:
                 known = {n: getattr(gpu, n) for n in ("outside_bytes", "other_processes_bytes")}
                 context |= {name: value for name, value in known.items() if value is not None}
@@ -73,9 +71,9 @@ def out_of_memory_in(error: BaseException | None) -> BaseException | None:
     return None
 
 
-def mark_uncaught(since_ns: int) -> tuple[str, str] | None:
+def mark_uncaught(data: LiveData, since_ns: int) -> tuple[str, str] | None:
     """The last failure, if it came since then, ended a cell. Gives its pool and device."""
-    places = [place for place in RECORDER.places(LIBRARIES) if place.ledger.contexts]
+    places = [place for place in data.places() if place.ledger.contexts]
     last = max(places, key=lambda place: place.ledger.contexts[-1]["time_ns"], default=None)
     if last is None or last.ledger.contexts[-1]["time_ns"] < since_ns:
         return None
@@ -83,20 +81,16 @@ def mark_uncaught(since_ns: int) -> tuple[str, str] | None:
     return last.facts.name, last.facts.device
 
 
-def explain_earlier_failure(
-    read_pools: Callable[[], tuple[PoolReading, ...]], libraries: Collection[str]
-) -> None:
+def explain_earlier_failure(data: LiveData) -> None:
     """Most people begin a watch after the error. It makes a context of the state as it is now."""
-    for name, device, requested, free in _earlier_failures():
-        places = [place for place in RECORDER.places(libraries) if _is(place, name, device)]
+    for name, (device, requested, free, is_rounded) in _earlier_failures():
+        places = [place for place in data.places() if _is(place, name, device)]
         if not places:
             continue
         place = max(places, key=lambda place: place.ledger.counters["reserved_bytes"])
-        context = place.ledger.add_context(
-            time.monotonic_ns(), requested, 0, free, name == "pytorch"
-        )
+        context = place.ledger.add_context(time.monotonic_ns(), requested, 0, free, is_rounded)
         context["is_earlier"] = True
-        _add_surroundings(read_pools, place.ledger.number, context)
+        _add_surroundings(data, place.ledger.number, context)
         from memviz.holders import take_census
 
         census = take_census(0, CENSUS_SECONDS, [(name, place.facts.device)])
@@ -111,40 +105,37 @@ def _is(place: Place, name: str, device: str | None) -> bool:
     return place.facts.name == name and device in (None, place.facts.device)
 
 
-def _earlier_failures() -> Iterator[tuple[str, str | None, int, int]]:
-    """The pool, device, request and free bytes of each that no watch has told of."""
-    counts, told = _pytorchs_counts(), dict(_told_counts)
-    untold = {device for device, count in counts.items() if count > told.get(device, 0)}
+def _earlier_failures() -> Iterator[tuple[str, FailedRequest]]:
+    """Gives each that no watch has told of, with its pool's name."""
+    counts, told = _libraries_counts(), dict(_told_counts)
+    untold = {place for place, count in counts.items() if count > told.get(place, 0)}
     error = _last_error()
     if error is not None and (id(error), str(error)) not in _told_errors:
         message = str(error)
         _told_errors.clear()
         _told_errors.add((id(error), message))
-        if found := re.search(f"Tried to allocate {_SIZE}", message):
-            gpu, free = re.search(r"GPU (\d+)", message), re.search(f"{_SIZE} is free", message)
-            untold.discard(device := f"cuda:{gpu[1] if gpu else 0}")
-            yield "pytorch", device, _size(found[1]), _size(free[1]) if free else -1
-        elif found := re.match(r"Out of memory allocating ([\d,]+) bytes", message):
-            yield "cupy", None, int(found[1].replace(",", "")), -1
-        elif found := re.match(r"Allocator '(.*)' on (\S+) can't allocate ([\d,]+) B", message):
-            yield found[1], found[2], int(found[3].replace(",", "")), -1
-    yield from (("pytorch", device, -1, -1) for device in sorted(untold))
+        for name, library in libraries().items():
+            if (request := library.read_error(message)) is not None:
+                untold.discard((name, request.device or ""))
+                yield name, request
+        if found := re.match(r"Allocator '(.*)' on (\S+) can't allocate ([\d,]+) B", message):
+            yield found[1], FailedRequest(found[2], int(found[3].replace(",", "")))
+    yield from ((name, FailedRequest(device, -1, -1, True)) for name, device in sorted(untold))
     all_is_told()
 
 
 def all_is_told() -> None:
-    """PyTorch's count of failures up to now is no news to a later watch."""
-    _told_counts.update(_pytorchs_counts())
+    """Notes that the libraries' counts of failures up to now are no news to a later watch."""
+    _told_counts.update(_libraries_counts())
 
 
 def _last_error() -> BaseException | None:
     return out_of_memory_in(sys.exc_info()[1]) or out_of_memory_in(getattr(sys, "last_value", None))
 
 
-def _pytorchs_counts() -> dict[str, int]:
-    source = sys.modules.get("memviz.libraries.pytorch.source")
-    return source.failures_so_far() if source else {}
-
-
-def _size(text: str) -> int:
-    return min(parse_size(text.removesuffix(" bytes")), 2**62)
+def _libraries_counts() -> dict[tuple[str, str], int]:
+    return {
+        (name, device): count
+        for name, source in SAMPLER.sources().items()
+        for device, count in getattr(source, "failures_so_far", dict)().items()
+    }

@@ -1,22 +1,24 @@
-"""Reads the recorder for one watch, and asks its libraries for what they have not told yet."""
+"""Reads one watch's window, and asks the sampler for what its libraries have not told yet."""
 
 import importlib
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import cast
 
 from memviz.capture import notices
 from memviz.capture.locks import fork_safe_lock
-from memviz.capture.recorder import RECORDER
+from memviz.capture.sampler import SAMPLER
 from memviz.capture.sites import stack_of
-from memviz.capture.source import DetailLevel, ReadLevel, Source
+from memviz.capture.source import ReadLevel, Source, SourceOptions
+from memviz.capture.window import Window
 from memviz.devices import libcuda
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.ledger.playback import Playback
-from memviz.libraries.choice import GPU_LIBRARIES
 from memviz.libraries.outside import account_for_gpus
 from memviz.model.readings import Cell, Part, PoolReading, Reading
 from memviz.model.sites import Stack
+from memviz.model.traits import is_on_gpu
 from memviz.views.notebook.cells import CellTimes
 
 CHANGING = fork_safe_lock()
@@ -28,63 +30,73 @@ class LiveData:
 
     label = "stopped"
 
-    def __init__(self, libraries: Collection[str], detail: DetailLevel | None) -> None:
-        self.sources = {
+    def __init__(
+        self, libraries: Collection[str], options: SourceOptions, history_events: int
+    ) -> None:
+        self.libraries, self._options = tuple(libraries), options
+        self._sources = {
             name: cast(Source, importlib.import_module(f"memviz.libraries.{name}.source"))
             for name in libraries
         }
-        self.detail = detail
         self.cell_times = CellTimes()
         self._playback: Playback | None = None
         self._last_reading: Reading | None = None
+        try:
+            SAMPLER.sample(libraries, "history")  # what another watch has yet to see is not ours
+            SAMPLER.follow(self, self._sources, options)
+            self.window = Window(self.libraries, history_events)
+        except BaseException:
+            SAMPLER.leave(self)
+            raise
 
     @property
     def is_live(self) -> bool:
         return self._last_reading is None
 
     def end(self) -> None:
+        """Freezes the figures. The libraries are followed until `leave()`."""
         self._playback = self.freeze()
         self._last_reading = self._playback.read(
             "buckets", "stacks", "timeline", "buffers", "evidence", "metric_counts"
         )
 
-    def only_serve_metrics(self) -> None:
-        if "pytorch" in self.sources:
-            importlib.import_module("memviz.libraries.pytorch.source").only_serve_metrics()
+    def leave(self) -> None:
+        SAMPLER.leave(self)
+        self.window.close()
 
-    def sample(self, need: ReadLevel) -> None:
-        """Asks the libraries, but not NVML."""
-        if self.is_live:
-            self._refresh_sources(need)
+    def start_again(self) -> None:
+        """Begins new peaks and counts."""
+        self.window.close()
+        self.window = Window(self.libraries, self.window.history_events)
+
+    def set_only_metrics(self, only_metrics: bool) -> None:
+        self._options = replace(self._options, only_metrics=only_metrics)
+        SAMPLER.follow(self, self._sources, self._options)
+
+    def note_the_programs_end(self) -> None:
+        self.window.remarks = replace(self.window.remarks, ends_at_exit=True)
 
     def refresh(self, need: ReadLevel) -> None:
+        """Asks the libraries and NVML."""
         if not self.is_live:
             return
-        if need == "history":
-            self.detail = self.detail or "full"  # someone wants more than metrics
-        self._refresh_sources(need)
-        if on_gpu := not self.sources.keys().isdisjoint(GPU_LIBRARIES):
-            RECORDER.gpus = account_for_gpus(self.read_counters)
-        notices.publish(watches_a_gpu=on_gpu, has_started_cuda=bool(libcuda.device_uuids()))
-
-    def _refresh_sources(self, need: ReadLevel) -> None:
-        for name, source in self.sources.items():
-            try:
-                source.refresh(need)
-            except Exception as error:
-                notices.lacks(name, error, "its figures may be out of date")
+        SAMPLER.sample(self.libraries, need)
+        if on_gpu := any(map(is_on_gpu, self.libraries)):
+            self.window.gpus = account_for_gpus(self.read_counters)
+        notes = notices.current(watches_a_gpu=on_gpu, has_started_cuda=bool(libcuda.device_uuids()))
+        self.window.remarks = replace(self.window.remarks, notes=notes)
 
     def read_counters(self) -> tuple[PoolReading, ...]:
-        self._refresh_sources("counters")
-        return RECORDER.read(libraries=self.sources).pools
+        SAMPLER.sample(self.libraries, "counters")
+        return self.window.read().pools
 
     def read(self, *parts: Part) -> Reading:
         self.refresh("history" if "stacks" in parts or "layout" in parts else "buckets")
         return self.peek(*parts)
 
     def peek(self, *parts: Part) -> Reading:
-        reading = self._last_reading or RECORDER.read(*parts, libraries=self.sources)
-        # If the watch stopped meanwhile, that reading may be of the next one's window.
+        reading = self._last_reading or self.window.read(*parts)
+        # If the watch stopped meanwhile, the next one may have started those ledgers again.
         return self._last_reading or reading
 
     def catch_up(self) -> None:
@@ -92,23 +104,22 @@ class LiveData:
 
     def revision(self) -> object:
         self.refresh("view")
-        return RECORDER.revision, self.cell_times.revision
+        return self.window.revision, self.cell_times.revision
 
     def stack(self, number: int) -> Stack:
         return stack_of(number)
 
     def beginning(self) -> tuple[int, int]:
-        run = self._playback or RECORDER
-        return run.start_ns, run.start_cursor
+        return self.window.start_ns, self.window.start_cursor
 
     def places(self) -> list[Place]:
-        return self._playback.places if self._playback else RECORDER.places(self.sources)
+        return self._playback.places if self._playback else self.window.places()
 
     def cells(self) -> Sequence[Cell]:
         return self.cell_times.all()
 
     def history(self) -> History:
-        return RECORDER.history
+        return self.window.history
 
     def freeze(self) -> Playback:
         # Before the lock: a stop holds it while it waits for the view, which may be our caller.
@@ -118,4 +129,4 @@ class LiveData:
             if self._playback is not None:
                 return self._playback
             self.refresh("history")
-            return RECORDER.as_playback(self.sources)
+            return self.window.as_playback()

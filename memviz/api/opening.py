@@ -44,7 +44,7 @@ def read_source(source: object, limit: int) -> tuple[Playback, str]:
 
 def _name_the_backward_pass(playback: Playback) -> None:
     """Gives a snapshot's blocks with no stack the site that they would have had under a watch."""
-    if any(place.facts.name != "pytorch" for place in playback.places):
+    if not all(place.facts.traits.has_autograd for place in playback.places):
         return
     as_written = playback.names.stack
     if any(stackless_is_backward(pool, as_written) for pool in playback.read("stacks").pools):

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from memviz.analysis.finding import Finding
-from memviz.analysis.summary import Summary, told
+from memviz.analysis.summary import told
 from memviz.api.failure_context import mark_uncaught, out_of_memory_in
+from memviz.api.live_data import LiveData
+from memviz.findings.answers import summary_of
 from memviz.model.faults import report_fault
 from memviz.model.tables import Table, Tabular
 
@@ -20,9 +22,7 @@ class _Answer(Tabular):
         return told(self.findings, "memviz: why it ran out of memory")
 
 
-def explain_errors(
-    shell: Any, catch_up: Callable[[], None], summary: Callable[[], Summary]
-) -> Callable[[], None]:
+def explain_errors(shell: Any, data: LiveData) -> Callable[[], None]:
     """Gives a function that ends it."""
     began_ns = [time.monotonic_ns()]
 
@@ -32,8 +32,7 @@ def explain_errors(
     def after(result: Any) -> None:
         try:
             if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
-                catch_up()
-                _display(_answer(summary, began_ns[0]))
+                _display(_answer(data, began_ns[0]))
         except Exception as error:
             report_fault("explaining an out-of-memory error", error)
 
@@ -46,12 +45,9 @@ def explain_errors(
     return end
 
 
-def explain_after_this_cell(
-    shell: Any, catch_up: Callable[[], None], summary: Callable[[], Summary]
-) -> None:
+def explain_after_this_cell(shell: Any, data: LiveData) -> None:
     """For a watch that the error is about to stop."""
-    catch_up()
-    answer = _answer(summary, 0)
+    answer = _answer(data, 0)
 
     def after(result: Any) -> None:
         shell.events.unregister("post_run_cell", after)
@@ -61,10 +57,11 @@ def explain_after_this_cell(
     shell.events.register("post_run_cell", after)
 
 
-def _answer(summary: Callable[[], Summary], since_ns: int) -> _Answer | None:
-    if (here := mark_uncaught(since_ns)) is None:
+def _answer(data: LiveData, since_ns: int) -> _Answer | None:
+    data.catch_up()
+    if (here := mark_uncaught(data, since_ns)) is None:
         return None
-    findings = [f for f in summary().findings if (f.pool, f.device) == here]
+    findings = [f for f in summary_of(data).findings if (f.pool, f.device) == here]
     return _Answer(
         tuple(f for kind in ("out_of_memory", "leak") for f in findings if f.kind == kind)
     )

@@ -1,21 +1,20 @@
 """`watch()`: wires the sources, the recorder and the readers together."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Protocol, Self, get_args
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self, get_args
 
 from memviz.analysis.summary import Summary
 from memviz.api import failure_context
 from memviz.api.live_data import CHANGING, LiveData
 from memviz.api.recording import Run
 from memviz.api.tracebacks import explain_after_this_cell, explain_errors
-from memviz.capture import notices
-from memviz.capture._native import capture_stacks
+from memviz.capture._native import failure_listeners
 from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
 from memviz.capture.source import DetailLevel, SourceOptions
 from memviz.ledger._native import History
-from memviz.libraries.choice import choose
+from memviz.libraries.choice import WatchTargets, choose
 from memviz.metrics.bounds import MOST_SITES
 from memviz.model.faults import report_fault
 from memviz.model.names import checked_name
@@ -30,19 +29,8 @@ if TYPE_CHECKING:
     from memviz.metrics.server import MetricsServer
 
 
-class WatchListener(Protocol):
-    """Passes from each watch to the next, as the recording of `memviz run` does."""
-
-    def watch_started(self, watch: "Watch") -> None: ...
-    def watch_stopping(self, watch: "Watch") -> None: ...
-    def watch_stopped(self) -> None:
-        """No other takes its place, unless this calls `resume()`."""
-
-    def server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
-        """Its own, if that serves this port."""
-
-
-followers: list[WatchListener] = []
+# Given a port, a host and a count of sites, each gives a job's own server if that serves there.
+job_servers: "list[Callable[[int, str, int], MetricsServer | None]]" = []
 _active: "Watch | None" = None
 
 
@@ -56,8 +44,8 @@ def watch(
 
     With none named it watches all but NumPy, and that too if there is no GPU to use. `detail` is
     "full" or "counters", which leaves out call sites. Left out it is full, but for PyTorch in a
-    job that only serves metrics. A watch that is running is stopped, and this one takes over its
-    metrics.
+    job that only serves metrics. Your previous watch is stopped, and this one takes over its
+    metrics. The watch of `memviz run` goes on beside it.
 
     >>> import numpy as np
     >>> with watch("numpy") as arrays:
@@ -69,102 +57,85 @@ def watch(
     if detail not in (*get_args(DetailLevel), None):
         raise ValueError(f'detail must be "full" or "counters", not {detail!r}.')
     history_events = whole_number("history_events", history_events, 0, 2**40)
-    names, cupy_pools = choose(libraries)
+    targets = choose(libraries)
     with CHANGING:
-        History(history_events)  # if there is no room for it, the running watch goes on
-        new = Watch(names, detail)
-        if (old := _active) is not None:
-            old._stop(successor=new)
-        _active = new
+        History(history_events, live=False)  # if there is no room for it, the old watch goes on
+        exports = _active._stop() if _active is not None else None
         try:
-            RECORDER.history.resize(history_events)
-            new._start(cupy_pools=cupy_pools)
+            _active = Watch(targets, detail, history_events)
         except BaseException:
-            new.stop()
+            if exports is not None:
+                exports.close()
             raise
-        return new
+        _active._take_over(exports)
+        return _active
 
 
 def running() -> "Watch | None":
+    """The user's watch."""
     return _active
-
-
-def resume(libraries: Collection[str], detail: DetailLevel | None) -> "Watch":
-    """A watch that goes on with the window of the one that has just stopped."""
-    global _active
-    with CHANGING:
-        RECORDER.history.resize(HISTORY_EVENTS)
-        _active = Watch(libraries, detail)
-        _active._start(new_window=False)
-        return _active
 
 
 class Watch(Run):
     """A window on the recorder, made by `watch()`. Its peaks and counts start when it does."""
 
-    def __init__(self, libraries: Collection[str], detail: DetailLevel | None) -> None:
-        self.data: LiveData = LiveData(libraries, detail)
-        self._end_explaining: Callable[[], None] = lambda: None
+    def __init__(
+        self,
+        targets: WatchTargets,
+        detail: DetailLevel | None,
+        history_events: int = HISTORY_EVENTS,
+    ) -> None:
+        """Starts a watch beside any others, as a job, a magic and the pytest marker do."""
+        self._detail, self._endings = detail, ExitStack()
         self._exports: Exports | None = None
         self._last_summary: Summary | None = None
-
-    def _start(self, *, new_window: bool = True, cupy_pools: tuple[object, ...] = ()) -> None:
-        sites = self.data.detail != "counters"
-        capture_stacks(sites)
-        notices.clear()
-        RECORDER.gpus = ()
-        for source in self.data.sources.values():
-            source.start(SourceOptions(sites, new_window, cupy_pools))
-        if new_window:
-            RECORDER.begin_window()
-        RECORDER.history.describe_failure = functools.partial(
-            failure_context.add_surroundings, self.data.read_counters
+        options = SourceOptions(sites=detail != "counters", cupy_pools=targets.cupy_pools)
+        with CHANGING:
+            self.data: LiveData = LiveData(targets.libraries, options, history_events)
+        self._endings.callback(self.data.leave)
+        self._endings.callback(failure_context.all_is_told)
+        failure_listeners.append(
+            listener := functools.partial(failure_context.add_surroundings, self.data)
         )
+        self._endings.callback(failure_listeners.remove, listener)
         try:
-            if new_window:
-                failure_context.explain_earlier_failure(self.data.read_counters, self.data.sources)
+            failure_context.explain_earlier_failure(self.data)
         except Exception as error:
             report_fault("looking at an earlier out-of-memory error", error)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _take_over(self, exports: "Exports | None") -> None:
+        """Does what only the user's own watch does."""
+        self._exports = exports
+        if exports is not None:
+            exports.feed.watch = self.data
         if (shell := ipython_shell()) is not None:
-            self._end_explaining = explain_errors(shell, self.data.catch_up, self.summary)
+            self._endings.callback(explain_errors(shell, self.data))
             self.data.cell_times.start(shell)
-        if self._exports is not None:
-            self._exports.feed.watch = self.data
-        for follower in followers:
-            follower.watch_started(self)
+            self._endings.callback(self.data.cell_times.stop)
 
     def stop(self) -> None:
         """Restores the libraries, stops the server and freezes the figures and the view."""
         with CHANGING:
-            if self._is_running:
-                self._stop()
+            if self.data.is_live and (exports := self._stop()) is not None:
+                exports.close()
 
-    def _stop(self, successor: "Watch | None" = None) -> None:
-        """A successor takes over the metrics, unless this is interrupted."""
+    def _stop(self) -> "Exports | None":
+        """Gives its metrics, which are still being served, unless it is interrupted."""
         global _active
-        for follower in followers:
-            follower.watch_stopping(self)
         self.data.end()
-        RECORDER.history.describe_failure = None
-        failure_context.all_is_told()
-        self._end_explaining()
-        self.data.cell_times.stop()
-        for name, source in self.data.sources.items():
-            try:
-                source.stop()
-            except Exception as error:
-                report_fault(f"restoring {name}", error)
-        _active = None
-        capture_stacks(True)
+        exports, self._exports = self._exports, None
+        _active = None if _active is self else _active
         try:
+            self._endings.close()
             self._sum_up()
         except BaseException:
-            self._leave_no_successor()
+            if exports is not None:
+                exports.close()
             raise
-        if successor is None:
-            self._leave_no_successor()
-        else:
-            successor._exports, self._exports = self._exports, None
+        return exports
 
     def _sum_up(self) -> None:
         try:
@@ -174,14 +145,6 @@ class Watch(Run):
         finally:
             if self._view is not None:
                 self._view.stop()
-
-    def _leave_no_successor(self) -> None:
-        if self._exports is not None:
-            self._exports.close()
-        for follower in followers:
-            follower.watch_stopped()
-        if _active is None:
-            RECORDER.end_window()
 
     def summary(self) -> Summary:
         """Pools, top sites, synced buffers and findings. It prints well, and has `to_dict()`."""
@@ -202,29 +165,23 @@ class Watch(Run):
         'main(): results[1]'
         """
         from memviz.holders import tabulate, take_census
+        from memviz.holders.arrays import LIBRARIES_SEARCHED
 
         count = whole_number("count", count, 1)
         if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds > 0):
             raise ValueError(f"seconds must be a number above 0, not {seconds!r}.")
-        pools = self.data.read_counters() if self._is_running else ()
+        pools = self.data.read_counters() if self.data.is_live else ()
         in_use = {
             (pool.name, pool.device): pool.counters.in_use_bytes
             for pool in pools
-            if pool.name in ("cupy", "pytorch", "numpy")
+            if pool.name in LIBRARIES_SEARCHED
         }
         return tabulate(take_census(count, seconds), in_use)
-
-    @property
-    def _is_running(self) -> bool:
-        return _active is self
-
-    def _program_has_ended(self) -> None:
-        RECORDER.remarks = dataclasses.replace(RECORDER.remarks, ends_at_exit=True)
 
     def mark(self, name: str) -> None:
         """Names this moment on the timeline. On a stopped watch it does nothing."""
         name = checked_name(name)
-        if self._is_running:
+        if self.data.is_live:
             RECORDER.mark(name)
 
     def serve_metrics(
@@ -238,7 +195,7 @@ class Watch(Run):
             raise ValueError(f'host must be an address such as "0.0.0.0", not {host!r}.')
         with CHANGING:
             sites = self._checked_sites(sites)
-            of_jobs = filter(None, (each.server_at(port, host, sites) for each in followers))
+            of_jobs = filter(None, (server_at(port, host, sites) for server_at in job_servers))
             server = next(of_jobs, None) or self._exported(sites).serve(port, host)
             self._suit_detail_to_metrics(sites)
             return server
@@ -269,10 +226,7 @@ class Watch(Run):
         return whole_number("sites", sites, 0, MOST_SITES)
 
     def _suit_detail_to_metrics(self, sites: int) -> None:
-        if sites:
-            self.data.detail = self.data.detail or "full"
-        if self.data.detail is None and ipython_shell() is None:
-            self.data.only_serve_metrics()
+        self.data.set_only_metrics(not (sites or self._detail or ipython_shell()))
 
     def _exported(self, sites: int) -> "Exports":
         from memviz.metrics.exports import Exports
@@ -283,7 +237,7 @@ class Watch(Run):
         return self._exports
 
     def _check_running(self) -> None:
-        if not self._is_running:
+        if not self.data.is_live:
             raise RuntimeError("This watch has stopped. Start another with memviz.watch().")
 
     def __enter__(self) -> Self:
@@ -292,10 +246,10 @@ class Watch(Run):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         shell = ipython_shell()
-        if shell is not None and self._is_running and failure_context.out_of_memory_in(error):
-            explain_after_this_cell(shell, self.data.catch_up, self.summary)
+        if shell is not None and _active is self and failure_context.out_of_memory_in(error):
+            explain_after_this_cell(shell, self.data)
         self.stop()
 
     def __repr__(self) -> str:
-        state = "running" if self._is_running else "stopped"
-        return f"<memviz watch of {', '.join(self.data.sources)} and its own allocators, {state}>"
+        state = "running" if self.data.is_live else "stopped"
+        return f"<memviz watch of {', '.join(self.data.libraries)} and its own allocators, {state}>"

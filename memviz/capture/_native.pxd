@@ -1,3 +1,3 @@
-include "_turns.pxd"
+include "_failures.pxd"
 include "_stacks.pxd"
 include "_cupy_chain.pxd"

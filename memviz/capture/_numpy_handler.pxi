@@ -11,10 +11,12 @@ from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_SetPointer
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint32_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from memviz.ledger._native cimport UNKNOWN, PoolLedger, raise_later
+from memviz.ledger._native cimport (
+    ALLOCATE, FREE, UNKNOWN, Kind, PoolLedger, Record, drain, enqueue, hand_over, raise_later,
+)
 from memviz.ledger.interpreter cimport has_gil, is_finalizing, now_ns
 
 from memviz.model.faults import report_fault
@@ -47,17 +49,20 @@ cdef PyDataMemAllocator* plain
 cdef PyDataMem_Handler handler
 
 cdef PoolLedger ledger = None
-cdef bint recording = False
+cdef bint recording = False, has_pools = False
 cdef list routes = []
 cdef dict pool_blocks = {}
 cdef set unwatched = unwatched_threads
 
 
-# The two that nearly every array goes through save taking a GIL that they already have.
+# Nearly every array comes through `on_malloc`, which saves taking a GIL that it already has.
 ctypedef void* (*Allocate)(size_t, bint) noexcept nogil
-ctypedef void (*Release)(void*, size_t) noexcept nogil
 cdef Allocate allocate_with_gil = <Allocate><void*>allocate
-cdef Release release_with_gil = <Release><void*>release
+
+
+cdef inline bint tell(Kind kind, void* data, size_t size, uint32_t stack) noexcept nogil:
+    cdef Record event = Record(0, <int64_t>data, size, size, 0, 0, stack, 0, kind, UNKNOWN, 0, 0)
+    return enqueue(<PyObject*>ledger, &event)
 
 
 # NumPy may call these four without the GIL, and with an exception on its way up.
@@ -91,18 +96,23 @@ cdef void* on_realloc(void* context, void* data, size_t size) noexcept with gil:
     else:
         moved = plain.realloc(plain.ctx, data, size)
         if moved != NULL and ledger is not None:
-            ledger.free(now_ns(), <int64_t>data, 0)
+            tell(FREE, data, 0, 0)
         record(moved, size)
     PyErr_Restore(pending.kind, pending.value, pending.traceback)
     return moved
 
 
 cdef void on_free(void* context, void* data, size_t size) noexcept nogil:
-    if has_gil():
-        release_with_gil(data, size)
+    if not recording or has_pools:
+        with gil:
+            release(data, size)
         return
-    with gil:
-        release(data, size)
+    # Before the free, after which another thread may get the address.
+    cdef bint is_ready = tell(FREE, data, 0, 0)
+    plain.free(plain.ctx, data, size)
+    if is_ready:
+        with gil:
+            hand_over()
 
 
 cdef void release(void* data, size_t size) noexcept:
@@ -113,8 +123,8 @@ cdef void release(void* data, size_t size) noexcept:
         pooled = pool_blocks.pop(<uintptr_t>data, None) is not None
         PyErr_Restore(pending.kind, pending.value, pending.traceback)
     if not pooled:
-        if ledger is not None:
-            ledger.free(now_ns(), <int64_t>data, 0)
+        if ledger is not None and tell(FREE, data, 0, 0):
+            hand_over()
         plain.free(plain.ctx, data, size)
     if not recording:
         update_capsule()
@@ -157,15 +167,17 @@ cdef void record(void* data, size_t size) noexcept:
     if not recording or is_ours():
         return
     stack = current_stack()
-    if not recording:  # a new stack runs Python code, and so other threads
-        return
     if data == NULL:
+        drain()  # so that the failure is later than all that is queued
         ledger.failure(now_ns(), size, 0, stack)
-    else:
-        ledger.allocate(now_ns(), <int64_t>data, size, size, 0, stack, UNKNOWN)
+        tell_failures_soon()
+    elif tell(ALLOCATE, data, size, stack):
+        hand_over()
 
 
 cdef void* from_pool(route, size_t size) noexcept:
+    global callbacks_under_way
+    callbacks_under_way += 1
     try:
         lease = route.lease(size or 1)
         if lease is not None:
@@ -178,6 +190,8 @@ cdef void* from_pool(route, size_t size) noexcept:
     except BaseException as error:
         if not raise_later(error):
             report_fault("allocating an array from an installed pool", error)
+    finally:
+        callbacks_under_way -= 1
     return from_numpy(size, False)
 
 
@@ -191,10 +205,10 @@ cdef void* move_in_pool(void* data, size_t size) noexcept:
 
 
 cdef void update_capsule() noexcept:
-    cdef bint needed = (
-        recording or len(routes) or len(pool_blocks)
-        or (ledger is not None and ledger.counters.live_blocks)
-    )
+    global has_pools
+    drain()
+    has_pools = len(routes) or len(pool_blocks)
+    cdef bint needed = recording or has_pools or (ledger is not None and ledger.counts.live_blocks)
     if capsule is not None:
         PyCapsule_SetPointer(capsule, &handler if needed else original)
 

@@ -146,8 +146,9 @@ cdef uint32_t number_of(site, list stack) except? 0:
 
 
 cpdef uint32_t current_stack() except? 0:
-    """The number of the calling thread's stack. Other threads may run first."""
-    give_way()
+    """The number of the calling thread's stack. It runs no Python code, and keeps the GIL."""
+    if wants_short != is_short:
+        adjust_interval()
     if not capturing:
         return 0
     cdef uint64_t quick_hash = memviz_stack_quick_hash()

@@ -3,11 +3,7 @@
 import logging
 import sys
 import warnings
-from dataclasses import replace
 from typing import Any
-
-from memviz.capture.recorder import RECORDER
-from memviz.model.readings import Remarks
 
 _OPAQUE = {
     "jax": "JAX",
@@ -61,7 +57,7 @@ def lacks(library: str, what: object, loss: str) -> None:
         warn(f"{version} has no {what}, so {loss}.")
 
 
-def publish(*, watches_a_gpu: bool, has_started_cuda: bool) -> None:
+def current(*, watches_a_gpu: bool, has_started_cuda: bool) -> tuple[str, ...]:
     notes = list(_standing.copy())
     if has_started_cuda and not watches_a_gpu:
         notes.append("The program has started CUDA, but its GPU libraries were not watched.")
@@ -71,9 +67,8 @@ def publish(*, watches_a_gpu: bool, has_started_cuda: bool) -> None:
             f"memviz can't see into {' or '.join(names)}. Any GPU memory that "
             f"{'it holds' if len(names) == 1 else 'they hold'} counts as outside the pools."
         )
-    RECORDER.remarks = replace(RECORDER.remarks, notes=tuple(notes))
+    return tuple(notes)
 
 
 def clear() -> None:
     _standing.clear()
-    RECORDER.remarks = Remarks()

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from memviz.capture.recorder import RECORDER
 from memviz.ledger._native import PoolLedger, tally
 from memviz.model.events import COUNTED, Tally
 from memviz.model.readings import PEAKS
@@ -62,14 +61,12 @@ class Meter:
     def __init__(self, first: Poll) -> None:
         self.gauges = self.requested, self.in_use, self.reserved = tuple(map(Gauge, first[:3]))
         self.counts = dict.fromkeys(first.counts, 0)
-        self.window_ns = 0
         self._add_hits()
         self._last: Poll | None = first
         self.totals = first.counts
 
     def take(self, poll: Poll) -> bool:
         """Whether anything has changed."""
-        self.window_ns = RECORDER.start_ns
         if poll == self._last:
             return False
         for gauge, level in zip(self.gauges, poll[:3], strict=True):
@@ -127,21 +124,6 @@ class Meter:
         """The peaks that may have been higher than a ledger, or this meter, has them."""
         pairs = zip(PEAKS, self.gauges, strict=True)
         return tuple(peak for peak, g in pairs if max(counters[peak], g.highest) < g.ceiling)
-
-
-_meters: dict[int, Meter] = {}
-
-
-def meter_for(ledger: PoolLedger, first: Poll, new_window: bool) -> Meter:
-    """In a window that goes on from the last watch, so does its meter."""
-    meter = _meters.get(ledger.number)
-    if not new_window and meter is not None and meter.window_ns == RECORDER.start_ns:
-        meter.take(first)
-        return meter
-    meter = _meters[ledger.number] = Meter(first)
-    for gauge in () if new_window else meter.gauges:  # it was not watched for part of the window
-        gauge.ceiling = math.inf if gauge.last.peak is None else gauge.last.peak
-    return meter
 
 
 def set_value(ledger: PoolLedger, what: Tally, value: int) -> None:

@@ -1,25 +1,22 @@
-"""The process's one recorder: which pools and buffers there are, and a window on their ledgers."""
+"""The process's one recorder: which pools and buffers there are, and who has a window on them."""
 
 import itertools
 import sys
 import time
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from memviz.capture._native import current_stack
-from memviz.capture.origin import this_process
 from memviz.capture.sites import stack_of
-from memviz.ledger._native import BufferLedger, History, PoolLedger
-from memviz.ledger.ledger_set import MAX_RETIRED, Buffer, LedgerSet, Names, Place, read_pools
-from memviz.ledger.playback import Playback, pieces_of
-from memviz.model.readings import Detail, Mark, Part, PoolFacts, PoolReading, Reading
+from memviz.ledger._native import BufferLedger, HeadTotals, History, PoolLedger
+from memviz.ledger.ledger_set import MAX_RETIRED, Buffer, Names, Place, read_pools
+from memviz.model.readings import Detail, Mark, Part, PoolFacts, PoolReading
+from memviz.model.traits import libraries
 
 HISTORY_EVENTS = 1_000_000
 MAX_NAMES = 4096
-LIBRARIES = ("cupy", "pytorch", "rmm", "numba", "numpy")
-ALIASES = {"torch": "pytorch"}
 
 
 @dataclass(eq=False)
@@ -56,7 +53,7 @@ class Pool:
     def ledger_on(self, device: str) -> PoolLedger:
         if device not in self.ledgers:
             ledger = PoolLedger(RECORDER.history, has_segments=self.detail != "blocks")
-            ledger.begin_window(RECORDER.start_ns)
+            ledger.begin_window(RECORDER.last_start_ns)
             self.ledgers.setdefault(device, ledger)
         return self.ledgers[device]
 
@@ -72,11 +69,26 @@ class Preview(Protocol):
         """Brings a reading up to date."""
 
 
-class Recorder(LedgerSet):
+class Observer(Protocol):
+    """What the recorder asks of each open window."""
+
+    history_events: int
+    libraries: Collection[str]
+
+    def add_buffer(self, buffer: Buffer) -> None: ...
+    def close_buffer(self, buffer: Buffer) -> None: ...
+    def keep_mark(self, mark: Mark) -> None: ...
+
+
+class Recorder:
     """Finalisers call in here on any thread, so it takes no lock: each step is one dict call."""
 
     def __init__(self) -> None:
-        super().__init__(History(HISTORY_EVENTS), time.monotonic_ns())
+        self.history, self.last_start_ns = History(HISTORY_EVENTS), time.monotonic_ns()
+        self.windows: tuple[Observer, ...] = ()
+        self.buffers: dict[int, Buffer] = {}
+        self.previews: dict[int, Preview] = {}
+        self._totals = HeadTotals()
         self._pools: dict[Pool, None] = {}
         self._names: dict[str, Pool] = {}
         self._retired_pools: deque[Pool] = deque()
@@ -84,24 +96,30 @@ class Recorder(LedgerSet):
         self._mark_names: deque[tuple[int, str]] = deque(maxlen=2 * MAX_NAMES)
         self._mark_numbers: dict[str, int] = {}
         self._counter = itertools.count(1)
-        self._in_window = False
-        self.previews: dict[int, Preview] = {}
 
     @property
     def revision(self) -> object:
-        """Changes whenever a reading would."""
-        return (
-            (self.history.cursor, len(self._pools), len(self._buffers)),
-            (self.previews.copy(), self.gpus, self.remarks),
-        )
+        """Changes whenever a ledger does."""
+        return self.history.cursor, len(self._pools), len(self.buffers), self.previews.copy()
+
+    def add_window(self, window: Observer) -> None:
+        self.history.resize(max(each.history_events for each in (*self.windows, window)))
+        self.windows, self.last_start_ns = (*self.windows, window), time.monotonic_ns()
+
+    def remove_window(self, window: Observer) -> None:
+        self.windows = tuple(each for each in self.windows if each is not window)
+        if self.windows:
+            self.history.resize(max(each.history_events for each in self.windows))
+        while self._retired_pools and not self.windows:
+            self._drop(self._retired_pools.popleft())
 
     def add_pool(self, pool: Pool) -> None:
         self._pools[pool] = None
 
     def retire_pool(self, pool: Pool) -> None:
-        """Drops a dead pool, unless the open window has something to tell about it."""
+        """Drops a dead pool, unless an open window has something to tell about it."""
         counters = [reading.counters for reading in self.read_pool(pool, named=False)]
-        if not (self._in_window and any(c.allocations or c.failures for c in counters)):
+        if not (self.windows and any(c.allocations or c.failures for c in counters)):
             self._drop(pool)
             return
         pool.is_dead = True
@@ -139,20 +157,24 @@ class Recorder(LedgerSet):
         return next(
             name
             for name in itertools.chain([pool.wanted_name], suffixed)
-            if name not in LIBRARIES and self._names.setdefault(name, pool) is pool
+            if name not in libraries() and self._names.setdefault(name, pool) is pool
         )
 
     def add_buffer(self, name: str | None, device: str, nbytes: int) -> Buffer:
         ledger = BufferLedger(self.history, self._totals)
         buffer = Buffer(name or f"buffer-{ledger.number}", device, ledger)
         self._buffer_names.append((ledger.number, (buffer.name, device)))
-        self._buffers[ledger.number] = buffer  # first, or a checkpoint could miss an open buffer
+        self.buffers[ledger.number] = buffer
+        for window in self.windows:  # first, or a checkpoint could miss an open buffer
+            window.add_buffer(buffer)
         ledger.open(nbytes)
         return buffer
 
     def close_buffer(self, buffer: Buffer) -> None:
         buffer.ledger.close()
-        self._retire(buffer, keep=self._in_window)
+        self.buffers.pop(buffer.ledger.number, None)
+        for window in self.windows:
+            window.close_buffer(buffer)
 
     def mark(self, name: str) -> None:
         stack, number = current_stack(), self._mark_numbers.get(name)
@@ -163,36 +185,15 @@ class Recorder(LedgerSet):
             self._mark_names.append((number, name))
             self._mark_numbers[name] = number
         mark = Mark(time.monotonic_ns(), name)
-        self._keep_mark(mark)
+        for window in self.windows:
+            window.keep_mark(mark)
         self.history.mark(mark.time_ns, number, stack)
 
-    def begin_window(self) -> None:
-        """Starts peaks, counts and timelines again, from what is live now."""
-        self.end_window()
-        self._closed_buffers.clear()
-        self._marks.clear()
-        self._steps.clear()
-        self.previews.clear()
-        self.start_ns, self.start_cursor = time.monotonic_ns(), self.history.cursor
-        self._totals.begin_window(self.start_ns)
-        for pool in self._pools.copy():
-            for ledger in pool.ledgers.copy().values():
-                ledger.begin_window(time.monotonic_ns())
-        for buffer in self._buffers.copy().values():
-            buffer.ledger.begin_window(time.monotonic_ns())
-        self._in_window = True
-
-    def end_window(self) -> None:
-        self._in_window = False
-        while self._retired_pools:
-            self._drop(self._retired_pools.popleft())
-
-    def now_ns(self) -> int:
-        return time.monotonic_ns()
-
-    def places(self, libraries: Collection[str]) -> list[Place]:
+    def pools(self, libraries: Collection[str]) -> list[Pool]:
         """All of memviz's own pools, and those of the given libraries."""
-        pools = [p for p in self._pools.copy() if p.library is None or p.library in libraries]
+        return [p for p in self._pools.copy() if p.library is None or p.library in libraries]
+
+    def places(self, pools: Collection[Pool]) -> list[Place]:
         for pool in pools:
             self.name_of(pool)  # which may rename a dead pool that comes before it
         return [
@@ -201,33 +202,16 @@ class Recorder(LedgerSet):
             for place in sorted(pool.places(self.name_of(pool)), key=lambda p: p.facts.device)
         ]
 
-    def read(self, *parts: Part, libraries: Collection[str] = ()) -> Reading:
-        """Stacks and the layout come from the ledgers alone, so that they add up to the totals."""
-        previews = {} if "stacks" in parts or "layout" in parts else self.previews.copy()
-        reading = self.read_places(self.places(libraries), parts)
-        if not previews:
-            return reading
-        pools = (previews[p.number](p) if p.number in previews else p for p in reading.pools)
-        return replace(reading, pools=tuple(pools))
-
     def read_pool(self, pool: Pool, *parts: Part, named: bool = True) -> list[PoolReading]:
         return read_pools(pool.places(self.name_of(pool) if named else pool.wanted_name), parts)
 
-    def as_playback(self, libraries: Collection[str]) -> Playback:
-        """A copy of the ledgers as they are, with the window's events."""
-        checkpoint = self.checkpoint(self.places(libraries))
-        records, lost, _ = self.history.since(self.start_cursor, checkpoint["cursor"])
-        playback = Playback.restore(checkpoint, self.names())
-        playback.pieces = list(pieces_of(records, self.start_cursor + lost))
-        playback.origin = this_process()
-        return playback
-
     def names(self) -> Names:
         """What the numbers in recent events stand for."""
-        buffers = {number: (b.name, b.device) for number, b in self._buffers.copy().items()}
+        buffers = {number: (b.name, b.device) for number, b in self.buffers.copy().items()}
+        places = self.places(self._pools.copy())
         return Names(
             stack=stack_of,
-            pools={p.ledger.number: (p.facts.name, p.facts.device) for p in self.places(LIBRARIES)},
+            pools={p.ledger.number: (p.facts.name, p.facts.device) for p in places},
             buffers=dict(self._buffer_names.copy()) | buffers,
             marks=dict(self._mark_names.copy()),
         )

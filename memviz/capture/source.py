@@ -13,14 +13,20 @@ ReadLevel = Literal["counters", "buckets", "view", "recording", "history"]
 @dataclass(frozen=True)
 class SourceOptions:
     sites: bool
-    new_window: bool
-    """If not, the counts go on from those of the watch before."""
-    cupy_pools: tuple[object, ...]
+    only_metrics: bool = False
+    """No detail was asked for, and nothing shows sites, so a library may save what they cost."""
+    cupy_pools: tuple[object, ...] = ()
 
 
 class Source(Protocol):
+    """It may also have `is_counting()`, if other pools can sit on it, and `failures_so_far()` by
+    device, if its library counts them."""
+
     def start(self, options: SourceOptions) -> None:
-        """Must not import its library, or start CUDA."""
+        """Begins to follow the library. It must not import it, or start CUDA."""
+
+    def adjust(self, options: SourceOptions) -> None:
+        """Goes on with other options, as when a second watch begins or ends."""
 
     def refresh(self, need: ReadLevel) -> None:
         """Catches up with what no event showed. It is called on any thread."""

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from memviz.job.settings import FIRST, UNCLAIMED, Settings
+from memviz.job.settings import Settings
 
 _STARTUP = Path(__file__).parents[1] / "job" / "startup"
 
@@ -24,7 +24,7 @@ def run(command: list[str], settings: Settings) -> NoReturn:
     if _exists(command):
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        environment[FIRST] = UNCLAIMED
+        environment["_MEMVIZ_RUN_PID"] = "next"  # see _memviz_autostart.py
         environment["_MEMVIZ_RUN"] = "\n".join(
             [repr((sys.prefix, sys.hexversion)), json.dumps(dataclasses.asdict(settings))]
         )

@@ -132,8 +132,8 @@ def rounding_waste(case: Case) -> Iterator[Finding]:
     if sum(nbytes for _, nbytes in sites) < waste / 2:
         sites = case.by_site((row.stack, row.at_peak_bytes) for row in pool.stacks)
     fix = "ask for sizes just under a power of two, or take parts of one large block"
-    if pool.name == "cupy-pinned":
-        fix += ", or turn the pool off with cupy.cuda.set_pinned_memory_allocator(None)"
+    if pool.traits.rounds_to_powers_of_two:
+        fix += f", or turn the pool off with {pool.traits.turn_off_call}"
     elif pool.keyed_buckets is not None:
         fix = 'lower its cutoff, or make it with rounding="page"'
     yield case.finding(

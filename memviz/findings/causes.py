@@ -80,7 +80,7 @@ class GrowthCause:
 
     @property
     def fix(self) -> str:
-        largest, is_pytorch = self.growths[0], self.case.is_pytorch
+        largest = self.growths[0]
         if largest.is_kv_cache:
             return "generate fewer sequences at a time, or fewer tokens for each (max_new_tokens)"
         if largest.is_of_workspaces:
@@ -95,7 +95,7 @@ class GrowthCause:
             fix = "keep loss.item() or tensor.detach() from each round, and not the tensor itself"
             no_grad = f"run the code{at(self.label)} under torch.no_grad() if it needs no gradients"
             return fix if _trains_meanwhile(largest) else f"{no_grad}, or {fix}"
-        on_host = "move them to the host" + " with .cpu()" * is_pytorch
+        on_host = "move them to the host" + " with .cpu()" * self.case.pool.traits.has_autograd
         if largest.is_by_replacement:
             is_on_gpu = self.case.pool.device.startswith("cuda")
             return f"keep only the part that you need{', or collect it on the host' * is_on_gpu}"
@@ -179,5 +179,5 @@ def _is_graph(growth: Growth, growths: Sequence[Growth]) -> bool:
         keeps_several
         and sum(each.top_bytes for each in inside)
         >= GRAPHS_SHARE * sum(row.allocated_bytes for row in rows.values())
-        and case.is_pytorch
+        and case.pool.traits.has_autograd
     )

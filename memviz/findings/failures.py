@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from memviz.analysis.case import Case, release_call
+from memviz.analysis.case import Case
 from memviz.analysis.finding import Finding, as_site, at, listed
 from memviz.findings import fragmentation, surroundings
 from memviz.findings.advisor import Advisor, Fix
@@ -12,6 +12,7 @@ from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
 from memviz.model.evidence import FailureContext, Neighbour
+from memviz.model.traits import traits_of
 from memviz.model.units import counted, format_bytes
 
 
@@ -132,7 +133,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
 def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
     context, survey = verdict.context, verdict.context.survey
     is_releasable = survey is not None and survey.releasable_bytes > survey.stranded_bytes
-    if is_releasable and not (context.is_earlier or case.is_pytorch or case.is_cupy):
+    if is_releasable and not (context.is_earlier or case.pool.traits.flushes_before_failing):
         advisor.rule_out_settings(case)
         return Fix(f"call {case.release_call} first: this pool does not release by itself")
     holdings = survey.holdings if survey else ()
@@ -180,9 +181,7 @@ def _exceeds_the_device(case: Case, verdict: Verdict) -> bool:
 
 
 def _cap_call(case: Case) -> str:
-    if case.is_pytorch:
-        return " (torch.cuda.set_per_process_memory_fraction)"
-    return " (set_limit, or CUPY_GPU_MEMORY_LIMIT)" if case.is_cupy else ""
+    return f" ({call})" if (call := case.pool.traits.cap_call) else ""
 
 
 def _cached(neighbour: Neighbour) -> int:
@@ -204,7 +203,8 @@ def _making_room(case: Case, context: FailureContext, short: int, advisor: Advis
     idle = max(context.neighbours, key=_cached, default=None)
     if idle is not None and _cached(idle) >= max(short, context.reserved_bytes / 10, 1):
         return (
-            f"the cache of {idle.name} holds what this needs. Call {release_call(idle.name)} "
+            f"the cache of {idle.name} holds what this needs. Call "
+            f"{traits_of(idle.name).release_call} "
             "before this line, or have both libraries share one pool"
         )
     others, outside = context.other_processes_bytes or 0, context.outside_bytes or 0

@@ -132,7 +132,7 @@ def _outgrown(case: Case, advisor: Advisor) -> Finding | None:
     excess = peak - max(needed, at_start)
     if excess < max(4 * case.least_bytes, 0.4 * peak) or counters.misses < 8 or case.is_arena:
         return None
-    if not _is_sure_of_its_peak(case) or case.pool.name == "cupy-pinned":
+    if not _is_sure_of_its_peak(case) or case.pool.traits.rounds_to_powers_of_two:
         return None
     sizes = case.by_site((row.stack, row.at_peak_bytes) for row in case.pool.stacks)
     fix = advisor.fix(case, "peak", for_varying_sizes(case, advisor), usual_setting(case))

@@ -50,7 +50,7 @@ class Roles:
 
 def roles_at(case: Case, context: FailureContext, growing: Mapping[int, str]) -> Roles:
     """The `growing` stacks are known to have another role than that of activations."""
-    if context.roles or not case.is_pytorch or context.survey is None:
+    if context.roles or not case.pool.traits.has_autograd or context.survey is None:
         return Roles(Counter(dict(context.roles)), is_exact=True)
     holdings = context.survey.holdings
     if {case.phase(stack) for stack in (context.stack, *(h.stack for h in holdings))} == {OTHER}:

@@ -97,7 +97,7 @@ def plan_bytes_at(case: Case, context: FailureContext) -> int:
 
 def _made_for_plans(case: Case, survey: Survey | None) -> int:
     """For a recording that has no count of them. Only some plans show in the stacks."""
-    rows = survey.holdings if survey and case.is_cupy else ()
+    rows = survey.holdings if survey and case.pool.traits.holds_fft_plans else ()
     return sum(
         row.in_use_bytes
         for row in rows

@@ -168,13 +168,15 @@ def _room(case: Case, context: FailureContext) -> tuple[bool | None, int]:
     free, limit, reserved = context.device_free_bytes, context.limit_bytes, context.reserved_bytes
     segment = _segment_bytes(case, context)
     capped = None if free is None or context.requested_bytes is None else free >= segment
-    # A live watch knows the limit of any pool but RMM's, and of PyTorch's it may have to be told.
-    knows_limit = case.pool.name != "rmm" and (
-        not case.is_pytorch or (case.pool.polled and "limit_bytes" not in case.pool.unknown)
-    )
+    knows_limit = {
+        "always": True,
+        "to a watch": case.pool.polled and "limit_bytes" not in case.pool.unknown,
+        "only its own": not capped,  # the allocator under it may have another
+        "never": False,
+    }[case.pool.traits.tells_limit]
     if limit and reserved + segment > limit:
         capped = capped is not False
-    elif knows_limit and not (case.is_cupy and capped) and context.requested_bytes is not None:
+    elif knows_limit and context.requested_bytes is not None:
         capped = False
     if capped:
         return True, max((limit or context.peak_reserved_bytes) - reserved, 0)

@@ -6,9 +6,9 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport qsort
 
 from memviz.ledger._native cimport (
-    ALLOCATE, CLOSE, COPY, EXPANDABLE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, MARK, OPEN, PENDING,
-    RELEASE, RESERVE, SAMPLE, TRANSITION, UNKNOWN, BlockRow, PoolLedger, Record, RecordBuffer,
-    Segment, Table,
+    ALLOCATE, EXPANDABLE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, PENDING, RELEASE, RESERVE, UNKNOWN,
+    BlockRow, Effect, PoolLedger, Record, RecordBuffer, Segment, Table, apply, effect_of,
+    is_of_a_pool,
 )
 
 from memviz.ledger._native import scratch_ledger
@@ -27,7 +27,7 @@ cdef struct EarlierBlock:
     SavedBlock block
     int64_t until
 
-cdef struct BlockChange:
+cdef struct SegmentChange:
     int64_t cursor, address, size, stream, tag, kind
 
 
@@ -87,20 +87,15 @@ cdef class PoolCheckpoints:
                 block.pending = True
             else:
                 self.live.remove(block)
-        elif kind == SAMPLE:
-            self.in_use += record.address
-            self.reserved += record.stream
         elif kind in (RESERVE, RELEASE, FOUND_SEGMENT, GAP):
-            (<BlockChange*>append(self.changes, sizeof(BlockChange)))[0] = BlockChange(
+            (<SegmentChange*>append(self.changes, sizeof(SegmentChange)))[0] = SegmentChange(
                 cursor, record.address, record.size, record.stream,
                 record.amount << 1 | record.code & EXPANDABLE, kind,
             )
             self.has_gap |= kind == GAP
-            self.reserved += record.size * ((kind == RESERVE) - (kind == RELEASE))
-        cdef int sign = (kind == ALLOCATE) - (kind == PENDING or (kind == FREE and not record.code))
-        self.in_use += sign * record.size
-        if not self.end.has_segments:
-            self.reserved += sign * record.size
+        cdef Effect effect = effect_of(record, self.end.has_segments)
+        self.in_use += effect.in_use
+        self.reserved += effect.reserved
         return 0
 
     cdef inline SavedBlock* hold(
@@ -148,62 +143,59 @@ cdef class PoolCheckpoints:
         """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
         but for those that events tell of."""
         cdef PoolLedger layout = scratch_ledger()
-        cdef BlockChange* changes = <BlockChange*>PyByteArray_AS_STRING(self.changes)
-        cdef Py_ssize_t count = len(self.changes) // sizeof(BlockChange)
+        cdef SegmentChange* changes = <SegmentChange*>PyByteArray_AS_STRING(self.changes)
+        cdef Py_ssize_t count = len(self.changes) // sizeof(SegmentChange)
         cdef Py_ssize_t index = 0 if self.has_gap else count
         cdef PoolCheckpoint point
         if not self.has_gap:
             add_segments(layout, segments_of(self.end))
         for point in self.points if self.has_gap else reversed(self.points):
             while self.has_gap and index < count and changes[index].cursor < point.cursor:
-                apply(layout, changes + index, changes[index].kind != RELEASE)
+                change_layout(layout, changes + index, changes[index].kind != RELEASE)
                 index += 1
             while not self.has_gap and index and changes[index - 1].cursor >= point.cursor:
                 index -= 1
-                apply(layout, changes + index, changes[index].kind == RELEASE)
+                change_layout(layout, changes + index, changes[index].kind == RELEASE)
             point.segments = segments_of(layout)
 
     def load(self, PoolCheckpoint point not None, runs, PoolLedger ledger not None):
-        """Fills an empty ledger with the state after runs of events that go on from a point, each
-        with the cursor before it. A block whose age is not known has a time of 0."""
-        cdef PoolCheckpoints onward = PoolCheckpoints(self.end)
-        cdef Py_ssize_t index, count = len(point.blocks) // sizeof(SavedBlock)
-        cdef SavedBlock* blocks = <SavedBlock*>PyByteArray_AS_STRING(point.blocks)
+        """Fills an empty ledger with a point's state, and gives it the runs of events that go on
+        from there. A block whose age is not known has a time of 0."""
+        cdef int64_t in_use = self.end.counts.in_use_bytes - self.in_use + point.in_use
+        cdef int64_t reserved = self.end.counts.reserved_bytes - self.reserved + point.reserved
+        cdef RecordBuffer records
+        cdef const Record* record
+        cdef Py_ssize_t index
+        self.restore(point, ledger)
+        ledger.sample(1, in_use, reserved)
+        for _, data in runs:
+            records = RecordBuffer(data)
+            for index in range(records.count):
+                record = records.first + index
+                if record.subject == ledger.number and is_of_a_pool(record):
+                    apply(record, ledger)
+                    effect = effect_of(record, ledger.has_segments)
+                    in_use, reserved = in_use + effect.in_use, reserved + effect.reserved
+        # Before a gap the point may lack a segment, whose release the ledger then passed over.
+        ledger.sample(1, in_use, reserved)
+
+    cdef restore(self, PoolCheckpoint point, PoolLedger ledger):
+        cdef bytearray rows = point.blocks.copy()
         cdef EarlierBlock* earlier = <EarlierBlock*>PyByteArray_AS_STRING(self.earlier)
-        onward.live.make_room(count + len(self.earlier) // sizeof(EarlierBlock))
-        for index in range(count):
-            onward.put(blocks + index)
+        cdef Py_ssize_t index
         for index in range(len(self.earlier) // sizeof(EarlierBlock)):
             if earlier[index].until >= point.cursor:
-                onward.put(&earlier[index].block)
-        for cursor, records in runs:
-            onward.read(records, cursor)
-
+                (<SavedBlock*>append(rows, sizeof(SavedBlock)))[0] = earlier[index].block
         add_segments(ledger, point.segments)
-        cdef BlockChange* changes = <BlockChange*>PyByteArray_AS_STRING(onward.changes)
-        for index in range(len(onward.changes) // sizeof(BlockChange)):
-            apply(ledger, changes + index, changes[index].kind != RELEASE)
         # In the order of their addresses, each is found a place beside the last.
-        cdef bytearray rows = rows_of(onward.live)
-        blocks = <SavedBlock*>PyByteArray_AS_STRING(rows)
-        qsort(blocks, onward.live.count, sizeof(SavedBlock), block_by_address)
-        ledger.blocks.make_room(onward.live.count)
-        for index in range(onward.live.count):
-            if index + AHEAD < onward.live.count:
+        cdef SavedBlock* blocks = <SavedBlock*>PyByteArray_AS_STRING(rows)
+        cdef Py_ssize_t count = len(rows) // sizeof(SavedBlock)
+        qsort(blocks, count, sizeof(SavedBlock), block_by_address)
+        ledger.blocks.make_room(count)
+        for index in range(count):
+            if index + AHEAD < count:
                 ledger.blocks.expect(blocks[index + AHEAD].address)
             add_block(ledger, blocks + index)
-        ledger.sample(
-            1,
-            self.end.counters.in_use_bytes - self.in_use + point.in_use + onward.in_use,
-            self.end.counters.reserved_bytes - self.reserved + point.reserved + onward.reserved,
-        )
-
-    cdef int put(self, SavedBlock* block) except -1:
-        cdef SavedBlock* row = <SavedBlock*>self.live.insert(block.address)
-        if row == NULL:
-            raise MemoryError
-        row[0] = block[0]
-        return 0
 
 
 cdef int block_by_address(const void* a, const void* b) noexcept nogil:
@@ -228,7 +220,7 @@ cdef void add_block(PoolLedger ledger, SavedBlock* block) noexcept:
         ledger.defer(block.time_ns, block.address)
 
 
-cdef void apply(PoolLedger layout, BlockChange* change, bint adds) noexcept:
+cdef void change_layout(PoolLedger layout, SegmentChange* change, bint adds) noexcept:
     if change.kind == GAP:
         layout.forget(0)
     elif not adds:
@@ -260,7 +252,6 @@ def first_after(data, uint32_t number, int64_t time_ns):
     cdef Py_ssize_t index
     for index in range(records.count):
         record = records.first + index
-        if record.subject == number and record.time_ns > time_ns:
-            if record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE):
-                return index
+        if record.subject == number and is_of_a_pool(record) and record.time_ns > time_ns:
+            return index
     return None

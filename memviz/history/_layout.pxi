@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc, qsort
 
-from memviz.ledger._native cimport BlockRow, PoolLedger, Segment, Span, releasable_part
+from memviz.ledger._native cimport BlockRow, PoolLedger, Segment, Span, drain, releasable_part
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
 # The same numbers as layout.State.
@@ -88,6 +88,7 @@ cdef class Writer:
 def lay_out(PoolLedger ledger not None, Py_ssize_t most_pieces, Py_ssize_t most_segments):
     """(address, size, count, pieces) of each segment or run of them, with the fields of
     layout.Piece. Blocks in no known segment come last, as a run of no segments."""
+    drain()
     cdef Py_ssize_t index, place = 0, count = ledger.blocks.count
     cdef BlockRow* blocks = <BlockRow*>malloc(max(count, 1) * sizeof(BlockRow))
     if blocks == NULL:
@@ -115,7 +116,7 @@ cdef list write(
     while segment != NULL:
         segments, total = segments + 1, total + segment.size
         segment = ledger.spans.next_segment(segment.address)
-    total += ledger.unplaced_bytes if ledger.has_segments else ledger.counters.reserved_bytes
+    total += ledger.unplaced_bytes if ledger.has_segments else ledger.counts.reserved_bytes
     writer.segments, writer.pieces = [], []
     writer.grain = 2 * total // most_pieces + 1 if 2 * count + segments > most_pieces else 0
     writer.segment_grain = 2 * total // most_segments + 1 if segments > most_segments else 0

@@ -6,8 +6,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from memviz.ledger._native cimport (
-    ALLOCATE, FAILURE, FOUND, FREE, LOST, PENDING, RELEASE, RESERVE, SAMPLE, SIZE_CLASSES, TALLY,
-    History, PoolLedger, Record, RecordBuffer, StackRow, Table, size_class,
+    ALLOCATE, FAILURE, FREE, PAGE_EVENTS, SAMPLE, SIZE_CLASSES, TALLY, Effect, History, PoolLedger,
+    Record, RecordBuffer, StackRow, Table, effect_of, size_class,
 )
 from memviz.ledger.processor cimport prefetch
 
@@ -134,31 +134,23 @@ cdef class SiteSeries(Columns):
 
     cdef int take(self, const Record* record, int64_t cursor) except -1:
         """`cursor` counts this event. Only `slot` runs Python code, and before any change."""
-        cdef int kind = record.kind, sign = 0
-        cdef bint is_live = record.code == 0
-        if kind == ALLOCATE or (kind == FOUND and is_live and not record.before):
-            sign = 1
-        elif kind == PENDING or (is_live and (kind == FREE or kind == LOST)):
-            sign = -1
-        elif not (kind in (RESERVE, RELEASE, SAMPLE, FAILURE) or self.is_spike(record)):
+        cdef Effect effect = effect_of(record, self.has_segments)
+        cdef int kind = record.kind, exponent
+        if not (
+            effect.sign or effect.reserved or kind in (SAMPLE, FAILURE) or self.is_spike(record)
+        ):
             return 0
-        cdef Py_ssize_t slot = self.slot(record.stack) if sign else 0
+        cdef Py_ssize_t slot = self.slot(record.stack) if effect.sign else 0
         cdef Column* column = self.column_at(record.time_ns)
-        cdef int exponent
-        if sign:
-            self.charge(slot, sign * record.size)
+        cdef int64_t of_block = effect.sign * record.size
+        self.charge(slot, of_block)
+        self.charge(0, effect.in_use - of_block)
+        self.reserved += effect.reserved
+        if effect.sign:
             exponent = size_class(record.size)
-            self.classes[exponent] += sign * record.size
+            self.classes[exponent] += of_block
             column.class_high[exponent] = max(column.class_high[exponent], self.classes[exponent])
-            if kind == FOUND or kind == LOST:
-                self.charge(0, -sign * record.size)
-            elif not self.has_segments:
-                self.reserved += sign * record.size
-        elif kind == RESERVE or kind == RELEASE:
-            self.reserved += record.size if kind == RESERVE else -record.size
         elif kind == SAMPLE:
-            self.charge(0, record.address)
-            self.reserved += record.stream
             self.offset, self.knows_offset = record.size - self.in_use, True
         elif kind == TALLY:
             spike = max(record.size - self.offset - self.in_use, 0)
@@ -249,7 +241,7 @@ cdef class SiteSeries(Columns):
         cdef int64_t* lacking = <int64_t*>calloc(self.used, sizeof(int64_t))
         if lacking == NULL:
             raise MemoryError
-        lacking[0] = ledger.counters.unattributed_bytes
+        lacking[0] = ledger.counts.unattributed_bytes
         for _ in range(ledger.stacks.count):
             row = <StackRow*>ledger.stacks.next(&cursor)
             if row.in_use_bytes:
@@ -258,8 +250,8 @@ cdef class SiteSeries(Columns):
             lacking[slot] -= self.slots[slot].nbytes
             self.slots[slot].nbytes += lacking[slot]
             self.slots[slot].at_peak += lacking[slot]
-        cdef int64_t in_use = ledger.counters.in_use_bytes - self.in_use
-        cdef int64_t reserved = ledger.counters.reserved_bytes - self.reserved
+        cdef int64_t in_use = ledger.counts.in_use_bytes - self.in_use
+        cdef int64_t reserved = ledger.counts.reserved_bytes - self.reserved
         for index in range(self.settled, self.count):
             column = self.columns + index
             column.peak += in_use
@@ -276,7 +268,7 @@ cdef class SiteSeries(Columns):
         free(lacking)
         for slot in range(<int>SIZE_CLASSES):
             self.classes[slot] = ledger.buckets.classes[slot].in_use_bytes
-        self.in_use, self.reserved = ledger.counters.in_use_bytes, ledger.counters.reserved_bytes
+        self.in_use, self.reserved = ledger.counts.in_use_bytes, ledger.counts.reserved_bytes
         self.offset, self.knows_offset = 0, True
 
 
@@ -308,22 +300,21 @@ def read_events(data, int64_t first, dict run_series):
 def follow(History history not None, int64_t cursor, dict run_series, list to_settle):
     """Reads a live history in place, from a cursor to its end, and at that very instant settles
     the series of the ledgers given. Gives the new cursor, or None if events were lost."""
-    cdef Py_ssize_t place
     cdef PoolLedger ledger
     cdef bint is_quiet = False
     while not is_quiet:
-        while cursor < history.cursor:
-            if cursor < max(history.first, history.cursor - history.capacity):
+        while True:
+            if cursor < history.first_kept():
                 return None
-            place = (cursor - history.first) % history.capacity
+            if cursor == history.count:
+                break
             cursor += take_some(
-                history.ring + place, min(history.cursor - cursor, history.capacity - place),
-                cursor, run_series,
+                history.record_at(cursor),
+                min(history.count - cursor, PAGE_EVENTS - cursor % PAGE_EVENTS), cursor, run_series,
             )
         is_quiet = True
         for ledger in to_settle:
-            is_quiet &= (<SiteSeries>run_series[ledger.number]).knows_stacks_of(ledger)
-        is_quiet &= cursor == history.cursor
+            is_quiet = is_quiet and (<SiteSeries>run_series[ledger.number]).knows_stacks_of(ledger)
     for ledger in to_settle:
         (<SiteSeries>run_series[ledger.number]).settle(ledger)
     return cursor
@@ -331,7 +322,7 @@ def follow(History history not None, int64_t cursor, dict run_series, list to_se
 
 def oldest(History history not None, int64_t cursor):
     """(cursor, time) of the first event from this cursor on that the history still holds."""
-    cursor = min(max(cursor, history.oldest), history.cursor)
-    if cursor == history.cursor:
-        return cursor, None
-    return cursor, history.ring[(cursor - history.first) % history.capacity].time_ns
+    cursor = max(cursor, history.first_kept())
+    if cursor >= history.count:
+        return history.count, None
+    return cursor, history.record_at(cursor).time_ns

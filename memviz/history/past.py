@@ -14,6 +14,7 @@ from memviz.model.events import RECORD, decode
 
 EVENTS_BETWEEN_CHECKPOINTS = 200_000
 PIECES_AHEAD = 4
+EVENTS_FOR_THREADS = 2**20
 
 
 class Past:
@@ -90,7 +91,7 @@ class Past:
 
 def _unpacked(pieces: Sequence[EventBatch]) -> Iterable[tuple[EventBatch, Records]]:
     """The next few are unpacked on other threads, since most of that needs no GIL."""
-    if len(pieces) <= 2 * PIECES_AHEAD:
+    if sum(piece.events for piece in pieces) <= EVENTS_FOR_THREADS:
         yield from ((piece, piece.unpack()) for piece in pieces)
         return
     with ThreadPoolExecutor(PIECES_AHEAD - 1, "memviz-unpack") as threads:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from memviz.holders.walk import CYCLE, MODULE, OUTPUT, TRACEBACK, VARIABLE, Sighting, Walk, Way
 from memviz.model.tables import Rows, Table
+from memviz.model.traits import traits_of
 from memviz.model.units import format_bytes, format_count
 
 MAX_GROUPS_PRINTED = 6
@@ -201,7 +202,7 @@ def _unreached(library: str, device: str, nbytes: int, census: Census) -> str:
     note = (
         f"{format_bytes(nbytes)} in use in {library} on {device} is held by no Python object found"
     )
-    if library != "pytorch":
+    if not traits_of(library).has_autograd:
         return f"{note}."
     note += ", as with workspaces and autograd graphs."
     if census.with_graphs:

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+LIBRARIES_SEARCHED = ("cupy", "pytorch", "numpy")
+
 
 class Array(NamedTuple):
     """Only numbers and strings."""

@@ -83,12 +83,6 @@ class JobMetrics:
             f"{error.strerror}. The job goes on, and takes the port if it comes free."
         )
 
-    def follow(self, watch: Watch) -> None:
-        with self._lock:
-            self._watch = watch
-            if self._feed is not None:
-                self._feed.watch = watch.data
-
     def server_at(self, port: int, host: str, sites: int) -> MetricsServer | None:
         """For a script that asks for the port that the job has, or for any."""
         base, our_host = self._settings.metrics_port, self._settings.metrics_host
@@ -100,8 +94,9 @@ class JobMetrics:
             return None
         if host != our_host:
             say(f"warning: the job serves port {port} on {our_host}, so it is not on {host}.")
-        if self._feed is not None:
+        if self._feed is not None and sites:
             self._feed.sites = max(self._feed.sites, sites)
+            self._watch.data.set_only_metrics(False)
         return self._port.server if self._port else None
 
     def on_failure(self) -> None:

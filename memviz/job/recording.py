@@ -1,11 +1,12 @@
 """One process's recording under `memviz run -o`. If it fails, it says so once and stops."""
 
 import errno
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from memviz.capture.origin import this_process
+from memviz.capture.window import Window
 from memviz.formats.recording.capped import CappedFile
 from memviz.formats.recording.claims import claim, claim_beside, for_this_rank
 from memviz.formats.recording.live import LiveRecording
@@ -14,8 +15,10 @@ from memviz.job.messages import explain, say
 
 
 class JobRecording:
-    def __init__(self, output: str, cap_bytes: int, notes: Callable[[], list[str]]) -> None:
-        self._notes = notes
+    def __init__(
+        self, output: str, cap_bytes: int, window: Window, notes: Callable[[], list[str]]
+    ) -> None:
+        self._window, self._notes = window, notes
         self._wanted, self._cap_bytes = for_this_rank(Path(output)), cap_bytes
         self._live: LiveRecording | None = None
         self.path: Path | None = None
@@ -40,15 +43,11 @@ class JobRecording:
     def _begin(self, path: Path, descriptor: int) -> None:
         origin = opening(this_process())
         self._live = LiveRecording(
-            CappedFile(path, descriptor, origin, self._cap_bytes), self._notes
+            CappedFile(path, descriptor, origin, self._cap_bytes), self._window, self._notes
         )
         self.path, self.begun = path, True
         self._live.file.begin()
-
-    def follow(self, libraries: Collection[str]) -> None:
-        if self._live is not None:
-            with self._guarded():
-                self._live.follow(libraries)
+        self._live.update(checkpoint=True)
 
     def update(self, *, checkpoint: bool = False) -> None:
         if self._live is not None:

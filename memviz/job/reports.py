@@ -4,14 +4,13 @@ import glob
 import os
 import shlex
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from memviz.analysis.summary import Summary, summarize
 from memviz.capture.origin import rank
-from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of, stack_of
+from memviz.capture.window import Window
 from memviz.findings import PARTS, diagnose
 from memviz.findings.advisor import Advisor
 from memviz.job.messages import say
@@ -33,18 +32,16 @@ class FailureReports:
         self._told, self._last = 0, 0.0
 
     def report(
-        self, libraries: Collection[str], pool: int, nbytes: int, stack: int, *, any_device: bool
+        self, window: Window, pool: int, nbytes: int, stack: int, *, any_device: bool
     ) -> None:
         if self._told >= FAILURES_AT_ONCE and time.monotonic() - self._last < FAILURE_SECONDS:
             return
-        places = (
-            place.facts for place in RECORDER.places(libraries) if place.ledger.number == pool
-        )
+        places = (place.facts for place in window.places() if place.ledger.number == pool)
         if (facts := next(places, None)) is None or not (any_device or "cuda" in facts.device):
             return
         self._told, self._last = self._told + 1, time.monotonic()
-        reading = RECORDER.read(*PARTS, libraries=libraries)
-        advisor = Advisor(lambda: RECORDER.as_playback(libraries))
+        reading = window.read(*PARTS)
+        advisor = Advisor(window.as_playback)
         summary = summarize(reading, stack_of, diagnose(reading, stack_of, advisor))
         place = f"{facts.name} on {facts.device}"
         request = format_bytes(nbytes) + f" at {shorten(site_of(stack).label)}" * bool(stack)

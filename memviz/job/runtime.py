@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING
 
 from memviz.api import watch as api
 from memviz.capture import origin
+from memviz.capture._native import failure_listeners, tell_failures
 from memviz.capture.background import Repeater
-from memviz.capture.recorder import RECORDER
 from memviz.devices import libcuda
 from memviz.job.messages import say, sentence
-from memviz.job.notes import JobNotes
 from memviz.job.process import call_at_quick_exit, unhide_the_scripts_modules
 from memviz.job.recording import JobRecording
 from memviz.job.reports import FailureReports, say_the_end
-from memviz.job.settings import FIRST, UNCLAIMED, Settings, settings_from
+from memviz.job.settings import Settings, settings_from
 from memviz.libraries.choice import choose
 from memviz.model.faults import report_fault
 
@@ -30,27 +29,23 @@ if TYPE_CHECKING:
 UPDATE_SECONDS = 0.25
 PATIENCE_SECONDS = 60
 
+_WORKERS_NOTE = (
+    "The script's worker processes are not in these figures. A forked one has figures of its own "
+    "only if it uses a GPU."
+)
 
-def start(settings: str, modules_before: Collection[str]) -> None:
-    is_first = os.environ.get(FIRST) in (UNCLAIMED, str(os.getpid()))
-    if is_first:
-        os.environ[FIRST] = str(os.getpid())  # so it still is if it calls exec
+
+def start(given: str | None, modules_before: Collection[str], *, is_first: bool) -> None:
+    """Takes the settings of `memviz run` as JSON, or else the variables. Only the script's own
+    process `is_first`, and only that one stops for a setting that is wrong."""
     try:
-        Job(Settings(**json.loads(settings)), is_first=is_first).start()
+        settings = settings_from({}) if given is None else Settings(**json.loads(given))
+        if given is not None or settings.has_metrics or settings.output:
+            Job(settings, is_first=is_first).start()
     except (OSError, ValueError) as error:
         if is_first:
             say(sentence(error))
             os._exit(2)
-    unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
-
-
-def start_from_environment(modules_before: Collection[str]) -> None:
-    """Each such process is a worker, since any Python at all may have inherited the variables."""
-    try:
-        settings = settings_from({})
-        if settings.has_metrics or settings.output:
-            Job(settings, is_first=False).start()
-    except (OSError, ValueError) as error:
         say(f"warning: {sentence(error)} The job goes on without memviz.")
     unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
 
@@ -61,86 +56,53 @@ class Job:
     a GPU."""
 
     def __init__(self, settings: Settings, *, is_first: bool) -> None:
-        self._settings, self.is_first = settings, is_first
-        self._detail = settings.detail or ("full" if settings.output else None)
+        self._settings, self.is_first, self._started = settings, is_first, time.time()
         self._forked = self._had_started_cuda = False
-        self._watch: api.Watch | None = None
-        self._running = self._resuming = self._scripts_watch = False
-        self._libraries: dict[str, None] = {}
-        self._started = time.time()
+        self._watch = api.Watch(choose(tuple(settings.watch)), settings.detail)
+        self._watch.data.set_only_metrics(settings.only_metrics)
         self._reset()
 
     def _reset(self) -> None:
         output, cap_bytes = self._settings.output, self._settings.max_size
-        self._notes = JobNotes()
-        self._recording = JobRecording(output, cap_bytes, self._notes.all) if output else None
+        window = self._watch.data.window
+        self._recording = JobRecording(output, cap_bytes, window, self._notes) if output else None
         self._metrics: JobMetrics | None = None
         self._lock, self._failures = threading.RLock(), FailureReports()
         self._updates = Repeater(UPDATE_SECONDS, self._take_a_turn, "keeping up with the job")
-        self._finished = False
+        self._finished = self._has_children = False
 
     def start(self) -> None:
-        settings = self._settings
-        self._libraries = dict.fromkeys(choose(tuple(settings.watch)).libraries)
-        # The script may have begun one while another of its threads was importing a library.
-        self._scripts_watch = api.running() is not None
-        watch = api.running() or api.watch(*settings.watch, detail=self._detail)
         if self.is_first and self._recording is not None:
-            self._recording.begin_as_first(settings.overwrite)
-        self.watch_started(watch)
-        api.followers.append(self)
-        RECORDER.history.on_failure = self._on_failure
+            self._recording.begin_as_first(self._settings.overwrite)
+        api.job_servers.append(self._server_at)
+        failure_listeners.append(self._on_failure)
         self._start_updates()
         atexit.register(self._finish)
         call_at_quick_exit(self._finish)
         os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
 
+    def _notes(self) -> list[str]:
+        ways = ("multiprocessing.popen_forkserver", "multiprocessing.popen_spawn_posix")
+        return [_WORKERS_NOTE] if self._has_children or any(w in sys.modules for w in ways) else []
+
     def _note_fork(self) -> None:
-        self._notes.forked = True
+        self._has_children = True
         self._had_started_cuda = self._had_started_cuda or bool(libcuda.device_uuids())
 
     def _after_fork(self) -> None:
         if self._recording is not None:
             self._recording.close(inherited=True)
         self.is_first, self._forked = False, True
+        self._watch.data.start_again()
         self._reset()
-        if not self._scripts_watch:  # a script's own watch stays as it would without us
-            RECORDER.begin_window()
         if not self._had_started_cuda:
             self._start_updates()
 
-    def watch_started(self, watch: api.Watch) -> None:
-        with self._lock:
-            if self._watch is not None:
-                self._scripts_watch = not self._resuming
-                if self._scripts_watch:
-                    self._notes.window_ended(self._watch.data.read())
-            if self._settings.only_metrics and not self._scripts_watch:
-                watch.data.only_serve_metrics()
-            self._watch, self._running = watch, True
-            self._libraries |= dict.fromkeys(watch.data.sources)
-            if self._recording is not None:
-                self._recording.follow(watch.data.sources)
-            if self._metrics is not None:
-                self._metrics.follow(watch)
-
-    def watch_stopping(self, watch: api.Watch) -> None:
-        with self._lock:
-            self._update(checkpoint=True)
-            self._running = False
-
-    def watch_stopped(self) -> None:
-        self._resuming = True
-        try:
-            api.resume(list(self._libraries), self._detail)
-        finally:
-            self._resuming = False
-
-    def server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
+    def _server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
         return self._metrics.server_at(port, host, sites) if self._metrics else None
 
     def _start_updates(self) -> None:
-        if self._settings.has_metrics and self._watch is not None:
+        if self._settings.has_metrics:
             from memviz.job.metrics import JobMetrics
 
             self._metrics = JobMetrics(self._settings, self._watch, is_first=self.is_first)
@@ -165,19 +127,18 @@ class Job:
 
     def _update(self, *, checkpoint: bool = False) -> None:
         recording, watch = self._recording, self._watch
-        if recording is None or watch is None or self._finished or not self._running:
+        if recording is None or self._finished:
             return
         watch.data.refresh("history" if checkpoint else "recording")
         if recording.begun:
             recording.update(checkpoint=checkpoint)
         elif self._has_used(gpu=self._forked):
             recording.begin_as_worker()
-            recording.follow(watch.data.sources)
 
     def _has_used(self, *, gpu: bool) -> bool:
         if self._forked and self._had_started_cuda:  # its parent's pools are of no use to it
             return False
-        pools = self._watch.data.read_counters() if self._watch else ()
+        pools = self._watch.data.read_counters()
         return any(
             (
                 pool.counters.allocations
@@ -188,27 +149,28 @@ class Job:
             for pool in pools
         )
 
-    def _on_failure(self, pool: int, requested_bytes: int, stack: int) -> None:
+    def _on_failure(self, pool: int, time_ns: int, nbytes: int, stack: int) -> None:
         self._updates.wake()  # the process may have little time left
         if self._metrics is not None:
             self._metrics.on_failure()
-        if self._watch is not None and self._running and not self._finished:
-            sources, any_device = self._watch.data.sources, self.is_first
-            self._failures.report(sources, pool, requested_bytes, stack, any_device=any_device)
+        if not self._finished:
+            window = self._watch.data.window
+            self._failures.report(window, pool, nbytes, stack, any_device=self.is_first)
 
     def _finish(self) -> None:
         # A signal handler may call os._exit while this thread is writing.
-        if self._finished or self._watch is None or self._lock._is_owned():  # type: ignore[attr-defined]
+        if self._finished or self._lock._is_owned():  # type: ignore[attr-defined]
             return
         try:
-            self._watch._program_has_ended()
+            tell_failures()
+            self._watch.data.note_the_programs_end()
             self._finish_recording()
             self._updates.stop()
             if self._metrics is not None:
                 self._metrics.finish()
             if self.is_first or self._has_used(gpu=True):
                 started = self._started if self.is_first else None
-                say_the_end(self._watch.summary(), self._notes.all(), self._recording, started)
+                say_the_end(self._watch.summary(), self._notes(), self._recording, started)
         except Exception as error:
             report_fault("summing up the run", error)
 

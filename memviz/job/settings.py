@@ -7,15 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 from urllib.parse import urlsplit
 
-from memviz.capture.recorder import ALIASES, LIBRARIES
 from memviz.capture.source import DetailLevel
 from memviz.formats.files import resolved
 from memviz.metrics.bounds import MOST_SITES, MOST_WINDOW_SECONDS, WINDOW_SECONDS
+from memviz.model.traits import libraries, library_named
 from memviz.model.units import format_exact, parse_size
-
-# The variable that holds the pid of the script's own process. Any other process is a worker.
-FIRST = "_MEMVIZ_RUN_PID"
-UNCLAIMED = "next"
 
 CAP_BYTES = 2**30
 LEAST_CAP_BYTES = 2**16
@@ -71,7 +67,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 def _libraries(text: str) -> tuple[str, ...]:
     names = (name.strip() for name in text.split(","))
-    return tuple(_one_of(*LIBRARIES)(ALIASES.get(name, name)) for name in names)
+    return tuple(_one_of(*libraries())(getattr(library_named(n), "name", n)) for n in names)
 
 
 def _number(what: str, least: int, most: int) -> Callable[[str], int]:
@@ -126,7 +122,7 @@ OPTIONS = (
         _cap,
         f"drop the oldest events to stay under this (default: {format_exact(CAP_BYTES)})",
     ),
-    Option("--watch", "NAME", _libraries, f"may be repeated; one of {', '.join(LIBRARIES)}"),
+    Option("--watch", "NAME", _libraries, f"may be repeated; one of {', '.join(libraries())}"),
     Option(
         "--detail",
         "LEVEL",

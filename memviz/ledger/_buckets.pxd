@@ -18,9 +18,9 @@ cdef class BucketCounts:
     cdef BucketRow other
     cdef Table keys
 
-    cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept
-    cdef void segment(self, int sign, int64_t size) noexcept
-    cdef void fold_empty(self) noexcept
-    cdef void begin_window(self) noexcept
+    cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept nogil
+    cdef void segment(self, int sign, int64_t size) noexcept nogil
+    cdef void fold_empty(self) noexcept nogil
+    cdef void begin_window(self) noexcept nogil
     cdef list read_classes(self, Spans spans)
     cdef list read_keys(self)

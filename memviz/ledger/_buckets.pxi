@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 cdef inline void count(
     BucketRow* row, int sign, int64_t size, int64_t requested, int outcome
-) noexcept:
+) noexcept nogil:
     row.blocks += sign
     row.in_use_bytes += sign * size
     row.requested_bytes += sign * requested
@@ -14,13 +14,13 @@ cdef inline void count(
     row.misses += outcome == MISS
 
 
-cdef inline void restart(BucketRow* row) noexcept:
+cdef inline void restart(BucketRow* row) noexcept nogil:
     row.earlier_hits += row.hits
     row.earlier_misses += row.misses
     row.hits = row.misses = 0
 
 
-cdef inline bint is_used(BucketRow* row) noexcept:
+cdef inline bint is_used(BucketRow* row) noexcept nogil:
     return row.blocks or row.hits or row.misses or row.earlier_hits or row.earlier_misses
 
 
@@ -42,14 +42,14 @@ cdef class BucketCounts:
     def __cinit__(self, bint keyed):
         self.keys = Table(sizeof(BucketRow)) if keyed else None
 
-    cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept:
+    cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept nogil:
         cdef BucketRow* row
         count(&self.classes[size_class(size)], sign, size, requested, outcome)
         if self.keys is not None:
             row = <BucketRow*>self.keys.find(size)
             count(row if row != NULL else &self.other, sign, size, requested, outcome)
 
-    cdef void segment(self, int sign, int64_t size) noexcept:
+    cdef void segment(self, int sign, int64_t size) noexcept nogil:
         if self.keys is None:
             return
         cdef BucketRow* row = <BucketRow*>self.keys.find(size)
@@ -61,7 +61,7 @@ cdef class BucketCounts:
         row.segments += sign
         row.reserved_bytes += sign * size
 
-    cdef void fold_empty(self) noexcept:
+    cdef void fold_empty(self) noexcept nogil:
         """At the bound, makes room for new keys by folding those that hold nothing."""
         cdef int64_t empty[MAX_KEYS]
         cdef Py_ssize_t index, found = 0, cursor = 0
@@ -80,7 +80,7 @@ cdef class BucketCounts:
         for index in range(found):
             self.keys.remove(self.keys.find(empty[index]))
 
-    cdef void begin_window(self) noexcept:
+    cdef void begin_window(self) noexcept nogil:
         cdef Py_ssize_t exponent, cursor = 0
         for exponent in range(<int>SIZE_CLASSES):
             restart(&self.classes[exponent])

@@ -33,6 +33,7 @@ cdef struct SavedBucket:
 
 def dump_together(History history, totals, list ledgers, dict buffers, closed_buffers):
     """Runs no Python code, so nothing can happen between one ledger and the next."""
+    drain()
     cdef bint collecting = PyGC_Disable()
     try:
         opened = {
@@ -40,15 +41,40 @@ def dump_together(History history, totals, list ledgers, dict buffers, closed_bu
             for buffer in [*closed_buffers, *buffers.values()]
             if buffer.ledger.is_opened
         }
-        return history.cursor, totals.dump(), [dump(ledger) for ledger in ledgers], opened
+        return history.count, totals.dump(), [dump(ledger) for ledger in ledgers], opened
     finally:
         if collecting:
             PyGC_Enable()
 
 
+def add_copy(PoolLedger ledger not None, int64_t now):
+    """Gives a ledger that takes this one's events from now on, with new peaks and counts."""
+    cdef PoolLedger copy = ledger.empty_like(History(0, live=False))
+    drain()
+    cdef bint collecting = PyGC_Disable()
+    try:
+        restore(copy, dump(ledger) | {"scenes": ()})
+        copy.metric_counts.is_told = ledger.metric_counts.is_told
+        while ledger.copy is not None:
+            ledger = ledger.copy
+        ledger.copy = copy
+        copy.begin_window(now)
+        return copy
+    finally:
+        if collecting:
+            PyGC_Enable()
+
+
+def remove_copy(PoolLedger ledger not None, PoolLedger copy not None):
+    drain()
+    while ledger.copy is not copy:
+        ledger = ledger.copy
+    ledger.copy, copy.copy = copy.copy, None
+
+
 cdef dict dump(PoolLedger ledger):
     return {
-        "counters": ledger.counters,
+        "counters": ledger.counts,
         "unplaced_bytes": ledger.unplaced_bytes,
         "timeline": ledger.timeline.dump(),
         "segments": dump_segments(ledger),
@@ -148,8 +174,8 @@ def stacks_in(dict checkpoint):
 
 def restore(PoolLedger ledger not None, dict state not None):
     """Fills a new ledger. The state may be from any file, so it is checked."""
-    cdef dict zeros = ledger.counters
-    ledger.counters = {**zeros, **state["counters"]}
+    cdef dict zeros = ledger.counts
+    ledger.counts = {**zeros, **state["counters"]}
     ledger.unplaced_bytes = state["unplaced_bytes"]
     ledger.timeline.restore(state["timeline"])
     restore_segments(ledger, state["segments"])

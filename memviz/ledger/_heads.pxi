@@ -65,10 +65,6 @@ cdef class HeadTotals:
     cdef int64_t buffers[HEADS]
     cdef int64_t closed  # of those that made a transition within the window
 
-    def begin_window(self, int64_t now):
-        memset(&self.traffic, 0, sizeof(Traffic))
-        self.closed = 0
-
     def read(self, parts):
         return self.traffic, self.buffers, self.closed
 
@@ -81,7 +77,7 @@ cdef class HeadTotals:
 
 @cython.final
 cdef class BufferLedger:
-    """Its events happen now, unless they are given a time."""
+    """Its events happen now, unless they are given a time. Each watch has a copy of a live one."""
 
     cdef readonly uint32_t number
     cdef readonly int64_t changed_ns, closed_ns
@@ -89,6 +85,7 @@ cdef class BufferLedger:
     cdef readonly bint is_opened
     cdef History history
     cdef HeadTotals totals
+    cdef tuple copies
     cdef Timeline timeline
     cdef Traffic traffic
     cdef Bounces bounces
@@ -101,7 +98,7 @@ cdef class BufferLedger:
         if number == 0:
             last_buffer_number = last_buffer_number % 0xFFFFFFFFU + 1
         self.number, self.history, self.totals = number or last_buffer_number, history, totals
-        self.timeline = Timeline(256)
+        self.timeline, self.copies = Timeline(256), ()
 
     def open(self, int64_t size, int64_t now=0):
         now = now or now_ns()
@@ -109,6 +106,8 @@ cdef class BufferLedger:
         self.totals.buffers[0] += 1
         self.is_opened = True
         self.changed(now, 0)
+        for ledger in self.copies:
+            ledger.open(size, now)
 
     def transition(self, int head, int call, uint32_t stack, int64_t now=0):
         now = now or now_ns()
@@ -123,6 +122,8 @@ cdef class BufferLedger:
         self.bounces.lending_stack = stack
         self.head, self.last_call, self.last_stack = head, call, stack
         self.changed(now, 1 << head)
+        for ledger in self.copies:
+            ledger.transition(head, call, stack, now)
 
     def copy(
         self, int side, int64_t size, int64_t took_ns, int call, uint32_t stack, int64_t stream,
@@ -140,6 +141,8 @@ cdef class BufferLedger:
         count_copy(&self.traffic, side == HEAD_AT_GPU, size, took_ns)
         count_copy(&self.totals.traffic, side == HEAD_AT_GPU, size, took_ns)
         self.changed(now, 1 << (HEADS + (side == HEAD_AT_GPU)) if size else 0)
+        for ledger in self.copies:
+            ledger.copy(side, size, took_ns, call, stack, stream, now, check)
 
     def close(self, int64_t now=0):
         if not self.closed_ns:
@@ -147,17 +150,26 @@ cdef class BufferLedger:
             self.history.add(CLOSE, self.closed_ns, self.number).size = self.size
             self.totals.buffers[self.head] -= 1
             self.totals.closed += self.last_call != 0
+            for ledger in self.copies:
+                ledger.close(self.closed_ns)
 
     cdef void changed(self, int64_t now, int64_t tags) noexcept:
         self.changed_ns = now
         self.timeline.add(now, self.head, 0, tags)
 
-    def begin_window(self, int64_t now):
-        memset(&self.traffic, 0, sizeof(Traffic))
-        memset(&self.bounces, 0, sizeof(Bounces))
-        self.last_call = 0
-        self.timeline.clear()
-        self.changed(now, 0)
+    def add_copy(self, BufferLedger copy not None):
+        """Has a new ledger take this one's events from now on."""
+        if self.closed_ns:
+            copy.closed_ns = self.closed_ns
+            return
+        if self.is_opened:
+            copy.head, copy.size, copy.is_opened = self.head, self.size, True
+            copy.totals.buffers[self.head] += 1
+            copy.changed(now_ns(), 0)
+        self.copies = (*self.copies, copy)
+
+    def remove_copy(self, BufferLedger copy):
+        self.copies = tuple([other for other in self.copies if other is not copy])
 
     def read(self, parts):
         return (

@@ -40,19 +40,34 @@ cdef struct Record:
     uint8_t kind, code, before, after
 
 
+cdef inline bint is_of_a_pool(const Record* record) noexcept nogil:
+    return record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE)
+
+
+cdef enum:
+    PAGE_SHIFT = 15
+    PAGE_EVENTS = 1 << PAGE_SHIFT
+
+cdef struct Page:
+    int64_t holders
+    Record records[PAGE_EVENTS]
+
+
 @cython.final
 cdef class History:
-    cdef Record* ring
+    cdef Page** pages
+    cdef Page* page
+    cdef Py_ssize_t page_count
     cdef Record scratch
-    cdef Py_ssize_t position
-    cdef int64_t first
+    cdef int64_t first, count
     cdef bint live
     cdef public uint32_t thread
-    cdef public object describe_failure, on_failure
-    cdef readonly Py_ssize_t capacity
-    cdef readonly int64_t cursor
+    cdef readonly int64_t capacity
 
-    cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept
+    cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept nogil
+    cdef void turn_page(self) noexcept nogil
+    cdef int64_t first_kept(self) noexcept
+    cdef Record* record_at(self, int64_t cursor) noexcept
 
 
 @cython.final

@@ -1,88 +1,164 @@
 """The most recent events, in a ring of fixed-width records. See events.py for the fields."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.buffer cimport (
+    PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer,
+)
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
+from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
-from memviz.ledger.interpreter cimport thread_id
 from memviz.ledger.processor cimport prefetch
+
+
+cdef Page* new_page() noexcept nogil:
+    """It is not from the C heap, which would keep it after it is freed."""
+    cdef int access = PROT_READ | PROT_WRITE
+    cdef void* page = mmap(NULL, sizeof(Page), access, MAP_PRIVATE | MAP_ANON, -1, 0)
+    return NULL if page == MAP_FAILED else <Page*>page
+
+
+cdef void let_go_of(Page* page) noexcept nogil:
+    """`holders` counts all but the first."""
+    if page != NULL and page.holders:
+        page.holders -= 1
+    elif page != NULL:
+        munmap(page, sizeof(Page))
+
+
+cdef void let_go_of_all(Page** pages, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t index
+    for index in range(count):
+        let_go_of(pages[index])
+    free(pages)
 
 
 @cython.final
 cdef class History:
-    """`cursor` counts every event ever added. The ring's pages are touched as it fills.
+    """Keeps the last `capacity` events in pages, which readers share and never copy. The ring
+    takes a new page in place of one that a reader still holds.
 
-    Unless it is `live`, its events come from a file and their thread is `thread`. If set,
-    `describe_failure(pool number, context)` is called as a request fails, and may add to the
-    context. Then so is `on_failure(pool number, requested bytes, stack)`.
+    Unless it is `live`, its events come from a file and their thread is `thread`.
     """
 
-    def __init__(self, Py_ssize_t capacity, *, bint live=True):
+    def __init__(self, int64_t capacity, *, bint live=True):
         self.live = live
         self.resize(capacity)
 
     def __dealloc__(self):
-        free(self.ring)
+        drain()
+        let_go_of_all(self.pages, self.page_count)
 
-    def resize(self, Py_ssize_t capacity):
-        """Changes the bound. A change drops the events held so far."""
+    def resize(self, int64_t capacity):
+        """Changes the bound, and keeps the latest events that fit."""
         if capacity == self.capacity:
             return
-        cdef Record* ring = <Record*>calloc(max(capacity, 1), sizeof(Record))
-        if ring == NULL:
+        cdef Py_ssize_t index, count = (capacity + PAGE_EVENTS - 1) // PAGE_EVENTS + (capacity > 0)
+        cdef void* trial = calloc(max(count, 1), sizeof(Page))
+        cdef Page** pages = <Page**>calloc(max(count, 1), sizeof(Page*)) if trial else NULL
+        free(trial)
+        if pages == NULL:
             raise MemoryError(f"No memory for a history of {capacity:,} events.")
-        free(self.ring)
-        self.ring, self.capacity, self.position, self.first = ring, capacity, 0, self.cursor
+        self.first = max(self.first_kept(), self.count - capacity)
+        if self.first < self.count:
+            for index in range(self.first >> PAGE_SHIFT, ((self.count - 1) >> PAGE_SHIFT) + 1):
+                pages[index % count] = self.pages[index % self.page_count]
+                self.pages[index % self.page_count] = NULL
+        let_go_of_all(self.pages, self.page_count)
+        # They are all mapped now, since a process that runs out of memory could not map them then.
+        for index in range(count):
+            if pages[index] == NULL:
+                pages[index] = new_page()
+        self.pages, self.page_count, self.capacity = pages, count, capacity
+        self.page = pages[(self.count >> PAGE_SHIFT) % count] if count else NULL
 
-    cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept:
-        """The new event, for the caller to fill in at once."""
+    cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept nogil:
+        """Gives the new event, for the caller to fill in at once."""
+        cdef uint32_t thread = join_the_order() if self.live else self.thread
         cdef Record* record = &self.scratch
-        if self.capacity:
-            record = self.ring + self.position
+        if self.count % PAGE_EVENTS == 0 and self.capacity:
+            self.turn_page()
+        if self.page != NULL:
+            record = self.page.records + self.count % PAGE_EVENTS
             prefetch(record + 4)  # the ring is far larger than the processor's cache
-            self.position = self.position + 1 if self.position + 1 < self.capacity else 0
-        self.cursor += 1
+        else:
+            self.first = self.count + 1
+        self.count += 1
         memset(record, 0, sizeof(Record))
-        record.kind, record.time_ns, record.subject = kind, time_ns, subject
-        record.thread = thread_id() if self.live else self.thread
+        record.kind, record.time_ns, record.subject, record.thread = kind, time_ns, subject, thread
         return record
+
+    cdef void turn_page(self) noexcept nogil:
+        cdef Page** slot = self.pages + (self.count >> PAGE_SHIFT) % self.page_count
+        if slot[0] == NULL or slot[0].holders:
+            let_go_of(slot[0])
+            slot[0] = new_page()
+        self.page = slot[0]
+
+    cdef int64_t first_kept(self) noexcept:
+        drain()
+        return max(self.first, self.count - self.capacity)
+
+    cdef Record* record_at(self, int64_t cursor) noexcept:
+        """It must be kept. Those after it follow on as far as the end of its page."""
+        return self.pages[(cursor >> PAGE_SHIFT) % self.page_count].records + cursor % PAGE_EVENTS
 
     def mark(self, int64_t time_ns, uint32_t number, uint32_t stack, int edge=0):
         cdef Record* record = self.add(MARK, time_ns, number)
         record.stack, record.code = stack, edge
 
     def clear_threads(self, int64_t cursor, uint32_t subject):
-        """A pool's events from a cursor on were not made by the thread that added them."""
-        cdef int64_t index
-        cdef Record* record
-        for index in range(max(cursor, <int64_t>self.oldest), self.cursor):
-            record = self.ring + (index - self.first) % self.capacity
-            is_a_pools = record.kind not in (MARK, OPEN, TRANSITION, COPY, CLOSE)
-            if record.subject == subject and is_a_pools:
+        """Notes that a pool's events from a cursor on were made by other threads than this."""
+        cdef int64_t index, start = max(cursor, self.first_kept())
+        for index in range(start, self.count):
+            record = self.record_at(index)
+            if record.subject == subject and is_of_a_pool(record):
                 record.thread = 0
+
+    @property
+    def cursor(self):
+        """How many events have ever been added."""
+        drain()
+        return self.count
 
     @property
     def oldest(self):
         """The cursor of the first event that is still held."""
-        return max(self.first, self.cursor - self.capacity)
+        return self.first_kept()
 
     def since(self, int64_t cursor, int64_t until=INT64_MAX):
-        """(records, events lost, next cursor) for all that came from one cursor to another."""
-        until = min(until, self.cursor)
-        cursor = min(cursor, until)
-        cdef int64_t start = min(max(cursor, <int64_t>self.oldest), until)
-        cdef Py_ssize_t before_wrap, position, count = until - start
-        records = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
-        cdef Record* out = <Record*>PyBytes_AS_STRING(records)
-        if count:
-            position = (start - self.first) % self.capacity
-            before_wrap = min(count, self.capacity - position)
-            memcpy(out, self.ring + position, before_wrap * sizeof(Record))
-            memcpy(out + before_wrap, self.ring, (count - before_wrap) * sizeof(Record))
-        return records, start - cursor, until
+        """Gives the events that are kept from one cursor to another, as `PageEvents`."""
+        cdef PageEvents events
+        runs = []
+        while True:
+            events = PageEvents.__new__(PageEvents)  # first, since a finaliser may add events
+            cursor = max(cursor, self.first_kept())
+            until = min(until, self.count)
+            if cursor >= until:
+                return runs
+            events.page = self.pages[(cursor >> PAGE_SHIFT) % self.page_count]
+            events.page.holders += 1
+            events.first = cursor
+            events.events = min(until - cursor, PAGE_EVENTS - cursor % PAGE_EVENTS)
+            cursor += events.events
+            runs.append(events)
+
+
+@cython.final
+cdef class PageEvents:
+    """A buffer of so many `events` from the one numbered `first`. They never change."""
+
+    cdef Page* page
+    cdef readonly int64_t first, events
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        cdef Record* start = self.page.records + self.first % PAGE_EVENTS
+        PyBuffer_FillInfo(view, self, start, self.events * sizeof(Record), True, flags)
+
+    def __dealloc__(self):
+        drain()
+        let_go_of(self.page)
 
 
 @cython.final

@@ -19,18 +19,18 @@ cdef class MetricCounts:
     cdef double requested_bytes  # which can pass 2**63
     cdef bint has_level, is_told
 
-    cdef void begin_window(self) noexcept
+    cdef void begin_window(self) noexcept nogil
     cdef tuple read(self)
 
 
-cdef inline void see_request(MetricCounts counts, int64_t requested) noexcept:
+cdef inline void see_request(MetricCounts counts, int64_t requested) noexcept nogil:
     counts.sizes[size_class(requested)] += 1
     counts.requested_bytes += requested
 
 
 cdef inline void see_level(
     MetricCounts counts, int64_t now, int64_t in_use, int64_t reserved
-) noexcept:
+) noexcept nogil:
     cdef Slot* slot = counts.slots + (now >> SLOT_SHIFT & SLOTS - 1)
     cdef int64_t end_ns = now | (1 << SLOT_SHIFT) - 1
     if not counts.has_level:

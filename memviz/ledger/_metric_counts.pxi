@@ -12,7 +12,7 @@ cdef class MetricCounts:
     Once a library's own count of calls `is_told`, events add nothing to it.
     """
 
-    cdef void begin_window(self) noexcept:
+    cdef void begin_window(self) noexcept nogil:
         memset(self.slots, 0, sizeof(self.slots))
         memset(self.sizes, 0, sizeof(self.sizes))
         self.requested_bytes = self.reserves = self.releases = 0

@@ -3,6 +3,7 @@
 include "_table.pxi"
 include "_ordered.pxi"
 include "_spans.pxi"
+include "_queue.pxi"
 include "_history.pxi"
 include "_buckets.pxi"
 include "_timeline.pxi"

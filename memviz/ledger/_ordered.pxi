@@ -12,7 +12,7 @@ cdef enum:
     LEAVES_IN_CACHE = 64
 
 
-cdef inline bint is_below(const int64_t* a, const int64_t* b, Py_ssize_t words) noexcept:
+cdef inline bint is_below(const int64_t* a, const int64_t* b, Py_ssize_t words) noexcept nogil:
     """With no branch on the data, since none could be predicted."""
     if words == 1:
         return a[0] < b[0]
@@ -21,7 +21,7 @@ cdef inline bint is_below(const int64_t* a, const int64_t* b, Py_ssize_t words) 
 
 cdef inline Py_ssize_t count_up_to(
     const int64_t* key, const int64_t* rows, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t words
-) noexcept:
+) noexcept nogil:
     """How many of one or more rows are not above the key."""
     cdef Py_ssize_t half, low = 0
     while count > 1:
@@ -31,12 +31,12 @@ cdef inline Py_ssize_t count_up_to(
     return low + 1 - is_below(key, rows + low * stride, words)
 
 
-cdef inline void shift(void* to, const void* source, size_t nbytes) noexcept:
+cdef inline void shift(void* to, const void* source, size_t nbytes) noexcept nogil:
     if nbytes:
         memmove(to, source, nbytes)
 
 
-cdef inline void copy(int64_t* to, const int64_t* source, Py_ssize_t words) noexcept:
+cdef inline void copy(int64_t* to, const int64_t* source, Py_ssize_t words) noexcept nogil:
     cdef Py_ssize_t index
     if words == 3:
         to[0], to[1], to[2] = source[0], source[1], source[2]
@@ -59,10 +59,10 @@ cdef class Ordered:
     def __dealloc__(self):
         self.clear()
 
-    cdef inline int64_t* row(self, Py_ssize_t leaf, Py_ssize_t position) noexcept:
+    cdef inline int64_t* row(self, Py_ssize_t leaf, Py_ssize_t position) noexcept nogil:
         return self.leaves[leaf].rows + position * self.words
 
-    cdef void seek(self, const int64_t* key) noexcept:
+    cdef void seek(self, const int64_t* key) noexcept nogil:
         """Sets `last` and `position` to just after the rows that are not above the key."""
         if self.count > 1:
             self.seek_leaf(key)
@@ -72,7 +72,7 @@ cdef class Ordered:
         else:
             self.position = count_up_to(key, leaf.rows, leaf.count, self.words, 3)
 
-    cdef void seek_leaf(self, const int64_t* key) noexcept:
+    cdef void seek_leaf(self, const int64_t* key) noexcept nogil:
         cdef Py_ssize_t offset, index = self.last, words = self.key_words
         if (index and is_below(key, self.firsts + index * words, words)) or (
             index + 1 < self.count and not is_below(key, self.firsts + (index + 1) * words, words)
@@ -86,19 +86,19 @@ cdef class Ordered:
                 for offset in range(0, self.leaves[index].count * self.words, 8):
                     prefetch(self.leaves[index].rows + offset)
 
-    cdef void settle_on(self, void* row) noexcept:
+    cdef void settle_on(self, void* row) noexcept nogil:
         """As `seek`, but at no cost if this is the row that was last found."""
         if self.position == 0 or row != self.row(self.last, self.position - 1):
             self.seek(<int64_t*>row)
 
-    cdef void* floor(self, const void* key) noexcept:
+    cdef void* floor(self, const void* key) noexcept nogil:
         """The row with the greatest key that is not above this one."""
         if self.count == 0:
             return NULL
         self.seek(<const int64_t*>key)
         return self.row(self.last, self.position - 1) if self.position else NULL
 
-    cdef void* ceiling(self, const void* key) noexcept:
+    cdef void* ceiling(self, const void* key) noexcept nogil:
         """The row with the least key that is not below this one."""
         cdef int64_t* row = <int64_t*>self.floor(key)
         if row != NULL:
@@ -108,7 +108,7 @@ cdef class Ordered:
         self.position = 1
         return self.row(0, 0)
 
-    cdef void* after(self, void* row) noexcept:
+    cdef void* after(self, void* row) noexcept nogil:
         self.settle_on(row)
         if self.position == self.leaves[self.last].count:
             if self.last + 1 == self.count:
@@ -117,7 +117,7 @@ cdef class Ordered:
         self.position += 1
         return self.row(self.last, self.position - 1)
 
-    cdef void* insert(self, const void* row) noexcept:
+    cdef void* insert(self, const void* row) noexcept nogil:
         """Copies in a row whose key is new. NULL if there is no memory for it."""
         if self.count:
             self.seek(<const int64_t*>row)
@@ -143,7 +143,7 @@ cdef class Ordered:
         self.position += 1
         return place
 
-    cdef void replace(self, void* row, const void* new) noexcept:
+    cdef void replace(self, void* row, const void* new) noexcept nogil:
         """The new row's key must keep its place in the order."""
         self.settle_on(row)
         copy(<int64_t*>row, <const int64_t*>new, self.words)
@@ -151,7 +151,7 @@ cdef class Ordered:
         if self.position == 1:
             self.note_first(self.last)
 
-    cdef void remove(self, const void* key) noexcept:
+    cdef void remove(self, const void* key) noexcept nogil:
         """Takes a row, or the key of one. If there is none such, nothing happens."""
         if self.count == 0:
             return
@@ -176,7 +176,7 @@ cdef class Ordered:
             leaf.count += leaf[1].count
             self.drop_leaf(index + 1)
 
-    cdef int64_t most(self) noexcept:
+    cdef int64_t most(self) noexcept nogil:
         """The greatest second word of any row, or 0. It reads only the leaves that have changed."""
         cdef Py_ssize_t index, position
         cdef int64_t most = 0
@@ -189,7 +189,7 @@ cdef class Ordered:
             most = max(most, leaf.most)
         return most
 
-    cdef void clear(self) noexcept:
+    cdef void clear(self) noexcept nogil:
         cdef Py_ssize_t index
         for index in range(self.count):
             free(self.leaves[index].rows)
@@ -199,10 +199,10 @@ cdef class Ordered:
         self.leaves, self.firsts, self.spare = NULL, NULL, NULL
         self.count = self.capacity = self.last = self.position = 0
 
-    cdef void note_first(self, Py_ssize_t leaf) noexcept:
+    cdef void note_first(self, Py_ssize_t leaf) noexcept nogil:
         copy(self.firsts + leaf * self.key_words, self.leaves[leaf].rows, self.key_words)
 
-    cdef bint add_leaf(self, Py_ssize_t index) noexcept:
+    cdef bint add_leaf(self, Py_ssize_t index) noexcept nogil:
         cdef Py_ssize_t later = self.count - index, key_bytes = self.key_words * sizeof(int64_t)
         cdef void* room
         if self.count == self.capacity:
@@ -222,7 +222,7 @@ cdef class Ordered:
         self.count += 1
         return True
 
-    cdef void drop_leaf(self, Py_ssize_t index) noexcept:
+    cdef void drop_leaf(self, Py_ssize_t index) noexcept nogil:
         cdef int64_t* first = self.firsts + index * self.key_words
         if self.spare != NULL:
             free(self.spare)

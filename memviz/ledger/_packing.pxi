@@ -78,7 +78,7 @@ def numbers_in(data):
     groups = ([], [], [], [])
     for index in range(records.count):
         record = first + index
-        group = 1 + (record.kind in (OPEN, TRANSITION, COPY, CLOSE)) + 2 * (record.kind == MARK)
+        group = 1 + (not is_of_a_pool(record)) + (record.kind == MARK)
         if record.stack != last_stack and is_new(seen, 0, record.stack):
             groups[0].append(record.stack)
         if record.subject * 4LL + group != last_subject and is_new(seen, group, record.subject):

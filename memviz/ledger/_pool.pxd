@@ -19,17 +19,17 @@ cdef struct Counters:
     int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
 
 
-cdef inline bint is_range(int64_t address, int64_t size) noexcept:
+cdef inline bint is_range(int64_t address, int64_t size) noexcept nogil:
     """Whether a ledger can take a block or segment that a file tells of."""
     return address > 0 and size >= 0 and (address | size) >> 62 == 0
 
 
-cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept:
+cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept nogil:
     """A month of taking one large workspace again and again can pass 2**63 bytes."""
     return INT64_MAX if total > 0 and size > INT64_MAX - total else total + size
 
 
-cdef inline void describe(Record* record, BlockRow* block) noexcept:
+cdef inline void describe(Record* record, BlockRow* block) noexcept nogil:
     record.address, record.size, record.amount = block.address, block.size, block.requested
     record.stream, record.stack = block.stream, block.stack
 
@@ -37,8 +37,9 @@ cdef inline void describe(Record* record, BlockRow* block) noexcept:
 @cython.final
 cdef class PoolLedger:
     cdef readonly uint32_t number
-    cdef readonly Counters counters
+    cdef Counters counts
     cdef History history
+    cdef PoolLedger copy
     cdef Table blocks, stacks
     cdef Spans spans
     cdef BucketCounts buckets
@@ -53,26 +54,34 @@ cdef class PoolLedger:
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
         uint32_t stack, int outcome,
-    ) noexcept
-    cpdef void defer(self, int64_t now, int64_t address) noexcept
-    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept
+    ) noexcept nogil
+    cpdef void defer(self, int64_t now, int64_t address) noexcept nogil
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept nogil
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
         int64_t tag=*,
-    ) noexcept
-    cpdef void release(self, int64_t now, int64_t address, int64_t size=*) noexcept
-    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept
+    ) noexcept nogil
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=*) noexcept nogil
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept nogil
     cpdef void failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*,
         bint is_rounded=*,
     ) noexcept
-    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept
-    cpdef void forget(self, int64_t now) noexcept
-    cdef void end_refill(self, int64_t now) noexcept
-    cdef void end_use(self, BlockRow* block) noexcept
-    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream, int64_t tag) noexcept
-    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept
-    cdef void changed(self, int64_t now, bint failed) noexcept
+    cdef void count_failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free,
+        bint is_rounded,
+    ) noexcept nogil
+    cdef void add_contexts(self) noexcept
+    cdef inline void pass_on(self, const Record* record) noexcept nogil
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept nogil
+    cpdef void forget(self, int64_t now) noexcept nogil
+    cdef void end_refill(self, int64_t now) noexcept nogil
+    cdef void end_use(self, BlockRow* block) noexcept nogil
+    cdef bint add_segment(
+        self, int64_t address, int64_t size, int64_t stream, int64_t tag
+    ) noexcept nogil
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept nogil
+    cdef void changed(self, int64_t now, bint failed) noexcept nogil
     cdef tuple read_metric_counts(self)
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

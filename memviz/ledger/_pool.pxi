@@ -5,12 +5,17 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
+from collections import deque
+
 from memviz.model.faults import report_fault
 
 cdef enum:
     MAX_CONTEXTS = 8
 
 cdef uint32_t last_number = 0
+
+# (pool, time, requested bytes, stack) of each live failure that nobody has been told of yet.
+new_failures = deque(maxlen=64)
 
 
 @cython.final
@@ -20,6 +25,9 @@ cdef class PoolLedger:
     Without `has_segments`, the pool is taken to reserve exactly what is in use. Spans are
     followed by address alone, so all of them are filed under stream 0. An event that finds no
     memory for its row is counted in `lost_events`.
+
+    A watch that begins while another is running gets a `copy`, which takes the same events and has
+    its own peaks and counts. A third watch gets a copy of that one.
     """
 
     def __cinit__(
@@ -34,14 +42,18 @@ cdef class PoolLedger:
         self.metric_counts = MetricCounts()
         self.layout = self.peak = 1
 
+    cdef inline void pass_on(self, const Record* record) noexcept nogil:
+        if self.copy is not None:
+            apply(record, self.copy)
+
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
         uint32_t stack, int outcome,
-    ) noexcept:
+    ) noexcept nogil:
         """Gives the block's serial number."""
         if address == 0:  # an empty request has no block
             return 0
-        cdef Counters* counters = &self.counters
+        cdef Counters* counters = &self.counts
         cdef BlockRow* block = <BlockRow*>self.blocks.insert(address)
         if block != NULL and block.serial:
             # The address is in use again, so its last block was freed where we could not see.
@@ -76,23 +88,26 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
         describe(record, block)
         record.code = outcome
+        self.pass_on(record)
         self.changed(now, False)
         return self.serial
 
-    cpdef void defer(self, int64_t now, int64_t address) noexcept:
+    cpdef void defer(self, int64_t now, int64_t address) noexcept nogil:
         """The block at an address is no longer in use, but waits for another stream."""
         cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
         if block == NULL or block.pending:
             return
         self.end_use(block)
         block.pending = True
-        self.counters.pending_bytes += block.size
-        describe(self.history.add(PENDING, now, self.number), block)
+        self.counts.pending_bytes += block.size
+        cdef Record* record = self.history.add(PENDING, now, self.number)
+        describe(record, block)
+        self.pass_on(record)
         self.changed(now, False)
 
-    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept:
+    cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept nogil:
         """Frees the block at an address, if there is one and it has this serial (or any: 0)."""
-        cdef Counters* counters = &self.counters
+        cdef Counters* counters = &self.counts
         cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
         if block == NULL or (serial and block.serial != serial):
             return False
@@ -110,12 +125,13 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(FREE, now, self.number)
         describe(record, block)
         record.code = block.pending
+        self.pass_on(record)
         self.blocks.remove(block)
         self.changed(now, False)
         return True
 
-    cdef void end_use(self, BlockRow* block) noexcept:
-        cdef Counters* counters = &self.counters
+    cdef void end_use(self, BlockRow* block) noexcept nogil:
+        cdef Counters* counters = &self.counts
         counters.in_use_bytes -= block.size
         counters.live_blocks -= 1
         counters.frees += 1
@@ -127,7 +143,7 @@ cdef class PoolLedger:
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
         int64_t tag=0,
-    ) noexcept:
+    ) noexcept nogil:
         if not self.has_segments or size <= 0:
             return
         if self.spans.overlaps(address, size):
@@ -135,19 +151,20 @@ cdef class PoolLedger:
             self.forget(now)
         if not self.add_segment(address, size, stream, tag):
             return
-        self.counters.reserved_bytes += size
+        self.counts.reserved_bytes += size
         self.metric_counts.reserves += not self.metric_counts.is_told
         self.end_refill(now)
         cdef Record* record = self.history.add(RESERVE, now, self.number)
         record.address, record.size, record.stream, record.stack = address, size, stream, stack
         record.code, record.amount = tag & EXPANDABLE, tag >> 1
+        self.pass_on(record)
         self.changed(now, False)
 
     cdef bint add_segment(
         self, int64_t address, int64_t size, int64_t stream, int64_t tag
-    ) noexcept:
+    ) noexcept nogil:
         if not self.spans.add_segment(address, size, 0):
-            self.counters.lost_events += 1
+            self.counts.lost_events += 1
             return False
         cdef Segment* segment = self.spans.segment_at(address)
         segment.stream, segment.tag = stream, tag
@@ -158,7 +175,7 @@ cdef class PoolLedger:
         self.buckets.segment(1, size)
         return True
 
-    cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept:
+    cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept nogil:
         """Releases the segment at an address, or only `size` bytes of it from there."""
         if size:
             self.spans.split(address)
@@ -169,18 +186,20 @@ cdef class PoolLedger:
         cdef Record* record = self.history.add(RELEASE, now, self.number)
         record.address, record.size, record.stream = address, segment.size, segment.stream
         record.code, record.amount = segment.tag & EXPANDABLE, segment.tag >> 1
-        self.counters.reserved_bytes -= segment.size
+        self.pass_on(record)
+        self.counts.reserved_bytes -= segment.size
         self.metric_counts.releases += not self.metric_counts.is_told
-        self.counters.releasing_ns = self.counters.releasing_ns or now
+        self.counts.releasing_ns = self.counts.releasing_ns or now
         self.buckets.segment(-1, segment.size)
         self.spans.remove_segment(segment)
         self.changed(now, False)
 
-    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept:
+    cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept nogil:
         """Follows the releases that it sums up."""
         cdef Record* record = self.history.add(FLUSH, now, self.number)
         record.size, record.code, record.stack = size, cause, stack
-        cdef Counters* c = &self.counters
+        self.pass_on(record)
+        cdef Counters* c = &self.counts
         c.flushes += 1
         if cause == HEADROOM or cause == REFUSED:
             c.forced_flushes += 1
@@ -189,43 +208,61 @@ cdef class PoolLedger:
         c.releasing_ns = 0
         self.buckets.fold_empty()
 
-    cdef void end_refill(self, int64_t now) noexcept:
+    cdef void end_refill(self, int64_t now) noexcept nogil:
         """A forced flush takes from its first release to the segment that it made room for."""
-        if self.counters.refilling_ns:
-            self.counters.forced_ns += max(now - self.counters.refilling_ns, 0)
-        self.counters.refilling_ns = self.counters.releasing_ns = 0
+        if self.counts.refilling_ns:
+            self.counts.forced_ns += max(now - self.counts.refilling_ns, 0)
+        self.counts.refilling_ns = self.counts.releasing_ns = 0
 
     cpdef void failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack,
         int64_t device_free=-1, bint is_rounded=False,
     ) noexcept:
+        drain()
+        self.count_failure(now, requested, stream, stack, device_free, is_rounded)
+        self.add_contexts()
+
+    cdef void count_failure(
+        self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free,
+        bint is_rounded,
+    ) noexcept nogil:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
         record.code, record.address = device_free >= 0, max(device_free, 0)
-        cdef Counters* c = &self.counters
+        cdef Counters* c = &self.counts
         c.failures += 1
         c.failure_is_rounded = record.before = is_rounded
         c.failure_ns, c.failure_stack = now, stack
         c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
         c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes
+        self.pass_on(record)
         self.changed(now, True)
         self.end_refill(now)
+
+    cdef void add_contexts(self) noexcept:
+        """Notes how things stood at the failure that has just been counted."""
+        cdef PoolLedger ledger = self
+        cdef Counters* c = &self.counts
+        cdef bint collecting = PyGC_Disable()
         try:
-            context = self.add_context(now, requested, stack, device_free, is_rounded)
-            if self.history.describe_failure is not None:
-                self.history.describe_failure(self.number, context)
-            if self.history.on_failure is not None:
-                self.history.on_failure(self.number, requested, stack)
+            failure = c.failure_ns, c.failure_requested_bytes, c.failure_stack
+            if self.history.live:
+                new_failures.append((self.number, *failure))
+            while ledger is not None:
+                ledger.add_context(*failure, c.failure_device_free_bytes, c.failure_is_rounded)
+                ledger = ledger.copy
         except Exception as error:
-            report_fault("reporting an out-of-memory error", error)
-        except BaseException as error:
-            raise_later(error)
+            report_fault("recording an out-of-memory error", error)
+        finally:
+            if collecting:
+                PyGC_Enable()
 
     def add_context(
         self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded
     ):
         """See evidence.FailureContext. Failures that come too thick get no survey."""
-        cdef Counters* c = &self.counters
+        cdef Counters* c = &self.counts
+        drain()
         cdef bint collecting = PyGC_Disable()
         cdef bint affordable = self.surveyed <= 64 * self.serial + 1_000_000
         self.surveyed += (self.blocks.count + self.stacks.count + 1) * affordable
@@ -248,14 +285,15 @@ cdef class PoolLedger:
             if collecting:
                 PyGC_Enable()
 
-    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept:
+    cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept nogil:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
-        cdef Counters* counters = &self.counters
+        cdef Counters* counters = &self.counts
         if in_use == counters.in_use_bytes and reserved == counters.reserved_bytes:
             return
         cdef Record* record = self.history.add(SAMPLE, now, self.number)
         record.size, record.address = in_use, in_use - counters.in_use_bytes
         record.amount, record.stream = reserved, reserved - counters.reserved_bytes
+        self.pass_on(record)
         cdef int64_t before = max(counters.unattributed_bytes, 0)
         counters.unattributed_bytes += in_use - counters.in_use_bytes
         counters.unattributed_reserved_bytes += reserved - counters.reserved_bytes
@@ -266,9 +304,9 @@ cdef class PoolLedger:
         counters.earlier_unattributed_bytes = min(counters.earlier_unattributed_bytes, after)
         self.changed(now, False)
 
-    cpdef void forget(self, int64_t now) noexcept:
+    cpdef void forget(self, int64_t now) noexcept nogil:
         """Stops vouching for where the segments and their free spans are. The totals stand."""
-        cdef Counters* counters = &self.counters
+        cdef Counters* counters = &self.counts
         cdef int64_t size = counters.reserved_bytes - counters.unattributed_reserved_bytes
         if size == 0:
             return
@@ -277,12 +315,14 @@ cdef class PoolLedger:
         self.unplaced_bytes = counters.in_use_bytes - counters.unattributed_bytes
         self.unplaced_bytes += counters.pending_bytes
         counters.unattributed_reserved_bytes += size
-        self.history.add(GAP, now, self.number).size = size
+        cdef Record* record = self.history.add(GAP, now, self.number)
+        record.size = size
+        self.pass_on(record)
 
-    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept:
+    cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept nogil:
         cdef StackRow* row = <StackRow*>self.stacks.insert(<int64_t>stack + 1)
         if row == NULL:
-            self.counters.lost_events += 1
+            self.counts.lost_events += 1
             return NULL
         # A row that has not changed since the last peak still holds what it held then. So it
         # saves that at its first change, and a new peak need not visit any row.
@@ -293,8 +333,8 @@ cdef class PoolLedger:
         row.low_bytes = min(row.low_bytes, row.in_use_bytes)
         return row
 
-    cdef void changed(self, int64_t now, bint failed) noexcept:
-        cdef Counters* counters = &self.counters
+    cdef void changed(self, int64_t now, bint failed) noexcept nogil:
+        cdef Counters* counters = &self.counts
         # When the peak comes round again with more of its blocks in sight, it is taken anew.
         if counters.in_use_bytes > counters.peak_in_use_bytes or (
             counters.in_use_bytes == counters.peak_in_use_bytes
@@ -313,6 +353,13 @@ cdef class PoolLedger:
         """By a library's own count, which stands from now on."""
         self.metric_counts.reserves, self.metric_counts.releases = reserves, releases
         self.metric_counts.is_told = True
+        if self.copy is not None:
+            self.copy.tell_driver_calls(reserves, releases)
+
+    @property
+    def counters(self):
+        drain()
+        return self.counts
 
     def take_floors(self, PoolLedger other not None):
         """Replaces the floors with those of a ledger that has had the same events."""
@@ -326,7 +373,8 @@ cdef class PoolLedger:
 
     def begin_window(self, int64_t now):
         """Starts the peaks, counts and timeline again, from the blocks now live."""
-        cdef Counters* c = &self.counters
+        drain()
+        cdef Counters* c = &self.counts
         c.allocations = c.frees = c.hits = c.misses = c.flushes = c.failures = c.unseen_bytes = 0
         c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
@@ -349,7 +397,7 @@ cdef class PoolLedger:
     def read(self, parts):
         """Plain data for readings.PoolReading. Call it through `read_together`."""
         return (
-            self.counters,
+            self.counts,
             self.spans.releasable_bytes,
             self.buckets.read_classes(self.spans),
             self.buckets.read_keys() if "buckets" in parts else None,
@@ -365,7 +413,7 @@ cdef class PoolLedger:
         )
 
     cdef tuple read_metric_counts(self):
-        cdef bint in_sight = not (self.counters.unattributed_reserved_bytes or self.unplaced_bytes)
+        cdef bint in_sight = not (self.counts.unattributed_reserved_bytes or self.unplaced_bytes)
         cache = stranded_and_largest(self.spans) if in_sight else (None, None)
         return self.metric_counts.read() + cache
 
@@ -403,6 +451,7 @@ cdef class PoolLedger:
 
 def read_together(list ledgers, frozenset parts):
     """Reads ledgers at one instant. A collection in between could run finalisers that free."""
+    drain()
     cdef bint collecting = PyGC_Disable()
     try:
         return [ledger.read(parts) for ledger in ledgers]

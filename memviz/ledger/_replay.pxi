@@ -34,6 +34,19 @@ def check(data):
             raise ValueError("an event is out of range")
 
 
+def effects(data, bint has_segments):
+    """Gives two 64-bit integers for each event: its changes to the bytes in use and reserved."""
+    cdef RecordBuffer records = RecordBuffer(data)
+    cdef Py_ssize_t index
+    cdef Effect effect
+    changes = bytearray(16 * records.count)
+    cdef int64_t* out = <int64_t*><char*>changes
+    for index in range(records.count):
+        effect = effect_of(records.first + index, has_segments)
+        out[2 * index], out[2 * index + 1] = effect.in_use, effect.reserved
+    return changes
+
+
 def replay(data, dict ledgers, playback):
     """Gives the latest time. Events of a pool that is not in `ledgers` are passed over."""
     cdef RecordBuffer records = RecordBuffer(data)
@@ -46,13 +59,15 @@ def replay(data, dict ledgers, playback):
         latest = max(latest, record.time_ns)
         if record.kind == MARK:
             playback.replay_mark(record.time_ns, record.subject, record.code)
-        elif record.kind in (OPEN, TRANSITION, COPY, CLOSE):
+        elif not is_of_a_pool(record):
             to_buffer(record, playback)
         else:
             if ledger is None or ledger.number != record.subject:
                 ledger = ledgers.get(record.subject)
             if ledger is not None:
-                to_pool(record, ledger)
+                apply(record, ledger)
+                if record.kind == FAILURE:
+                    ledger.add_contexts()
     return latest
 
 
@@ -72,7 +87,8 @@ cdef to_buffer(const Record* record, playback):
         )
 
 
-cdef void to_pool(const Record* record, PoolLedger ledger) noexcept:
+cdef void apply(const Record* record, PoolLedger ledger) noexcept nogil:
+    """Gives a ledger an event from the queue, from a file, or from the ledger that it copies."""
     cdef int64_t now = record.time_ns, address = record.address, size = record.size
     if record.kind == ALLOCATE:
         ledger.allocate(now, address, record.amount, size, record.stream, record.stack, record.code)
@@ -90,7 +106,7 @@ cdef void to_pool(const Record* record, PoolLedger ledger) noexcept:
     elif record.kind == FLUSH:
         ledger.flush(now, size, record.code, record.stack)
     elif record.kind == FAILURE:
-        ledger.failure(
+        ledger.count_failure(
             now, record.amount, record.stream, record.stack, address if record.code else -1,
             record.before != 0,
         )

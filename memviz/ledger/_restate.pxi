@@ -18,8 +18,8 @@ cdef int GAPS = Tally.GAPS, REQUESTED = Tally.REQUESTED, LIMIT = Tally.LIMIT
 cdef int PLAN_CACHE = Tally.PLAN_CACHE
 
 
-cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept:
-    cdef Counters* counters = &ledger.counters
+cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept nogil:
+    cdef Counters* counters = &ledger.counts
     counters.unattributed_requested_bytes -= sign * block.requested
     if block.pending:
         counters.pending_bytes += sign * block.size
@@ -32,7 +32,7 @@ cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept:
     ledger.charge(block.stack, sign, block.size)
 
 
-cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
+cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept nogil:
     cdef BlockRow* block = <BlockRow*>ledger.blocks.find(address)
     if block == NULL or not ledger.has_segments:
         return
@@ -44,16 +44,17 @@ cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept:
     cdef Record* record = ledger.history.add(LOST, now, ledger.number)
     describe(record, block)
     record.code = block.pending
+    ledger.pass_on(record)
     ledger.blocks.remove(block)
 
 
-cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
+cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept nogil:
     """A block that the ledger has already is only put in its segment."""
     if not ledger.has_segments:
         return
     cdef BlockRow* block = <BlockRow*>ledger.blocks.insert(found.address)
     if block == NULL:
-        ledger.counters.lost_events += 1
+        ledger.counts.lost_events += 1
         return
     cdef bint lasted = block.serial != 0
     if not lasted:
@@ -69,39 +70,46 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept:
     cdef Record* record = ledger.history.add(FOUND, now, ledger.number)
     describe(record, block)
     record.code, record.before = block.pending, lasted
+    ledger.pass_on(record)
     ledger.changed(now, False)
 
 
-cdef void see_found(PoolLedger ledger, int64_t now, uint32_t stack) noexcept:
+cdef void see_found(PoolLedger ledger, int64_t now, uint32_t stack) noexcept nogil:
     """For the floors, all that a stack made in one gap counts as one allocation."""
     cdef StackRow* row = <StackRow*>ledger.stacks.find(<int64_t>stack + 1)
     if row == NULL:
         return
     if row.last_ns != now:
         see_allocation(
-            ledger.stack_lows, row, now, ledger.counters.allocations, ledger.allocated_bytes
+            ledger.stack_lows, row, now, ledger.counts.allocations, ledger.allocated_bytes
         )
     row.last_in_use_bytes = row.in_use_bytes
 
 
 cdef void find_segment(
     PoolLedger ledger, int64_t now, int64_t address, int64_t size, int64_t stream, int64_t tag
-) noexcept:
+) noexcept nogil:
     if not ledger.has_segments or ledger.spans.overlaps(address, size):
         return
     if not ledger.add_segment(address, size, stream, tag):
         return
-    ledger.counters.unattributed_reserved_bytes -= size
+    ledger.counts.unattributed_reserved_bytes -= size
     cdef Record* record = ledger.history.add(FOUND_SEGMENT, now, ledger.number)
     record.address, record.size, record.stream = address, size, stream
     record.code, record.amount = tag & EXPANDABLE, tag >> 1
+    ledger.pass_on(record)
 
 
-cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexcept:
+cpdef void tally(PoolLedger ledger, int64_t now, int what, int64_t value) noexcept nogil:
     """See events.Tally."""
-    cdef Counters* c = &ledger.counters
+    cdef Counters* c = &ledger.counts
     cdef Record* record = ledger.history.add(TALLY, now, ledger.number)
     record.code, record.size, c.changed_ns = what, value, now
+    # A shortfall is of this ledger's peak, which may be from before its copy began.
+    if ledger.copy is not None and (
+        what != PEAK_SHORTFALL or ledger.copy.counts.peak_in_use_bytes == c.peak_in_use_bytes
+    ):
+        ledger.pass_on(record)
     if what == ALLOCATIONS:
         c.allocations += value
     elif what == FREES:
@@ -167,12 +175,12 @@ def keep_only(PoolLedger ledger not None, int64_t now, PoolLedger later not None
         lose(ledger, now, address)
 
 
-cdef bint may_be_alike(uint32_t stack, uint32_t later) noexcept:
+cdef bint may_be_alike(uint32_t stack, uint32_t later) noexcept nogil:
     """A later state that gives no line for a block, or only "earlier", does not rule one out."""
     return later in (0, EARLIER_STACK, stack) or max(stack, later) <= EARLIER_STACK
 
 
-cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept:
+cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept nogil:
     """Whether a block, whose size there may be a guess, could be of this size."""
     cdef Span* span = ledger.spans.span_at(block.address + block.size)
     return block.size <= size <= block.size + (span.size if span != NULL else 0)
@@ -181,14 +189,14 @@ cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept:
 def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
     """Ends a gap that `keep_only` began: the ledger then holds what `later` does."""
     cdef Py_ssize_t _, cursor = 0
-    cdef int64_t in_use = later.counters.in_use_bytes
+    cdef int64_t in_use = later.counts.in_use_bytes
     cdef BlockRow* block
     for _ in range(ledger.blocks.count):
         block = <BlockRow*>ledger.blocks.next(&cursor)
         if not block.pending and later.blocks.find(block.address) != NULL:
             in_use += block.size - (<BlockRow*>later.blocks.find(block.address)).size
-    ledger.sample(now, in_use, later.counters.reserved_bytes)
-    tally(ledger, now, REQUESTED, later.counters.requested_bytes)
+    ledger.sample(now, in_use, later.counts.reserved_bytes)
+    tally(ledger, now, REQUESTED, later.counts.requested_bytes)
     cdef Segment* segment = later.spans.next_segment(0)
     while segment != NULL:
         find_segment(ledger, now, segment.address, segment.size, segment.stream, segment.tag)
@@ -221,7 +229,7 @@ def holds_the_same(PoolLedger ledger not None, PoolLedger other not None):
             return False
     return (
         ledger.blocks.count == other.blocks.count
-        and ledger.counters.in_use_bytes == other.counters.in_use_bytes
-        and ledger.counters.reserved_bytes == other.counters.reserved_bytes
-        and ledger.counters.unattributed_reserved_bytes == 0
+        and ledger.counts.in_use_bytes == other.counts.in_use_bytes
+        and ledger.counts.reserved_bytes == other.counts.reserved_bytes
+        and ledger.counts.unattributed_reserved_bytes == 0
     )

@@ -19,7 +19,7 @@ cdef struct Fit:
     int64_t stream, size, address
 
 
-cdef inline int size_class(int64_t size) noexcept:
+cdef inline int size_class(int64_t size) noexcept nogil:
     """The exponent of the least power of two that holds `size`."""
     return bit_length(max(size - 1, 0))
 
@@ -32,23 +32,23 @@ cdef class Spans:
     cdef int64_t class_spans[SIZE_CLASSES]
     cdef int64_t class_bytes[SIZE_CLASSES]
 
-    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept
-    cdef void join(self, int64_t address) noexcept
-    cdef void split(self, int64_t address) noexcept
-    cdef void remove_segment(self, Segment* segment) noexcept
-    cdef Segment* segment_at(self, int64_t address) noexcept
-    cdef Segment* next_segment(self, int64_t address) noexcept
-    cdef bint overlaps(self, int64_t address, int64_t size) noexcept
-    cdef Span* span_at(self, int64_t address) noexcept
-    cdef Span* first_span(self, int64_t address) noexcept
-    cdef Span* next_span(self, Span* span) noexcept
-    cdef Fit* best_fit(self, int64_t size, int64_t stream) noexcept
-    cdef Fit* next_fit(self, Fit* fit) noexcept
-    cdef Fit* largest(self, int64_t stream) noexcept
-    cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept
-    cdef void restore(self, int64_t address, int64_t size, int64_t stream) noexcept
-    cdef void clear(self) noexcept
-    cdef void add_span(self, Span span) noexcept
-    cdef void change_span(self, Span* span, Span new) noexcept
-    cdef void remove_span(self, Span* span) noexcept
-    cdef inline void index(self, Span* span, int sign) noexcept
+    cdef bint add_segment(self, int64_t address, int64_t size, int64_t stream) noexcept nogil
+    cdef void join(self, int64_t address) noexcept nogil
+    cdef void split(self, int64_t address) noexcept nogil
+    cdef void remove_segment(self, Segment* segment) noexcept nogil
+    cdef Segment* segment_at(self, int64_t address) noexcept nogil
+    cdef Segment* next_segment(self, int64_t address) noexcept nogil
+    cdef bint overlaps(self, int64_t address, int64_t size) noexcept nogil
+    cdef Span* span_at(self, int64_t address) noexcept nogil
+    cdef Span* first_span(self, int64_t address) noexcept nogil
+    cdef Span* next_span(self, Span* span) noexcept nogil
+    cdef Fit* best_fit(self, int64_t size, int64_t stream) noexcept nogil
+    cdef Fit* next_fit(self, Fit* fit) noexcept nogil
+    cdef Fit* largest(self, int64_t stream) noexcept nogil
+    cdef bint carve(self, int64_t address, int64_t size, int64_t stream) noexcept nogil
+    cdef void restore(self, int64_t address, int64_t size, int64_t stream) noexcept nogil
+    cdef void clear(self) noexcept nogil
+    cdef void add_span(self, Span span) noexcept nogil
+    cdef void change_span(self, Span* span, Span new) noexcept nogil
+    cdef void remove_span(self, Span* span) noexcept nogil
+    cdef inline void index(self, Span* span, int sign) noexcept nogil

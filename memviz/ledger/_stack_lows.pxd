@@ -21,17 +21,17 @@ cdef class StackLows:
     cdef Py_ssize_t count, room, hand
     cdef Table stacks
 
-    cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept
-    cdef Series* add_series(self, StackRow* row) noexcept
-    cdef Py_ssize_t evict(self, StackRow* row) noexcept
-    cdef void begin_window(self) noexcept
+    cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept nogil
+    cdef Series* add_series(self, StackRow* row) noexcept nogil
+    cdef Py_ssize_t evict(self, StackRow* row) noexcept nogil
+    cdef void begin_window(self) noexcept nogil
     cdef dict dump(self)
     cdef restore(self, dict state)
 
 
 cdef inline void see_allocation(
     StackLows stack_lows, StackRow* row, int64_t now, int64_t count, int64_t allocated_bytes
-) noexcept:
+) noexcept nogil:
     """The row has the new block already. The last two are the pool's totals."""
     if row.epoch_left > 1:
         row.epoch_left -= 1

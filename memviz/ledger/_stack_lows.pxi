@@ -19,7 +19,7 @@ cdef struct SavedActivity:
     int64_t first_ns, last_ns, last_count, last_allocated_bytes, last_in_use_bytes
 
 
-cdef void halve(Series* series) noexcept:
+cdef void halve(Series* series) noexcept nogil:
     cdef Py_ssize_t index
     cdef Epoch* epochs = series.epochs
     cdef int64_t low_bytes
@@ -41,7 +41,7 @@ cdef class StackLows:
     def __dealloc__(self):
         free(self.series)
 
-    cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept:
+    cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept nogil:
         cdef Series* series = self.series + row.series - 1 if row.series else NULL
         if series == NULL:
             series = self.add_series(row)
@@ -60,7 +60,7 @@ cdef class StackLows:
         series.epochs[series.closed] = beginning
         row.epoch_left, row.low_bytes = series.width, row.in_use_bytes
 
-    cdef Series* add_series(self, StackRow* row) noexcept:
+    cdef Series* add_series(self, StackRow* row) noexcept nogil:
         cdef Series* series
         if self.count == self.room < MAX_SERIES:
             series = <Series*>realloc(self.series, max(2 * self.room, 4) * sizeof(Series))
@@ -77,7 +77,7 @@ cdef class StackLows:
         series.stack, series.width = row.key - 1, 1
         return series
 
-    cdef Py_ssize_t evict(self, StackRow* row) noexcept:
+    cdef Py_ssize_t evict(self, StackRow* row) noexcept nogil:
         """Takes the series of one of the next few stacks that holds far less. Gives 0 if none."""
         cdef Py_ssize_t _
         cdef StackRow* other
@@ -89,7 +89,7 @@ cdef class StackLows:
                 return self.hand + 1
         return 0
 
-    cdef void begin_window(self) noexcept:
+    cdef void begin_window(self) noexcept nogil:
         cdef Py_ssize_t _, cursor = 0
         cdef StackRow* row
         self.count = 0
@@ -145,5 +145,5 @@ cdef class StackLows:
                 row.last_allocated_bytes = saved.last_allocated_bytes
 
 
-cdef StackRow* row_of(Table stacks, int64_t stack) noexcept:
+cdef StackRow* row_of(Table stacks, int64_t stack) noexcept nogil:
     return <StackRow*>stacks.find(stack + 1) if 0 <= stack < 1LL << 32 else NULL

@@ -11,7 +11,7 @@ cdef enum:
     MIN_CAPACITY = 16
 
 
-cdef inline Py_ssize_t home(uint64_t key, int shift) noexcept:
+cdef inline Py_ssize_t home(uint64_t key, int shift) noexcept nogil:
     key *= 0x9E3779B97F4A7C15ULL
     # Addresses come in even strides, which one multiplication can leave in clusters.
     return ((key ^ (key >> 32)) * 0x9E3779B97F4A7C15ULL) >> shift
@@ -29,7 +29,7 @@ cdef class Table:
     def __dealloc__(self):
         free(self.slots)
 
-    cdef uint64_t* probe(self, uint64_t key) noexcept:
+    cdef uint64_t* probe(self, uint64_t key) noexcept nogil:
         """The key's row, or the empty slot where it belongs."""
         if self.last[0] == key:  # as when a block is freed just after it was made
             return self.last
@@ -42,16 +42,16 @@ cdef class Table:
                 return slot
             index = (index + 1) & (self.capacity - 1)
 
-    cdef void* find(self, uint64_t key) noexcept:
+    cdef void* find(self, uint64_t key) noexcept nogil:
         cdef uint64_t* slot = self.probe(key)
         return slot if slot[0] else NULL
 
-    cdef void expect(self, uint64_t key) noexcept:
+    cdef void expect(self, uint64_t key) noexcept nogil:
         """Starts fetching the key's row, for a caller that knows what is coming."""
         prefetch(self.slots + home(key, self.shift) * self.stride)
         prefetch(self.slots + home(key, self.shift) * self.stride + 64)
 
-    cdef void* insert(self, uint64_t key) noexcept:
+    cdef void* insert(self, uint64_t key) noexcept nogil:
         """The key's row, zeroed if it is new. NULL if there is no memory for it."""
         cdef uint64_t* slot = self.probe(key)
         if slot[0]:
@@ -65,7 +65,7 @@ cdef class Table:
         self.count += 1
         return slot
 
-    cdef void remove(self, void* row) noexcept:
+    cdef void remove(self, void* row) noexcept nogil:
         cdef Py_ssize_t mask = self.capacity - 1
         cdef Py_ssize_t hole = (<char*>row - self.slots) // self.stride
         cdef Py_ssize_t index = hole
@@ -84,7 +84,7 @@ cdef class Table:
         if self.capacity > 1024 and self.count * 16 < self.capacity:
             self.resize(self.capacity // 4)
 
-    cdef void* next(self, Py_ssize_t* cursor) noexcept:
+    cdef void* next(self, Py_ssize_t* cursor) noexcept nogil:
         """Iterates from a cursor of 0, and gives NULL at the end."""
         cdef uint64_t* slot
         while cursor[0] < self.capacity:
@@ -94,17 +94,17 @@ cdef class Table:
                 return slot
         return NULL
 
-    cdef bint make_room(self, Py_ssize_t rows) noexcept:
+    cdef bint make_room(self, Py_ssize_t rows) noexcept nogil:
         cdef Py_ssize_t capacity = self.capacity
         while rows * 3 >= capacity * 2:
             capacity *= 2
         return capacity == self.capacity or self.resize(capacity)
 
-    cdef void clear(self) noexcept:
+    cdef void clear(self) noexcept nogil:
         memset(self.slots, 0, self.capacity * self.stride)
         self.count = 0
 
-    cdef bint resize(self, Py_ssize_t capacity) noexcept:
+    cdef bint resize(self, Py_ssize_t capacity) noexcept nogil:
         cdef char* old = self.slots
         cdef Py_ssize_t index, old_capacity = self.capacity
         cdef char* slots = <char*>calloc(capacity, self.stride)

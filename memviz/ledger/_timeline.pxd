@@ -17,9 +17,9 @@ cdef class Timeline:
     cdef Py_ssize_t count, room, bound
     cdef int shift
 
-    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept
-    cdef void clear(self) noexcept
+    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept nogil
+    cdef void clear(self) noexcept nogil
     cdef bytes read(self)
     cdef dict dump(self)
     cdef restore(self, dict state)
-    cdef void make_room(self) noexcept
+    cdef void make_room(self) noexcept nogil

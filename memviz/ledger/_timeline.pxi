@@ -11,7 +11,7 @@ cdef enum:
     FIRST_ROOM = 4
 
 
-cdef inline void absorb(Interval* into, const Interval* later) noexcept:
+cdef inline void absorb(Interval* into, const Interval* later) noexcept nogil:
     cdef int series
     into.last_ns = later.last_ns
     into.tags |= later.tags
@@ -38,7 +38,7 @@ cdef class Timeline:
     def __dealloc__(self):
         free(self.intervals)
 
-    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept:
+    cdef void add(self, int64_t time_ns, int64_t a, int64_t b, int64_t tags) noexcept nogil:
         if self.count == self.room:
             self.make_room()
         cdef Interval* newest = self.intervals + self.count - 1
@@ -54,7 +54,7 @@ cdef class Timeline:
             newest.low[1] = newest.high[1] = b
         newest.last_ns, newest.last[0], newest.last[1] = time_ns, a, b
 
-    cdef void make_room(self) noexcept:
+    cdef void make_room(self) noexcept nogil:
         cdef Interval* intervals = NULL
         cdef Py_ssize_t index, kept
         if self.room < self.bound:
@@ -75,7 +75,7 @@ cdef class Timeline:
                     intervals[kept] = intervals[index]
             self.count = kept + 1
 
-    cdef void clear(self) noexcept:
+    cdef void clear(self) noexcept nogil:
         self.count, self.shift = 0, FINEST_SHIFT
 
     cdef bytes read(self):

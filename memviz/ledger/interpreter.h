@@ -25,11 +25,6 @@ static inline int64_t memviz_now_ns(void) {
 #endif
 }
 
-/* threading.get_native_id(), without its system call. */
-static inline uint32_t memviz_thread_id(void) {
-    return (uint32_t)PyThreadState_Get()->native_thread_id;
-}
-
 /* Before 3.12 the current thread state is not the calling thread's own, so this can't tell. */
 static inline int memviz_has_gil(void) {
 #if PY_VERSION_HEX >= 0x030D0000

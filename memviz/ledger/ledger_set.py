@@ -1,6 +1,6 @@
 """A set of ledgers, and the two ways to take them at one instant: a reading and a checkpoint.
 
-The recorder keeps such a set for the process, and a playback for a file.
+A window is such a set for a watch, and a playback for a file.
 """
 
 import heapq
@@ -96,16 +96,16 @@ class LedgerSet:
     def now_ns(self) -> int:
         raise NotImplementedError
 
-    def _keep_mark(self, mark: Mark) -> None:
+    def keep_mark(self, mark: Mark) -> None:
         """Steps are kept apart, or they would soon push the user's own marks out."""
         (self._steps if mark.name == OPTIMIZER_STEP else self._marks).append(mark)
 
     def _kept_marks(self) -> list[Mark]:
         return sorted([*self._marks, *self._steps], key=attrgetter("time_ns"))
 
-    def _retire(self, buffer: Buffer, keep: bool = True) -> None:
+    def _retire(self, buffer: Buffer) -> None:
         """Drops a closed buffer, unless the window has something to tell about it."""
-        if keep and buffer.ledger.last_call:
+        if buffer.ledger.last_call:
             self._closed_buffers.append(buffer)
         self._buffers.pop(buffer.ledger.number, None)
 

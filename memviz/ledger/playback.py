@@ -1,7 +1,7 @@
 """Ledgers that a file or a checkpoint fills, and that are read as the recorder's are."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self, get_args
 
 from memviz.ledger import _native
@@ -26,10 +26,10 @@ class EventBatch(NamedTuple):
     unpack: Callable[[], Records]
 
 
-def pieces_of(records: bytes, first: int, most: int = PIECE_EVENTS) -> Iterator[EventBatch]:
-    for start in range(0, len(records) // RECORD.size, most):
-        part = memoryview(records)[start * RECORD.size : (start + most) * RECORD.size]
-        yield EventBatch(first + start, len(part) // RECORD.size, part.toreadonly)
+def batches_of(history: History, cursor: int, until: int = 2**63 - 1) -> list[EventBatch]:
+    """Gives the events that a history still has between two cursors, with no copy."""
+    pages = history.since(cursor, until)
+    return [EventBatch(page.first, page.events, memoryview(page).toreadonly) for page in pages]
 
 
 class Playback(LedgerSet):
@@ -74,7 +74,7 @@ class Playback(LedgerSet):
             if account.closed_ns:
                 self._retire(self._buffers[number])
         for at, name in checkpoint["marks"]:
-            self._keep_mark(Mark(_natural(at), text(name)))
+            self.keep_mark(Mark(_natural(at), text(name)))
         self._restored_marks = set(self._kept_marks())
         self.gpus = gpus_from(checkpoint.get("gpus", ()))
         return self
@@ -102,9 +102,8 @@ class Playback(LedgerSet):
         self.start_cursor = self.history.cursor
 
     def end_events(self) -> None:
-        records, _, self.cursor = self.history.since(0)
+        self.pieces, self.cursor = batches_of(self.history, 0), self.history.cursor
         self.history.resize(0)
-        self.pieces = list(pieces_of(records, self.cursor - len(records) // RECORD.size))
 
     def replay(self, piece: EventBatch) -> None:
         """Moves on to the end of a piece that starts at or before the cursor."""
@@ -116,7 +115,7 @@ class Playback(LedgerSet):
     def replay_mark(self, time_ns: int, number: int, edge: int) -> None:
         mark = Mark(time_ns, self.names.mark(number))
         if edge != Edge.END and mark not in self._restored_marks:
-            self._keep_mark(mark)
+            self.keep_mark(mark)
 
     def add_buffer(self, number: int) -> BufferLedger:
         ledger = BufferLedger(self.history, self._totals, number)

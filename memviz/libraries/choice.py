@@ -4,12 +4,8 @@ import sys
 from typing import NamedTuple
 
 from memviz.allocators.allocator import Allocator
-from memviz.capture.recorder import ALIASES, LIBRARIES
 from memviz.devices.default import gpu_is_present, is_installed
-
-GPU_LIBRARIES = tuple(name for name in LIBRARIES if name != "numpy")
-
-_MODULES = {"pytorch": "torch"}
+from memviz.model.traits import libraries, library_named
 
 
 class WatchTargets(NamedTuple):
@@ -24,22 +20,18 @@ def choose(asked: tuple[object, ...]) -> WatchTargets:
         if not (isinstance(thing, str | Allocator) or _is_from_cupy(thing)):
             raise _cannot_watch(thing)
     if not names:
-        on_gpu = gpu_is_present() and any(map(_is_installed, GPU_LIBRARIES))
-        names = list(GPU_LIBRARIES if on_gpu else LIBRARIES)
+        of_gpu = [library for library in libraries().values() if library.is_on_gpu]
+        on_gpu = gpu_is_present() and any(is_installed(library.module) for library in of_gpu)
+        names = [library.name for library in of_gpu] if on_gpu else list(libraries())
     return WatchTargets(tuple(dict.fromkeys([*names, *["cupy"] * bool(pools)])), pools)
 
 
 def _checked(name: str) -> str:
-    library = ALIASES.get(name, name)
-    if library not in LIBRARIES:
+    if (library := library_named(name)) is None:
         raise _cannot_watch(name)
-    if not _is_installed(library):
+    if not is_installed(library.module):
         raise ValueError(f'Can\'t watch "{name}": it is not installed.')
-    return library
-
-
-def _is_installed(library: str) -> bool:
-    return is_installed(_MODULES.get(library, library))
+    return library.name
 
 
 def _is_from_cupy(thing: object) -> bool:
@@ -52,7 +44,7 @@ def _is_from_cupy(thing: object) -> bool:
 
 
 def _cannot_watch(thing: object) -> ValueError:
-    names = ", ".join(f'"{name}"' for name in LIBRARIES)
+    names = ", ".join(f'"{name}"' for name in libraries())
     return ValueError(
         f"Can't watch {thing!r:.80}. Name any of {names}, or give a CuPy pool or allocator "
         "function; memviz's own allocators are always watched."

@@ -1,15 +1,11 @@
 """Tells what lies under an allocator, so that memory is counted once."""
 
-import sys
 from typing import Any
 
-_LIBRARIES = {
-    "cupy": "cupy",
-    "rmm": "rmm",
-    "torch": "pytorch",
-    "pytorch_pfn_extras": "pytorch",
-    "memviz": "memviz",
-}
+from memviz.capture.sampler import SAMPLER
+from memviz.model.traits import library_named
+
+_OTHER_PACKAGES = {"pytorch_pfn_extras": "pytorch", "memviz": "memviz"}
 
 
 def library_behind(*clues: Any) -> str | None:
@@ -17,14 +13,17 @@ def library_behind(*clues: Any) -> str | None:
     for clue in clues:
         for thing in (clue, *type(clue).__mro__):
             module = getattr(thing, "__module__", None)
-            if isinstance(module, str) and (library := _LIBRARIES.get(module.partition(".")[0])):
+            if isinstance(module, str) and (library := _library_of(module.partition(".")[0])):
                 return library
     return None
 
 
+def _library_of(package: str) -> str | None:
+    library = library_named(package)
+    return library.name if library and library.can_serve_others else _OTHER_PACKAGES.get(package)
+
+
 def is_counting(library: str | None) -> bool:
-    """Whether a library's own pool is in the watch, with the bytes of those on top of it."""
-    if library == "memviz":
-        return True
-    source: Any = sys.modules.get(f"memviz.libraries.{library}.source")
-    return source is not None and bool(source.is_counting())
+    """Whether a library's own pool is in a watch, with the bytes of those on top of it."""
+    source: Any = SAMPLER.sources().get(library or "")
+    return library == "memviz" or (source is not None and bool(source.is_counting()))

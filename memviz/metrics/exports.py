@@ -3,20 +3,19 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from memviz.metrics.families import Collector
 from memviz.metrics.feed import Feed
 from memviz.metrics.server import MetricsServer, join_address
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-    from memviz.metrics.collector import FeedCollector
-
 
 class Exports:
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
         self._server: MetricsServer | None = None
-        self._collectors: dict[CollectorRegistry, FeedCollector] = {}
+        self._collectors: dict[CollectorRegistry, Collector] = {}
 
     def serve(self, port: int, host: str) -> MetricsServer:
         old = self._server
@@ -39,10 +38,8 @@ class Exports:
         return server
 
     def register(self, registry: "CollectorRegistry") -> None:
-        from memviz.metrics.collector import FeedCollector
-
         if registry not in self._collectors:
-            collector = FeedCollector(self.feed)
+            collector = Collector(self.feed.page)
             registry.register(collector)
             self._collectors[registry] = collector
 

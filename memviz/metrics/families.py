@@ -1,17 +1,13 @@
-"""Metrics as plain data, and as the text that Prometheus reads."""
+"""Metrics as plain data, which processes can send each other as JSON, and their collector."""
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+from memviz.metrics.client import prometheus_client
 
 Labels = tuple[tuple[str, str], ...]
 Sample = tuple[str, Labels, float]
 """What it adds to its family's name, its labels and its value."""
-
-Page = dict[str, list[str]]
-"""For each family, its heading and then its samples. It can be sent as JSON."""
 
 
 class Family(NamedTuple):
@@ -27,38 +23,24 @@ def family(name: str, meaning: str, values: Iterable[tuple[Labels, float | None]
     return Family(name, "counter" if name.endswith("_total") else "gauge", meaning, samples)
 
 
-def page_of(families: Iterable[Family], shared: Labels) -> Page:
-    """prometheus_client checks and escapes each label of each sample anew, which is too slow for a
-    scrape that holds the job's GIL."""
-    return {
-        name: [
-            f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n",
-            "".join(
-                [f"{name}{end}{_braces(own, shared)} {value}\n" for end, own, value in samples]
-            ),
-        ]
-        for name, kind, meaning, samples in families
-        if samples
-    }
+def with_labels(families: Iterable[Family], shared: Labels) -> list[Family]:
+    return [
+        family._replace(samples=[(end, own + shared, value) for end, own, value in family.samples])
+        for family in families
+    ]
 
 
-@functools.lru_cache(maxsize=4096)
-def _braces(own: Labels, shared: Labels) -> str:
-    pairs = [f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(own + shared)]
-    return f"{{{','.join(pairs)}}}" if pairs else ""
+class Collector:
+    """Hands prometheus_client what `read()` gives. Families of one name become one."""
 
+    def __init__(self, read: Callable[[], Iterable[Family]]) -> None:
+        self._read = read
 
-_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
-
-
-def merged(pages: Iterable[Page]) -> Page:
-    """The format wants all of a family's samples in one place."""
-    whole: Page = {}
-    for page in pages:
-        for name, (heading, *samples) in page.items():
-            whole.setdefault(name, [heading]).extend(samples)
-    return whole
-
-
-def text_of(page: Page) -> str:
-    return "".join([part for parts in page.values() for part in parts])
+    def collect(self) -> Iterable[prometheus_client.Metric]:
+        metrics: dict[str, prometheus_client.Metric] = {}
+        for name, kind, meaning, samples in self._read():
+            if samples and name not in metrics:
+                metrics[name] = prometheus_client.Metric(name.removesuffix("_total"), meaning, kind)
+            for end, labels, value in samples:
+                metrics[name].add_sample(name + end, dict(labels), value)
+        return metrics.values()

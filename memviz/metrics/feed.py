@@ -3,17 +3,17 @@
 import functools
 import os
 import time
+from collections.abc import Collection
 from typing import Protocol
 
 from memviz.capture import origin
-from memviz.capture.background import Repeater
-from memviz.capture.budget import Budget
-from memviz.capture.recorder import RECORDER
+from memviz.capture.sampler import SAMPLER
 from memviz.capture.sites import site_of
 from memviz.capture.source import ReadLevel
 from memviz.devices import libcuda
+from memviz.ledger._native import History
 from memviz.metrics.bounds import WINDOW_SECONDS
-from memviz.metrics.families import Family, Labels, Page, family, page_of
+from memviz.metrics.families import Family, Labels, family, with_labels
 from memviz.metrics.pools import pool_families, site_family
 from memviz.metrics.process import device_families, synced_families
 from memviz.model.faults import fault_count
@@ -21,13 +21,12 @@ from memviz.model.names import text
 from memviz.model.readings import Part, Reading
 from memviz.model.version import __version__
 
-SAMPLE_SECONDS = 0.1
-SAMPLING_SHARE = 0.01
-
 
 class Watched(Protocol):
+    @property
+    def libraries(self) -> Collection[str]: ...
     def refresh(self, need: ReadLevel) -> None: ...
-    def sample(self, need: ReadLevel) -> None: ...
+    def history(self) -> History: ...
     def peek(self, *parts: Part) -> Reading: ...
 
 
@@ -44,7 +43,7 @@ def identity(*, among_others: bool) -> Labels:
 
 
 class Feed:
-    """Until it is closed, it also samples the pools that give only counters."""
+    """Until it is closed, it also has the sampler poll the pools that give only counters."""
 
     def __init__(
         self, watch: Watched, sites: int = 0, window_seconds: float = WINDOW_SECONDS
@@ -54,26 +53,26 @@ class Feed:
         self._label_of = functools.cache(lambda stack: text(site_of(stack).label))
         self._uuids: list[str] = []
         self._busy_seconds = 0.0
-        self._budget = Budget(SAMPLING_SHARE, 0.1)
         self._begin()
 
     def _begin(self) -> None:
         self._process, self.labels = os.getpid(), identity(among_others=False)
-        self._sampler = Repeater(SAMPLE_SECONDS, self._sample, "sampling the pools")
-        self._sampler.start()
+        SAMPLER.subscribe(self)
 
     def close(self) -> None:
-        self._sampler.stop()
+        SAMPLER.unsubscribe(self)
 
-    def _sample(self) -> None:
-        if self._budget.allows():
-            start = time.thread_time()
-            self.watch.sample("view" if self.sites else "counters")
-            self._budget.spend(seconds := time.thread_time() - start)
-            self._busy_seconds += seconds
+    @property
+    def libraries(self) -> Collection[str]:
+        return self.watch.libraries
 
-    def page(self) -> Page:
-        return page_of(self.families(), self.labels)
+    @property
+    def need(self) -> ReadLevel:
+        return "view" if self.sites else "counters"
+
+    def page(self) -> list[Family]:
+        """Its families, with the labels that tell this process from others."""
+        return with_labels(self.families(), self.labels)
 
     def families(self) -> list[Family]:
         if self._process != os.getpid():
@@ -103,13 +102,14 @@ class Feed:
         return (("device", device), ("UUID", uuid)) if uuid else (("device", device),)
 
     def _health(self) -> list[Family]:
+        busy_seconds = self._busy_seconds + SAMPLER.busy_seconds
         figures = {
-            "events_total": (RECORDER.history.cursor, "Events that memviz has recorded."),
+            "events_total": (self.watch.history().cursor, "Events that memviz has recorded."),
             "faults_total": (
                 fault_count(),
                 "Kinds of fault inside memviz. The job's log has each.",
             ),
-            "metrics_cpu_seconds_total": (self._busy_seconds, "Time spent reading and sampling."),
+            "metrics_cpu_seconds_total": (busy_seconds, "Time spent reading and sampling."),
             "recent_window_seconds": (self._window_seconds, "The length of the recent window."),
         }
         return [

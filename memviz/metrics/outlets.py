@@ -1,19 +1,19 @@
 """Where a job that can't be scraped sends its metrics: a Pushgateway, or node_exporter's folder."""
 
-import base64
+import functools
 import os
 import threading
 import time
-import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from memviz.capture import origin
 from memviz.capture.background import Repeater
-from memviz.metrics.families import CONTENT_TYPE, Family, family, page_of, text_of
+from memviz.metrics.client import prometheus_client
+from memviz.metrics.families import Collector, Family, Labels, family, with_labels
 from memviz.metrics.feed import Feed, identity
 from memviz.metrics.files import file_stem, workers_mark, write_for_all
 
@@ -30,37 +30,35 @@ class Outlet(Protocol):
     def remove(self) -> None: ...
 
 
-class Gateway:
-    """Each process is a group of its own.
+def _collector(families: list[Family], labels: Labels) -> Collector:
+    return Collector(lambda: with_labels(families, labels))
 
-    This does without prometheus_client, whose first import settles whether the job's own metrics
-    are in multiprocess mode.
-    """
+
+class Gateway:
+    """Each process is a group of its own."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.name = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        self._headers = {"Content-Type": CONTENT_TYPE}
-        if parts.username is not None:
-            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-            self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._labels = identity(among_others=True)
-        group = "".join(
-            f"/{name}@base64/{base64.urlsafe_b64encode(value.encode()).decode()}"
-            for name, value in self._labels
+        handler = functools.partial(
+            prometheus_client.exposition.basic_auth_handler,
+            username=parts.username and unquote(parts.username),
+            password=unquote(parts.password or ""),
         )
-        self._url = f"{self.name.rstrip('/')}/metrics/job/memviz{group}"
-        self._opener = urllib.request.build_opener()
+        self._options: dict[str, Any] = {
+            "job": "memviz",
+            "grouping_key": dict(self._labels),
+            "timeout": PUSH_SECONDS,
+            "handler": handler,
+        }
 
     def put(self, families: list[Family]) -> None:
-        self._send("PUT", text_of(page_of(families, self._labels)).encode())
+        collector = _collector(families, self._labels)
+        prometheus_client.push_to_gateway(self.name, registry=collector, **self._options)
 
     def remove(self) -> None:
-        self._send("DELETE", b"")
-
-    def _send(self, method: str, body: bytes) -> None:
-        request = urllib.request.Request(self._url, body, self._headers, method=method)
-        self._opener.open(request, timeout=PUSH_SECONDS).close()
+        prometheus_client.delete_from_gateway(self.name, **self._options)
 
 
 class Textfile:
@@ -75,7 +73,9 @@ class Textfile:
             self._remove_stale_files()
             self._is_tidy = True
         mark = "".join(f"# {name} {value}\n" for name, value in workers_mark().items())
-        write_for_all(self._path, mark + text_of(page_of(families, self._labels)))
+        # Not by write_to_textfile, which would leave it unreadable under a job's umask.
+        text = prometheus_client.generate_latest(_collector(families, self._labels)).decode()
+        write_for_all(self._path, mark + text)
 
     def _remove_stale_files(self) -> None:
         """Those of processes that were killed."""

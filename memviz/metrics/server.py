@@ -2,26 +2,24 @@
 
 import encodings.idna  # noqa: F401  (or a thread would import it, which a fork must not interrupt)
 import functools
-import gzip
 import os
 import socket
 import threading
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
-from typing import Any
 
-from memviz.capture._native import Turns
-from memviz.capture.background import start_thread
-from memviz.metrics.families import CONTENT_TYPE, Page, text_of
+from memviz.capture.background import Deadline, start_thread
+from memviz.metrics.client import prometheus_client
+from memviz.metrics.families import Collector, Family
 from memviz.model.faults import report_fault
 
 # A scraper that hangs holds one of so many threads, for so long.
 MOST_REQUESTS = 16
 PATIENCE_SECONDS = 10
-# A thread that has waited for the GIL is helped to it within the first, and for the second.
-TICK_SECONDS, HURRY_SECONDS = 0.25, 2.0
+TICK_SECONDS = 0.25
+
+Routes = Mapping[str, Callable[[], list[Family]]]
 
 _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
@@ -46,10 +44,10 @@ class Listener:
 
     def __init__(self, listening: socket.socket, answer: Callable[[socket.socket], object]) -> None:
         self.socket, self._answer = not_inherited(listening), answer
-        self._room, self._turns = threading.Semaphore(MOST_REQUESTS), Turns()
+        self._room, self._deadline = threading.Semaphore(MOST_REQUESTS), Deadline()
         self._closing, self._ended = False, threading.Event()
         listening.settimeout(TICK_SECONDS)
-        start_thread(self._accept, self._turns)
+        start_thread(self._accept, self._deadline)
 
     @property
     def is_open(self) -> bool:
@@ -64,7 +62,7 @@ class Listener:
 
     def _accept(self) -> None:
         while not self._closing:
-            self._turns.next_in(TICK_SECONDS)
+            self._deadline.set(TICK_SECONDS)
             try:
                 connection = not_inherited(self.socket.accept()[0])
             except TimeoutError:
@@ -76,7 +74,7 @@ class Listener:
                 connection.close()
                 continue
             try:
-                start_thread(functools.partial(self._serve, connection), Turns(), HURRY_SECONDS)
+                start_thread(functools.partial(self._serve, connection), Deadline())
             except RuntimeError:  # out of threads, or Python is ending
                 self._room.release()
                 connection.close()
@@ -94,41 +92,33 @@ class Listener:
             self._room.release()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    routes: Mapping[str, Callable[[], Page]]
-
-    def __init__(self, routes: Mapping[str, Callable[[], Page]], client: socket.socket) -> None:
-        self.routes = routes
+class _Handler(prometheus_client.MetricsHandler):
+    def __init__(self, routes: Routes, client: socket.socket) -> None:
+        self._routes = routes
         super().__init__(client, ("", 0), None)  # type: ignore[arg-type]
 
     def do_GET(self) -> None:
-        route = self.routes.get(self.path.partition("?")[0].rstrip("/") or "/metrics")
+        route = self._routes.get(self.path.partition("?")[0].rstrip("/") or "/metrics")
         if route is None:
             self.send_error(404, explain="Metrics are at /metrics")
             return
         try:
-            body = text_of(route()).encode()
+            families = route()
         except Exception as error:
             report_fault("reading its metrics", error)
             self.send_error(500, explain="The job's log has the cause")
             return
-        self.send_response(200)
-        self.send_header("Content-Type", CONTENT_TYPE)
-        if "gzip" in self.headers.get("Accept-Encoding", ""):
-            body = gzip.compress(body, 1)
-            self.send_header("Content-Encoding", "gzip")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """The job's log is not the place for each scrape."""
+        self.registry = registry = prometheus_client.CollectorRegistry(
+            auto_describe="?" in self.path
+        )
+        registry.register(Collector(lambda: families))
+        super().do_GET()
 
 
 class MetricsServer:
     """Serves until its watch is stopped. `port` is the real one, also when 0 was asked for."""
 
-    def __init__(self, routes: Mapping[str, Callable[[], Page]], port: int, host: str) -> None:
+    def __init__(self, routes: Routes, port: int, host: str) -> None:
         self.host, self.port, self._routes = host, port, routes
         self._listener: Listener | None = None
 

@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 
 from memviz.capture.background import Repeater
 from memviz.capture.locks import fork_safe_lock
-from memviz.metrics.families import Page, family, merged, page_of
+from memviz.metrics.families import Family, family, with_labels
 from memviz.metrics.feed import Feed, identity
 from memviz.metrics.server import TICK_SECONDS, Listener, MetricsServer, not_inherited
 
@@ -141,26 +141,26 @@ class SharedPort:
         if _is_ours(connection) and connection.recv(256) == _READ:
             connection.sendall(json.dumps(self._feed.page()).encode())
 
-    def _of_this_port(self) -> Page:
+    def _of_this_port(self) -> list[Family]:
         self._forget_the_gone()
-        pages, silent = _gather(self._members.copy(), ANSWER_SECONDS, self._feed.page)
+        families, silent = _gather(self._members.copy(), ANSWER_SECONDS, self._feed.page)
         count = family(
             "memviz_unanswered_processes",
             "Processes that share this one's port, and did not answer in time.",
             [((), silent)],
         )
-        return merged([*pages, page_of([count], self._feed.labels)])
+        return families + with_labels([count], self._feed.labels)
 
-    def _of_all_ranks(self) -> Page:
+    def _of_all_ranks(self) -> list[Family]:
         offsets = range(MOST_RANKS if self._can_share else 0)
         names = [self._name(offset) for offset in offsets if offset != self._offset]
-        return merged(_gather(names, 2 * ANSWER_SECONDS, self._of_this_port)[0])
+        return _gather(names, 2 * ANSWER_SECONDS, self._of_this_port)[0]
 
 
 def _gather(
-    names: Iterable[str], seconds: float, own: Callable[[], Page]
-) -> tuple[list[Page], int]:
-    """Our own page and theirs, and how many of them are there but gave none."""
+    names: Iterable[str], seconds: float, own: Callable[[], list[Family]]
+) -> tuple[list[Family], int]:
+    """Our own families and theirs, and how many of them are there but gave none."""
     deadline, connections, silent = time.monotonic() + seconds, [], 0
     with ExitStack() as closing:
         for name in names:
@@ -168,14 +168,14 @@ def _gather(
                 connections.append(closing.enter_context(_call(name, _READ)))
             except OSError as error:
                 silent += not isinstance(error, ConnectionError)
-        pages = [own()]
+        families = own()
         for connection in connections:
             try:
                 receive = functools.partial(_receive, connection, deadline)
-                pages.append(json.loads(b"".join(iter(receive, b""))))
+                families += map(Family._make, json.loads(b"".join(iter(receive, b""))))
             except (OSError, ValueError):
                 silent += 1
-    return pages, silent
+    return families, silent
 
 
 def _receive(connection: socket.socket, deadline: float) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from memviz.model.events import Call, Head
 from memviz.model.evidence import Evidence
+from memviz.model.traits import Traits, libraries, traits_of
 
 Detail = Literal["counters", "blocks", "segments"]
 """With "counters", a pool gives only totals. With "blocks", it reserves just what is in use, and
@@ -194,6 +195,12 @@ class PoolFacts:
     """Of a host device. A GPU's is with its other figures."""
     host_number: int = 0
     """Tells apart host devices, which all have one name."""
+
+    @property
+    def traits(self) -> Traits:
+        """One of memviz's own pools may have any name but a library's."""
+        is_own = (self.settings or "").startswith('{"allocator"') and self.name not in libraries()
+        return Traits() if is_own else traits_of(self.name)
 
 
 @dataclass(frozen=True, kw_only=True)

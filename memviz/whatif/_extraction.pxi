@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.ledger cimport _native as events
 from memviz.ledger._native cimport (
-    EXPANDABLE, BlockRow, PoolLedger, Record, RecordBuffer, Segment, Table,
+    EXPANDABLE, BlockRow, PoolLedger, Record, RecordBuffer, Segment, Table, effect_of,
 )
 from memviz.devices._native cimport is_small
 
@@ -65,6 +65,9 @@ cdef class Extraction:
                 self.defer(record)
             else:
                 self.read_other(record)
+            if self.steps.count:
+                self.change += effect_of(record, self.end.has_segments).reserved
+                self.highest = max(self.highest, self.change)
 
     cdef int read_other(self, const Record* record) except -1:
         cdef Step* step
@@ -89,12 +92,7 @@ cdef class Extraction:
                 self.defer(record)
         elif record.kind == events.SAMPLE and record.stream:
             self.steps.add(SAMPLED, record.time_ns, record.stream)
-            self.grow(record.stream)
         return 0
-
-    cdef void grow(self, int64_t nbytes) noexcept:
-        self.change += nbytes
-        self.highest = max(self.highest, self.change)
 
     cdef int segment(self, const Record* record) except -1:
         cdef bint is_new = record.kind == events.RESERVE
@@ -107,7 +105,6 @@ cdef class Extraction:
         step.code, step.pool = record.code & EXPANDABLE, record.amount
         self.has_private_pools |= record.amount != 0
         self.has_pages |= step.code
-        self.grow(record.size if is_new else -record.size)
         return 0
 
     cdef Live* hold(self, int64_t address, int64_t nbytes, uint32_t slot) except NULL:
@@ -129,8 +126,6 @@ cdef class Extraction:
         step.address, step.stream = record.address, stream_of(record.stream)
         step.slot, step.stack = slot, record.stack
         self.requests += 1
-        if not self.end.has_segments:
-            self.grow(record.size)
         return 0
 
     cdef Live* find(self, const Record* record, bint was_pending) except NULL:
@@ -159,8 +154,6 @@ cdef class Extraction:
         if not block.pending:
             self.spare_slots.append(block.slot)
         self.live.remove(block)
-        if not self.end.has_segments:
-            self.grow(-record.size)
         return 0
 
     def finish(self, bint with_block_addresses):

@@ -168,9 +168,9 @@ cdef class Player:
         return self.give_back(step.slot)
 
     cdef int flush(self, uint32_t stack) except -1:
-        cdef int64_t flushes = self.shard.ledger.counters.flushes
+        cdef int64_t flushes = self.shard.ledger.counts.flushes
         self.shard.replayed_stack = stack
         engine = <object>self.engine
         engine._exclusively(engine._flush, ASKED)
-        self.asked_flushes += self.shard.ledger.counters.flushes - flushes
+        self.asked_flushes += self.shard.ledger.counts.flushes - flushes
         return 0

@@ -31,8 +31,8 @@ def change_to(model: Model, workload: PoolWorkload, room: PoolCapacity) -> Setti
         where = f"in place of the pool {workload.pool.name!r}, with its device and name"
         return SettingChange(made, where, f"use {made} instead")
     line = f"{made}.install()"
-    if workload.case.is_cupy and model.family == "direct":
-        line = "cupy.cuda.set_allocator(None)"
+    if model.family == "direct":
+        line = workload.pool.traits.turn_off_call or line
     return SettingChange(line, "in your program, before it makes an array", f"call {line} first")
 
 

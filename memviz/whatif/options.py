@@ -14,7 +14,7 @@ _OF_PYTORCH = (
 
 def options_for(case: Case, floor_bytes: int) -> list[Model]:
     """Of two that do about equally well, the earlier is the better to advise."""
-    if case.pool.name == "pytorch":
+    if case.is_pytorch:
         settings = _OF_PYTORCH[case.is_on_windows :]
         return [model_of(f"pytorch:{text}".removesuffix(":")) for text in settings]
     arenas = dict.fromkeys(_roughly(floor_bytes * tenths // 10) for tenths in (11, 10, 13))

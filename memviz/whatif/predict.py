@@ -95,10 +95,8 @@ def _weight(pool: PoolReading) -> int:
 
 def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
     for pool in pools:
-        if pool.detail == "counters" and pool.name == "rmm":
-            return "A watch gets only totals from RMM. Have RMM write a log, and replay that."
         if pool.detail == "counters":
-            return f'Only the totals of {pool.name} were kept. Watch with detail="full".'
+            return pool.traits.how_to_get_events.format(pool=pool.name)
         if "allocations" in pool.unknown:
             return (
                 "The snapshot has only the state at one moment. To get a history, call "

@@ -1,7 +1,6 @@
 """Which allocator a recorded pool was."""
 
 import json
-import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,13 +33,13 @@ def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Re
     if "allocator" in settings:
         spec = settings["allocator"]
         return Recorded(built_in_model(spec) if isinstance(spec, str) else None, {}, False, True)
-    if pool.name == "pytorch":
+    if pool.traits.replay_model == "pytorch":
         return _pytorch(settings or {"expandable_segments": requests.has_pages}, not settings)
     if pool.detail == "blocks":
         is_direct = "reserved_bytes" not in pool.unknown
         return Recorded(built_in_model("direct") if is_direct else None, {}, False)
-    if re.fullmatch(r"cupy(-\d+)?", pool.name):
-        return Recorded(built_in_model("cupy"), {}, False)
+    if pool.traits.replay_model:
+        return Recorded(built_in_model(pool.traits.replay_model), {}, False)
     model = built_in_model(_own_pool(playback, pool) or "")
     return Recorded(model, {}, True, model is not None)
 

@@ -64,7 +64,9 @@ def requests_of(playback: Playback, pool: PoolReading) -> Requests:
     extraction, pieces, counters = Extraction(ledger), playback.latest_pieces(), pool.counters
     for piece in pieces:
         extraction.read(piece.unpack())
-    segments = tuple(map(EarlierSegment._make, extraction.finish(pool.name.startswith("cupy"))))
+    segments = tuple(
+        map(EarlierSegment._make, extraction.finish(pool.traits.replay_model == "cupy"))
+    )
     blocks = sorted(map(EarlierState._make, extraction.earlier))
     unseen = 0 if pool.polled else max(counters.earlier_unattributed_bytes, 0)
     if unseen:

@@ -76,7 +76,7 @@ class Pressure:
         return free is not None and free < self._segment_bytes(miss)
 
     def _forced_among(self, flushed: list[Miss]) -> list[Miss]:
-        if self._pool.name != "pytorch":
+        if self._pool.traits.replay_model != "pytorch":
             return [miss for miss in flushed if miss.cause in (Cause.HEADROOM, Cause.REFUSED)]
         # PyTorch does not say why it flushed. One capacity must explain all that look forced.
         suspects = list(filter(self._looks_forced, flushed))

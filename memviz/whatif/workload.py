@@ -52,7 +52,8 @@ class PoolWorkload:
     @property
     def can_change(self) -> bool:
         """RMM's and Numba's own pools, and the driver's, have settings that no replay models."""
-        return self.pool.name == "numpy" or self.recorded.model is not None or self.recorded.is_own
+        recorded = self.recorded
+        return self.pool.traits.can_be_replaced or recorded.model is not None or recorded.is_own
 
     @functools.cached_property
     def options(self) -> list[Model]:

@@ -94,7 +94,7 @@ def test_a_gate_does_not_pass_on_work_that_was_done_in_a_worker(tmp_path):
     assert main(["summary", str(tmp_path / "run.memviz"), "--max-peak", "1MiB"]) == 2
 
 
-def test_a_gate_does_not_pass_on_a_peak_from_before_the_scripts_own_watch(tmp_path):
+def test_a_gate_fails_on_a_peak_from_before_the_scripts_own_watch(tmp_path):
     code = """
         import memviz, numpy as np
         np.empty(2**27, "uint8")
@@ -102,7 +102,7 @@ def test_a_gate_does_not_pass_on_a_peak_from_before_the_scripts_own_watch(tmp_pa
             np.empty(2**21, "uint8")
     """
     call([*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", script(tmp_path, code)], tmp_path)
-    assert main(["summary", str(tmp_path / "run.memviz"), "--max-peak", "64MiB"]) == 2
+    assert main(["summary", str(tmp_path / "run.memviz"), "--max-peak", "64MiB"]) == 1
 
 
 def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):

@@ -201,11 +201,10 @@ def test_the_job_is_watched_before_during_and_after_a_scripts_own_watch(tmp_path
     """)  # fmt: skip
     ours = call([*RUN, "--metrics-port", "0", name], tmp_path)
     recording = memviz.open(tmp_path / "run.memviz")
-    (pool,), (note,) = recording.summary().pools, recording.summary().notes
-    assert (pool.peak_in_use_bytes, pool.allocations, pool.failures) == (6000, 2, 1)
-    assert "Before that, in use peaked at 8.0 MiB for numpy on host" in note
+    (pool,) = recording.summary().pools
+    assert (pool.peak_in_use_bytes, pool.allocations, pool.failures) == (2**23, 3, 1)
     assert list(recording.to_pandas().requested_bytes) == [2**23, 2**23, 1000, 5000, 5000, 2**60]
-    assert (ours.stdout, note in ours.stderr) == ("() 1000\n", True)
+    assert (ours.stdout, recording.summary().notes) == ("() 1000\n", ())
     assert (ours.stderr.count("memviz: out of memory"), ours.stderr.count("serving")) == (1, 1)
 
 

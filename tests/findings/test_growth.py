@@ -156,7 +156,7 @@ def test_results_that_are_collected_and_joined_are_no_leak(watch):
         parts.append(np.empty(8 * MiB, "uint8")[: 10 * KiB].copy())
     joined = np.concatenate(parts)
     parts.clear()
-    watch._program_has_ended()
+    watch.data.note_the_programs_end()
     assert joined.size
     assert not leaks(watch)
 

@@ -21,11 +21,11 @@ from memviz.formats.recording.capped import CappedFile
 from memviz.formats.recording.claims import create
 from memviz.formats.recording.live import LiveRecording
 from memviz.formats.recording.writer import opening
-from memviz.ledger.playback import Playback, pieces_of
+from memviz.ledger.playback import Playback
 from memviz.model.readings import PEAKS
 from tests.support.live import frame_of
 from tests.support.runs import DATA, PARTS, Workload, state
-from tests.support.tools import KiB, MiB, figures, in_threads
+from tests.support.tools import KiB, MiB, figures, in_smaller_batches, in_threads
 
 STEPS = st.lists(st.tuples(st.sampled_from(Workload.ACTIONS), st.integers(0, 999)), max_size=40)
 
@@ -33,8 +33,8 @@ STEPS = st.lists(st.tuples(st.sampled_from(Workload.ACTIONS), st.integers(0, 999
 def recording_to(path, watch, cap_bytes=2**30):
     file = CappedFile(path, create(path), opening(this_process()), cap_bytes)
     file.begin()
-    recording = LiveRecording(file)
-    recording.follow(watch.data.sources)
+    recording = LiveRecording(file, watch.data.window, list)
+    recording.update(checkpoint=True)
     return recording
 
 
@@ -145,7 +145,7 @@ def test_pending_blocks_and_expandable_segments_replay_from_any_checkpoint(name)
     playback = Playback(whole.names, whole.start_ns)
     playback.add_pool(whole.places[0].facts, 1)
     playback.begin_events(0)
-    for piece in pieces_of(bytes(whole.pieces[0].unpack()), 0, 37):
+    for piece in in_smaller_batches(whole.pieces, 37):
         playback.replay(piece)
         playback = Playback.restore(playback.last_checkpoint(), whole.names)
     assert playback.read(*PARTS) == whole.read(*PARTS)

@@ -32,7 +32,10 @@ def agreed(cp):
     """The ledger as events alone left it, which must equal CuPy's counters."""
     pool, name = cp.get_default_memory_pool(), f"cuda:{cp.cuda.Device().id}"
     (reading,) = (
-        p for p in RECORDER.read(libraries=["cupy"]).pools if (p.name, p.device) == ("cupy", name)
+        p
+        for each in RECORDER.pools(["cupy"])
+        for p in RECORDER.read_pool(each)
+        if (p.name, p.device) == ("cupy", name)
     )
     counters = reading.counters
     assert (counters.in_use_bytes, counters.reserved_bytes) == (

@@ -138,7 +138,7 @@ def test_short_lived_pools_are_forgotten_with_no_one_reading(cp):
     for _ in range(300):
         with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc):
             cp.empty(100, "uint8")
-    assert len(RECORDER.places(["cupy"])) < 2 * MAX_RETIRED
+    assert len(RECORDER.pools(["cupy"])) < 2 * MAX_RETIRED
 
 
 def test_a_source_that_fails_gives_one_warning_and_the_watch_still_stops(cp):

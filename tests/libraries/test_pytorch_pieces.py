@@ -35,7 +35,7 @@ class Feed:
         self.snapshot, self.true = snapshot(name), truth(name)
         self.trace = self.snapshot["device_traces"][0]
         self.pool = Pool("pieces")
-        self.follower = DeviceFollower(self.pool, "cuda:0", counted(0), new_window=True)
+        self.follower = DeviceFollower(self.pool, "cuda:0", counted(0))
         self.follower.begin_with_history(self.pull([], []))
 
     def pull(self, segments, entries):

@@ -31,6 +31,7 @@ TRAINING = f"""
     import json, os, pathlib, time
     import memviz
     from memviz.api import watch as api
+    job = api.job_servers[0].__self__._watch
 
     def train(name, leaks):
         pool = memviz.ArenaPool(memviz.HostDevice(400 << 20), name={AWKWARD!r}, init_bytes=16 << 20)
@@ -43,7 +44,7 @@ TRAINING = f"""
             while leaks and len(kept) < min((time.monotonic() - start) * 20, 900):
                 kept.append(pool.allocate(256 << 10))
             time.sleep(0.05)
-        (ledger,) = (p for p in api._active.summary().to_dict()["pools"] if p["name"] == pool.name)
+        (ledger,) = (p for p in job.summary().to_dict()["pools"] if p["name"] == pool.name)
         pathlib.Path(f"{{name}}.part").write_text(json.dumps(ledger | {{"pid": os.getpid()}}))
         os.rename(f"{{name}}.part", f"{{name}}.json")
         time.sleep(300)

@@ -93,17 +93,24 @@ def test_scrapers_that_hang_or_talk_nonsense_keep_no_other_out(monkeypatch, capf
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_loop_that_keeps_the_gil_does_not_starve_a_scrape(tmp_path):
-    code = """
-        import memviz, sys
+@pytest.mark.parametrize("start", ["loop()", "threading.Thread(target=loop).start()"])
+def test_a_loop_that_lets_go_of_the_gil_only_briefly_does_not_starve_a_scrape(start, tmp_path):
+    code = f"""
+        import memviz, os, sys, threading
         pool = memviz.BucketPool(memviz.HostDevice())
+        pool.free(pool.allocate(8))
         memviz.watch("numpy").serve_metrics(int(sys.argv[1]))
         sys.setswitchinterval(1000)  # so that Python itself never steps in
-        print("looping", flush=True)
-        while True:
-            pool.free(pool.allocate(8))
+        def loop():
+            print("looping", flush=True)
+            while True:
+                for _ in range(30_000):
+                    pool.free(pool.allocate(8))
+                os.getcwd()
+        {start}
     """
     port = free_port()
     with running([sys.executable, script(tmp_path, code), port], tmp_path) as job:
         wait_for(job.log.read_text)
-        assert values(at(port), "memviz_hits_total", "pool")["bucket"] > 0
+        for _ in range(3):
+            assert values(at(port), "memviz_hits_total", "pool")["bucket"] > 0

@@ -62,20 +62,19 @@ def test_a_scripts_own_watch_takes_nothing_from_the_jobs_recording(tmp_path):
     call([*MEMVIZ, "run", "-o", "run.memviz", script(tmp_path, job)], tmp_path)
     recording = memviz.open(tmp_path / "run.memviz")
     assert recording.summary().findings[0].site.endswith("job.py:5")
-    with pytest.warns(UserWarning, match="Only 201 of the run's 202 events"):
-        assert sum(recording.to_pandas().requested_bytes.dropna() == 77) == 200
+    assert len(recording.to_pandas()) == 202
+    assert sum(recording.to_pandas().requested_bytes.dropna() == 77) == 200
 
 
 @pytest.mark.timeout(60, method="thread")
-def test_ctrl_c_while_a_thread_is_started_leaves_signals_unblocked():
-    class NoTurns:
-        start, stop = raising(ValueError), int
+def test_ctrl_c_while_a_thread_is_started_leaves_signals_unblocked(monkeypatch):
+    monkeypatch.setattr(background._thread, "start_new_thread", raising(ValueError))
 
     def interrupt(*_):
         rang.append(True)
         raise KeyboardInterrupt
 
-    turns, chance, rang = NoTurns(), random.Random(0), []
+    chance, rang = random.Random(0), []
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         for _ in range(3000):
@@ -83,7 +82,7 @@ def test_ctrl_c_while_a_thread_is_started_leaves_signals_unblocked():
             try:
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 1e-4))
                 while not rang:  # a cancelled alarm can still come, by way of another thread
-                    fails(ValueError, background.start_thread, int, turns)
+                    fails(ValueError, background._start_with_no_signals, int)
             except KeyboardInterrupt:
                 pass
             assert not signal.pthread_sigmask(signal.SIG_SETMASK, ())

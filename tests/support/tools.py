@@ -16,6 +16,7 @@ import pytest
 import memviz
 from memviz.capture.recorder import RECORDER
 from memviz.devices.default import cuda_is_usable
+from memviz.ledger.playback import EventBatch
 from memviz.model import events
 
 ROOT = Path(__file__).parents[2]
@@ -86,9 +87,18 @@ def figures(watch, name, device=None):
 
 
 def events_since(cursor, *kinds):
-    records, lost, _ = RECORDER.history.since(cursor)
-    assert not lost
+    assert RECORDER.history.oldest <= cursor
+    records = b"".join(RECORDER.history.since(cursor))
     return [event for event in events.decode(records) if not kinds or event.kind in kinds]
+
+
+def in_smaller_batches(batches, most):
+    for first, _, unpack in batches:
+        records = memoryview(unpack())
+        for start in range(0, len(records), most * events.RECORD.size):
+            part = records[start : start + most * events.RECORD.size]
+            offset, count = (n // events.RECORD.size for n in (start, len(part)))
+            yield EventBatch(first + offset, count, part.toreadonly)
 
 
 def here(offset=0):

@@ -79,7 +79,7 @@ def test_a_measured_cell_behaves_as_a_plain_one_or_says_why_not(execute):
     assert "can't run a cell that awaits" in text_of(awaiting)
     assert "begun" not in text_of(awaiting)
     assert "magics.py" not in "".join(failed[-1].traceback)
-    assert "not measured" in text_of(replaced)
+    assert "this cell, in" in text_of(replaced)
 
 
 def test_the_footer_is_one_line_after_each_cell_that_allocates(execute):

@@ -1,20 +1,20 @@
 """A pool as it was at an earlier moment."""
 
-import functools
 import random
 from array import array
 
 import pytest
 
 import memviz
-from memviz.capture import recorder
+from memviz.capture import window
 from memviz.capture.recorder import RECORDER
 from memviz.history import past
 from memviz.history.layout import MAX_PIECES, State, layout_of
+from memviz.ledger.playback import batches_of
 from memviz.views.state.columns import columns_in
 from memviz.views.state.moment import PIECE_FIELDS
 from tests.support.runs import DATA, Workload
-from tests.support.tools import KiB, MiB
+from tests.support.tools import KiB, MiB, in_smaller_batches
 
 TRACES = [
     *("pytorch/varlen.pickle.gz", "pytorch/varlen_wrapped.pickle.gz", "pytorch/streams.pickle.gz"),
@@ -36,7 +36,7 @@ def pieces_in(moment):
 @pytest.mark.parametrize("seed", range(3))
 def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypatch):
     monkeypatch.setattr(past, "EVENTS_BETWEEN_CHECKPOINTS", 100)
-    monkeypatch.setattr(recorder, "pieces_of", functools.partial(recorder.pieces_of, most=64))
+    monkeypatch.setattr(window, "batches_of", lambda *a: [*in_smaller_batches(batches_of(*a), 64)])
     watch, chance, then = memviz.watch(history_events=history_events), random.Random(seed), []
     work = Workload(watch)
     for _ in range(150):

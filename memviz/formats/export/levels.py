@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.ledger._native import effects
 from memviz.ledger.playback import EventBatch, Playback
 from memviz.model.events import BUFFER_KINDS, Event, Kind
 from memviz.model.progress import Progress
@@ -72,13 +73,5 @@ def rows_of(pool: PoolReading, events: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def changes_in(events: NDArray[Any], pool: PoolReading) -> NDArray[np.int64]:
-    kind, size = events["kind"], events["size"]
-    allocated, freed, sampled = kind == Kind.ALLOCATE, kind == Kind.FREE, kind == Kind.SAMPLE
-    ended = (kind == Kind.PENDING) | freed & (events["code"] == 0)
-    if pool.detail != "blocks":
-        gained, lost = kind == Kind.RESERVE, kind == Kind.RELEASE
-    else:
-        gained, lost = allocated, freed
-    in_use = size * allocated - size * ended + events["address"] * sampled
-    reserved = size * gained - size * lost + events["stream"] * sampled
-    return np.stack([in_use, reserved])
+    changes = effects(events.data, pool.detail != "blocks")
+    return np.frombuffer(changes, np.int64).reshape(-1, 2).T

@@ -1,23 +1,21 @@
-"""Keeps a recording up to date with the process's recorder."""
+"""Keeps a recording up to date with a watch's window."""
 
 import functools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from memviz.capture.heap import trim_heap
-from memviz.capture.recorder import RECORDER
+from memviz.capture.window import Window
 from memviz.formats.recording import chunks
 from memviz.formats.recording.capped import SECTIONS, CappedFile
 from memviz.formats.recording.polls import latest_polls
 from memviz.formats.recording.writer import Section
 from memviz.ledger.ledger_set import Names, Place
-from memviz.ledger.playback import pieces_of
+from memviz.ledger.playback import PIECE_EVENTS, batches_of
 from memviz.model.events import RECORD
 
 # A reader replays at most about so many events, or 16 for each live block if that is more.
 CHECKPOINT_EVENTS = 500_000
-# Larger copies would leave the writer's thread holding many megabytes of the C heap.
-EVENTS_IN_A_CHUNK = 2**15
 STACKS_OF_A_LARGE_PROGRAM = 8192
 
 _SECOND_NS = 10**9
@@ -30,38 +28,34 @@ def _contexts_of(places: list[Place]) -> list[object]:
 class LiveRecording:
     """One thread at a time may call it. Once a method has raised, it is of no more use."""
 
-    def __init__(self, file: CappedFile, notes: Callable[[], list[str]] = list) -> None:
-        self.file, self._notes = file, notes
+    def __init__(self, file: CappedFile, window: Window, notes: Callable[[], list[str]]) -> None:
+        self.file, self._window, self._notes = file, window, notes
         self._section = Section()
-        self._libraries: Collection[str] = ()
         self._noted: list[str] = []
         self._places: list[Place] = []
         self._polls: object = None
         self._contexts: list[object] = []
-        self._cursor = RECORDER.start_cursor
+        self._cursor = window.start_cursor
         self._checkpointed = self._next_checkpoint = self._active_ns = self._alive_ns = 0
 
-    def follow(self, libraries: Collection[str]) -> None:
-        """Call it at the start of each watch."""
-        self._libraries = libraries
-        self.update(checkpoint=True)
-
     def update(self, *, checkpoint: bool = False) -> None:
-        history = RECORDER.history
+        history = self._window.history
         until = history.cursor
         # The ledgers' state always goes before the events that lead up to it, so that wherever
         # the file ends, the events after its last checkpoint have no hole and no unknown pool.
         if checkpoint or until >= self._next_checkpoint or self._is_outdated():
             until = self._write_checkpoint()
-        active, names = self._cursor < until, functools.cache(RECORDER.names)
-        most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), EVENTS_IN_A_CHUNK)
+        active, names = self._cursor < until, functools.cache(self._window.names)
+        most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), PIECE_EVENTS)
         while self._cursor < until:
             start = min(max(self._cursor, history.oldest), until)
-            records, lost, end = history.since(self._cursor, min(start + most, until))
+            end = min(start + most, until)
+            pieces = batches_of(history, start, end)
             # A checkpoint that is past a hole covers it.
-            if (lost and self._checkpointed < end) or self.file.wants_new_section:
+            has_hole = sum(piece.events for piece in pieces) < end - self._cursor
+            if (has_hole and self._checkpointed < end) or self.file.wants_new_section:
                 self._write_checkpoint(names())
-            for piece in pieces_of(records, self._cursor + lost):
+            for piece in pieces:
                 self.file.append(self._section.events(piece, names()))
             self._cursor = end
         self._show_life(active)
@@ -70,30 +64,30 @@ class LiveRecording:
 
     def _is_outdated(self) -> bool:
         """Whether the last checkpoint lacks something that no event tells."""
-        places = RECORDER.places(self._libraries)
+        places = self._window.places()
         now = places, self._all_notes(), _contexts_of(places)
         return now != (self._places, self._noted, self._contexts)
 
     def _all_notes(self) -> list[str]:
-        return [*RECORDER.remarks.notes, *self._notes()]
+        return [*self._window.remarks.notes, *self._notes()]
 
     def _write_polls(self) -> None:
-        if (polls := latest_polls()) != self._polls:
+        if (polls := latest_polls(self._window)) != self._polls:
             if self.file.wants_new_section:
                 self._write_checkpoint()
             self._polls, data = polls, chunks.encode(polls)
             self.file.append(chunks.chunk(chunks.POLLS, time.monotonic_ns(), data=data))
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
-        self._places = RECORDER.places(self._libraries)
+        self._places = self._window.places()
         self._contexts = _contexts_of(self._places)
-        checkpoint = RECORDER.checkpoint(self._places)
+        checkpoint = self._window.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
         self._polls = {"gpus": checkpoint["gpus"], "pools": []}
         write = self.file.append
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section
-        write(self._section.checkpoint(checkpoint, names or RECORDER.names()))
+        write(self._section.checkpoint(checkpoint, names or self._window.names()))
         blocks = sum(pool["counters"]["live_blocks"] for pool in checkpoint["pools"])
         cursor: int = checkpoint["cursor"]
         self._checkpointed = cursor

@@ -4,11 +4,11 @@ pool whose history has yet to be pulled. They are what a killed job's last secon
 import operator
 from typing import Any
 
-from memviz.capture.recorder import RECORDER
+from memviz.capture.window import Window
 from memviz.ledger._native import PoolLedger, lose, tally
 from memviz.ledger.ledger_set import Place, read_pools
-from memviz.ledger.playback import Playback, gpus_from, pieces_of
-from memviz.model.events import COUNTED, RECORD, Tally
+from memviz.ledger.playback import Playback, batches_of, gpus_from
+from memviz.model.events import COUNTED, Tally
 from memviz.model.readings import PEAKS
 from memviz.model.units import format_duration, whole_number
 
@@ -16,13 +16,12 @@ _KEPT = ("changed_ns", "requested_bytes", "in_use_bytes", "reserved_bytes", *PEA
 _PEAK_TALLIES = (Tally.PEAK_REQUESTED, Tally.PEAK_IN_USE, Tally.PEAK_RESERVED)
 
 
-def latest_polls() -> dict[str, Any]:
+def latest_polls(window: Window) -> dict[str, Any]:
     return {
-        "gpus": [gpu._asdict() for gpu in RECORDER.gpus],
+        "gpus": [gpu._asdict() for gpu in window.gpus],
         "pools": [
             {"number": number, **{name: counters[name] for name in _KEPT}}
-            for number, preview in RECORDER.previews.copy().items()
-            if (counters := preview.counters)
+            for number, counters in window.polled_counters().items()
         ],
     }
 
@@ -52,10 +51,10 @@ def _catch_up(playback: Playback, place: Place, counters: dict[str, int]) -> Non
             held -= block.size_bytes * (not block.pending)
     _take(ledger, now, counters)
 
-    records, _, _ = history.since(cursor)
+    for piece in batches_of(history, cursor):
+        playback.pieces.append(piece._replace(first=playback.cursor))
+        playback.cursor += piece.events
     history.resize(0)
-    playback.pieces += pieces_of(records, playback.cursor)
-    playback.cursor += len(records) // RECORD.size
     playback.end_ns = max(playback.end_ns, now)
     note = (
         f"its last {behind} are known only by its counters, so its sites are an estimate: the "

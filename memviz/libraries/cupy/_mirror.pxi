@@ -6,6 +6,7 @@ either a miss or a hit in memory from before. CuPy's counters tell which, and wi
 
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memcmp
 
 from memviz.ledger._native cimport HIT, MISS, UNKNOWN, Counters, PoolLedger, Segment, Table
 from memviz.ledger.interpreter cimport now_ns
@@ -71,7 +72,7 @@ cdef class Mirror:
     cdef int64_t allocated_anywhere(
         self, int64_t address, int64_t requested, int64_t size, uint32_t stack
     ) except -1:
-        cdef Counters* counters = &self.ledger.counters
+        cdef Counters* counters = &self.ledger.counts
         cdef int64_t total, stream = self.stream()
         cdef int outcome = UNKNOWN
         pool = self.pool_reference()
@@ -89,7 +90,7 @@ cdef class Mirror:
 
     cdef bint look_closer(self, int64_t size, bint known, bint alone) except -1:
         """Whether a block was a hit. Records what the pool did before it, such as a flush."""
-        cdef Counters* counters = &self.ledger.counters
+        cdef Counters* counters = &self.ledger.counts
         cdef int64_t growth = self.pool_reference().total_bytes()
         growth -= counters.reserved_bytes
         # The mirror was settled when a lone request began, so a flush since was its own doing.
@@ -108,7 +109,7 @@ cdef class Mirror:
 
     cdef void freed_unseen(self, int64_t size) noexcept:
         """A block has died whose allocation we did not see."""
-        cdef Counters* counters = &self.ledger.counters
+        cdef Counters* counters = &self.ledger.counts
         if counters.unattributed_bytes >= size:
             self.ledger.sample(now_ns(), counters.in_use_bytes - size, counters.reserved_bytes)
 
@@ -122,7 +123,7 @@ cdef class Mirror:
         if segment != NULL and segment.address >= address + size:
             segment = NULL
         if segment == NULL:
-            if ledger.counters.unattributed_reserved_bytes == 0:
+            if ledger.counts.unattributed_reserved_bytes == 0:
                 return
             if self.earlier_addresses.count:
                 self.earlier_addresses.clear()
@@ -136,8 +137,8 @@ cdef class Mirror:
 
     cdef int settle(self, int64_t allocated, int64_t reserved) except -1:
         """Takes the pool's counters, less what is about to be recorded. Nothing is under way."""
-        cdef Counters* counters = &self.ledger.counters
-        cdef int64_t cursor = self.ledger.history.cursor
+        cdef Counters* counters = &self.ledger.counts
+        cdef Counters before = self.ledger.counts
         pool = self.pool_reference()
         if pool is None:
             self.end_flush()
@@ -145,7 +146,7 @@ cdef class Mirror:
             return 0
         cdef int64_t total = pool.total_bytes() - reserved
         cdef int64_t used = pool.used_bytes() - allocated
-        if cursor != self.ledger.history.cursor:
+        if memcmp(&before, counters, sizeof(Counters)):
             return 0  # CuPy 13 takes locks for its counters, and another thread came in between
         cdef int64_t now = now_ns()
         if used - counters.in_use_bytes + min(counters.unattributed_bytes, 0) > 0:
@@ -167,7 +168,7 @@ cdef class Mirror:
         """Releases that no other event came between are one flush."""
         if self.flushed_bytes:
             self.ledger.flush(
-                max(self.flushed_ns, self.ledger.counters.changed_ns),
+                max(self.flushed_ns, self.ledger.counts.changed_ns),
                 self.flushed_bytes,
                 self.flush_cause,
                 self.flush_stack,

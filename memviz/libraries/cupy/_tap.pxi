@@ -15,7 +15,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
 from memviz.ledger._native cimport ASKED, REFUSED, Table
-from memviz.capture._native cimport Layer, current_stack
+from memviz.capture._native cimport Layer, current_stack, tell_failures
 from memviz.ledger.interpreter cimport is_finalizing, now_ns
 
 from memviz.allocators._native import Lease
@@ -349,3 +349,4 @@ cdef class Tap(Layer):
                 mirror.ledger.failure(now_ns(), min(size, INT64_MAX), stream, stack, free)
         except Exception as error:
             report_fault("recording CuPy's out-of-memory error", error)
+        tell_failures()

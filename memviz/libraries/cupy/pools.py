@@ -10,6 +10,7 @@ from memviz.capture import notices
 from memviz.capture._native import Layer
 from memviz.capture.polling import set_value
 from memviz.capture.recorder import RECORDER, Pool
+from memviz.capture.sampler import SAMPLER
 from memviz.devices import libcuda
 from memviz.ledger._native import PoolLedger
 from memviz.libraries.cupy._native import Mirror, mirrors
@@ -184,7 +185,7 @@ class _AsyncPool:
         return libcuda.has_context(self._device) and self.total_bytes() > 0
 
     def is_shared(self) -> bool:
-        pytorch = sys.modules.get("memviz.libraries.pytorch.source")
+        pytorch: Any = SAMPLER.sources().get("pytorch")
         shared = pytorch is not None and pytorch.shares_the_drivers_pool()
         return shared and libcuda.is_default_pool(self._handle, self._device)
 

@@ -18,8 +18,9 @@ from memviz.libraries.cupy.plans import count_plans
 
 
 class _Watching:
-    def __init__(self, pools: tuple[object, ...]) -> None:
-        self.pools, self.endings = pools, ExitStack()
+    def __init__(self) -> None:
+        self.pools: list[object] = []
+        self.endings = ExitStack()
         self.is_attached, self.has_taps, self.counts_plans = False, False, True
 
 
@@ -28,8 +29,15 @@ _watching: _Watching | None = None
 
 def start(options: SourceOptions) -> None:
     global _watching
-    _watching = _Watching(tuple(getattr(pool, "__self__", pool) for pool in options.cupy_pools))
+    _watching = _Watching()
+    adjust(options)
     _watching.endings.callback(when_imported("cupy", _attach))
+
+
+def adjust(options: SourceOptions) -> None:
+    assert _watching is not None
+    _watching.pools = [getattr(pool, "__self__", pool) for pool in options.cupy_pools]
+    refresh("counters")
 
 
 def _attach() -> None:

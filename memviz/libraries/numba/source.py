@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from memviz.capture import notices
-from memviz.capture._native import EARLIER, current_stack
+from memviz.capture._native import EARLIER, current_stack, tell_failures
 from memviz.capture.imports import when_imported
 from memviz.capture.patches import Patches
 from memviz.capture.recorder import RECORDER, Pool
@@ -135,6 +135,7 @@ def _recorded(manager: Any, allocate: Callable[[], Any], size: int, *, is_manage
     except Exception as error:
         if isinstance(error, MemoryError) or getattr(error, "code", None) == _OUT_OF_MEMORY:
             _quietly(account.failed, size, stack)
+            tell_failures()
         raise
     _quietly(account.allocated, pointer, size, stack, is_managed=is_managed)
     return pointer
@@ -174,6 +175,10 @@ def _managers() -> Iterator[Any]:
 
 def start(options: SourceOptions) -> None:
     _endings.callback(when_imported(_DRIVER, _attach))
+
+
+def adjust(options: SourceOptions) -> None:
+    """No option changes how Numba is followed."""
 
 
 def _attach() -> None:

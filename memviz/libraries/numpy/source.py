@@ -1,10 +1,10 @@
 """NumPy's array data, on every thread."""
 
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from memviz.capture._native import start_recording, stop_recording
-from memviz.capture.imports import ImportHook
+from memviz.capture.imports import when_imported
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices.default import default_host
@@ -14,17 +14,20 @@ _ledger = PoolLedger(RECORDER.history, has_segments=False)
 _pool = Pool("numpy", detail="blocks", library="numpy", is_default=True, ledgers={"host": _ledger})
 RECORDER.add_pool(_pool)
 
-_import_hook: ImportHook | None = None
+_endings = ExitStack()
 
 
 def start(options: SourceOptions) -> None:
     # A script may set NumPy's thread counts in its environment, which NumPy reads on import.
-    global _import_hook
     if sys.modules.get("numpy") is not None:
         _pool.note = "only arrays made under this watch or an earlier one are counted"
         _attach()
     else:
-        _import_hook = ImportHook("numpy", _attach)
+        _endings.callback(when_imported("numpy", _attach))
+
+
+def adjust(options: SourceOptions) -> None:
+    """No option changes how NumPy is followed."""
 
 
 def _attach() -> None:
@@ -38,6 +41,5 @@ def refresh(need: ReadLevel) -> None:
 
 
 def stop() -> None:
-    if _import_hook is not None:
-        _import_hook.cancel()
+    _endings.close()
     stop_recording()

@@ -152,8 +152,8 @@ cdef class TracePlayer:
                 ledger.failure(now, step.size, step.stream, step.stack, step.extra)
                 missed = False
             step += 1
-        cdef int64_t address, pending = ledger.counters.pending_bytes
+        cdef int64_t address, pending = ledger.counts.pending_bytes
         for address in self.device.pending_at_end:  # in case `free_requested` was skipped
             ledger.defer(now, address)
-        self.guessed |= ledger.counters.pending_bytes != pending
+        self.guessed |= ledger.counts.pending_bytes != pending
         return now

@@ -42,7 +42,7 @@ RECORDER.add_pool(_pool)
 
 
 class CachingAllocator:
-    def __init__(self, torch: Any, *, is_async: bool, new_window: bool) -> None:
+    def __init__(self, torch: Any, *, is_async: bool) -> None:
         self._torch, self._is_async, self._process = torch, is_async, os.getpid()
         self._lock, self._patches = fork_safe_lock(), Patches()
         self._recorder: SharedRecorder | None = None
@@ -54,9 +54,7 @@ class CachingAllocator:
         self._peaks: dict[int, int] = {}
         facts: dict[str, Any] = {"unknown": ASYNC_UNKNOWN} if is_async else {}
         self._followers = [
-            DeviceFollower(
-                _pool, f"cuda:{index}", self._read(index), new_window=new_window, **facts
-            )
+            DeviceFollower(_pool, f"cuda:{index}", self._read(index), **facts)
             for index in range(torch._C._cuda_getDeviceCount())
         ]
 
@@ -68,6 +66,16 @@ class CachingAllocator:
             self._patches.around(
                 self._torch._C, "_cuda_setMemoryFraction", self._around_cap, Uncompiled
             )
+            self.set_detail(sites, note)
+            for index, follower in enumerate(self._followers):
+                follower.set_limit(self._ask_for_limit(index))
+
+    def set_detail(self, sites: bool, note: str | None) -> None:
+        """Takes up PyTorch's history or drops it. The note says why there are no sites."""
+        with self._lock:
+            if not self._is_free or (sites and self._recorder is not None):
+                return
+            self.refresh("history")
             if self._is_async:
                 self.drop_history("the cudaMallocAsync backend tells only its totals")
             elif not sites:
@@ -77,8 +85,6 @@ class CachingAllocator:
                 self.drop_history()
             else:
                 self._guarded(self._begin_history)
-            for index, follower in enumerate(self._followers):
-                follower.set_limit(self._ask_for_limit(index))
 
     def _ask_for_limit(self, index: int) -> int | None:
         """Before 2.6 PyTorch does not tell. Up to 2.9 the question makes a CUDA call once there is
@@ -132,7 +138,7 @@ class CachingAllocator:
 
     @property
     def _is_free(self) -> bool:
-        """A forked child can't use CUDA, and a failure is reported from the middle of a pull."""
+        """A forked child can't use CUDA, and a finaliser may run in the middle of a pull."""
         return not (self._stopped or self._pulling) and os.getpid() == self._process
 
     def refresh(self, need: ReadLevel) -> None:

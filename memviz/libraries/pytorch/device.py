@@ -8,7 +8,7 @@ and they fill any gap that the history turns out to have.
 import time
 from typing import Any
 
-from memviz.capture.polling import Poll, meter_for
+from memviz.capture.polling import Meter, Poll
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.ledger._native import (
     PoolLedger,
@@ -32,20 +32,17 @@ _DRIVER_CALLS = ("misses", "releases")
 class DeviceFollower:
     """One thread at a time may call it."""
 
-    def __init__(
-        self, pool: Pool, device: str, first: Poll, *, new_window: bool, **facts: Any
-    ) -> None:
+    def __init__(self, pool: Pool, device: str, first: Poll, **facts: Any) -> None:
         self._pool, self._device, self._facts = pool, device, facts
         self.ledger = pool.ledger_on(device)
-        self.meter = meter_for(self.ledger, first, new_window)
+        self.meter = Meter(first)
         self._polls: PoolLedger | None = None
         self._layout: SegmentState | None = None
         self._tail = Tail()
         # The allocations that had been made when the last piece was copied: at least, and at most.
         self._pulled = (self.allocations, self.allocations)
         self._lower_bounds: tuple[str, ...] = ()
-        earlier = pool.facts.get(device, {})
-        self._complete = new_window or not (earlier.get("lower_bounds") or "detail" in earlier)
+        self._complete = True
         self.is_behind = self.layout_is_behind = self._knows_limit = False
 
     @property
@@ -58,7 +55,8 @@ class DeviceFollower:
 
     def begin_with_history(self, pull: Pull) -> None:
         """What the trace holds already is from before the watch."""
-        self._tail = Tail.of(pull.trace)
+        self._tail, self._pulled = Tail.of(pull.trace), (self.allocations, self.allocations)
+        self._facts.pop("notes", None)
         self._facts["settings"] = settings_as_json(pull.settings)
         restate_as(self.ledger, self._now(pull.time_ns), pull.end())
         self._renew_polls()
@@ -89,7 +87,6 @@ class DeviceFollower:
         now, ledger = time.monotonic_ns(), self._polls or self.ledger
         self.meter.take(poll)
         self.meter.write_levels(ledger, now)
-        self._changed()  # the failure is reported at once, from a reading
         ledger.failure(now, segment_bytes, 0, stack, device_free, True)
         self.meter.write_counts(ledger, now)
         self._changed()

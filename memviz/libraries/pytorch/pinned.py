@@ -6,7 +6,7 @@ from typing import Any
 from memviz.capture import notices
 from memviz.capture.locks import fork_safe_lock
 from memviz.capture.patches import Patches
-from memviz.capture.polling import Meter, Poll, meter_for
+from memviz.capture.polling import Meter, Poll
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.libraries.pytorch._native import Uncompiled
 from memviz.libraries.pytorch.stats import pinned_poll, pinned_unknown, tells_pinned_use
@@ -18,7 +18,7 @@ RECORDER.add_pool(_pool)
 
 
 class PinnedPool:
-    def __init__(self, torch: Any, new_window: bool) -> None:
+    def __init__(self, torch: Any) -> None:
         self._torch, self._tells_use = torch, tells_pinned_use(torch.__version__)
         self._ledger, self._lock = _pool.ledger_on("host"), fork_safe_lock()
         self._meter: Meter | None = None
@@ -26,7 +26,7 @@ class PinnedPool:
         if not hasattr(torch._C, "_cuda_hostMemoryStats"):
             notices.lacks("torch", "torch.cuda.host_memory_stats", _LOSS)
         elif (first := self._read()) is not None:
-            self._meter = meter_for(self._ledger, first, new_window)
+            self._meter = Meter(first)
             self._write(self._meter)
             name = "_cuda_resetAccumulatedHostMemoryStats"
             self._patches.around(torch._C, name, self._around_reset, Uncompiled)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from memviz.capture import notices
+from memviz.capture._native import tell_failures
 from memviz.capture.imports import when_imported
 from memviz.capture.recorder import RECORDER
 from memviz.capture.source import ReadLevel, SourceOptions
@@ -29,7 +30,7 @@ class _Watching:
         self.options, self.endings = options, ExitStack()
         self.allocator: CachingAllocator | None = None
         self.pinned: PinnedPool | None = None
-        self.is_attached = self.only_metrics = False
+        self.is_attached = False
 
 
 _watching: _Watching | None = None
@@ -67,21 +68,20 @@ def _attach() -> None:
     watching.is_attached = True
     try:
         _follow(watching, torch)
-        watching.pinned = PinnedPool(torch, watching.options.new_window)
+        watching.pinned = PinnedPool(torch)
         watching.endings.callback(watching.pinned.stop)
     except Exception as error:
         notices.lacks("torch", error, "its memory counts as outside the pools")
 
 
 def _follow(watching: _Watching, torch: Any) -> None:
-    options, backend = watching.options, torch.cuda.get_allocator_backend()
+    backend = torch.cuda.get_allocator_backend()
     if backend not in ("native", "cudaMallocAsync"):
         notices.note(_whose_allocator(torch))
         return
-    allocator = CachingAllocator(torch, is_async=backend != "native", new_window=options.new_window)
+    allocator = CachingAllocator(torch, is_async=backend != "native")
     watching.endings.callback(allocator.stop)
-    only_metrics = options.sites and watching.only_metrics
-    allocator.start(options.sites and not only_metrics, _ONLY_METRICS if only_metrics else None)
+    allocator.start(*_detail_for(watching.options))
     watching.allocator = allocator
     observe = getattr(torch._C, "_cuda_attach_out_of_memory_observer", None)
     if observe is None:
@@ -113,13 +113,15 @@ def shares_the_drivers_pool() -> bool:
     return is_counting() and sys.modules["torch"].cuda.get_allocator_backend() == "cudaMallocAsync"
 
 
-def only_serve_metrics() -> None:
-    """Its recorder slows a job down, for sites that no metric shows."""
-    if (watching := _watching) is not None and not watching.only_metrics:
-        watching.only_metrics = True
-        if watching.allocator is not None:
-            watching.allocator.refresh("history")
-            watching.allocator.drop_history(_ONLY_METRICS)
+def adjust(options: SourceOptions) -> None:
+    assert _watching is not None
+    _watching.options = options
+    _tell(lambda allocator: allocator.set_detail(*_detail_for(options)), "changing its detail")
+
+
+def _detail_for(options: SourceOptions) -> tuple[bool, str | None]:
+    """PyTorch's recorder slows a job down, for sites that no metric shows."""
+    return (False, _ONLY_METRICS) if options.only_metrics else (options.sites, None)
 
 
 def _on_step() -> None:
@@ -141,6 +143,7 @@ def _tell(call: Callable[[CachingAllocator], None], doing: str) -> None:
             call(watching.allocator)
         except Exception as error:
             report_fault(doing, error)
+        tell_failures()
 
 
 def refresh(need: ReadLevel) -> None:

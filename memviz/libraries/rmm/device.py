@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from memviz.capture.polling import Level, Meter, Poll, meter_for, set_value
+from memviz.capture.polling import Level, Meter, Poll, set_value
 from memviz.capture.recorder import RECORDER, Pool
 from memviz.libraries.rmm.covers import Counts, Cover
 from memviz.libraries.rmm.resources import Shape, chain, limit_of, most_counted
@@ -60,8 +60,8 @@ class RmmDevice:
             live_blocks=-sum(counts.live_blocks for counts in unowned),
         )
 
-    def begin(self, new_window: bool) -> None:
-        self._meter = meter_for(self.ledger, self._read(), new_window)
+    def begin(self) -> None:
+        self._meter = Meter(self._read())
         self.poll()
 
     def end(self) -> None:

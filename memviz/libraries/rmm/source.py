@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memviz.capture import notices
-from memviz.capture._native import current_stack
+from memviz.capture._native import current_stack, tell_failures
 from memviz.capture.imports import when_imported
 from memviz.capture.locks import fork_safe_lock
 from memviz.capture.patches import Patches
@@ -40,25 +40,28 @@ _real: dict[str, Any] = {}
 def start(options: SourceOptions) -> None:
     global _cancel
     was_loaded = "rmm" in sys.modules
-    _cancel = when_imported("rmm", functools.partial(_attach, options.new_window, was_loaded))
+    _cancel = when_imported("rmm", functools.partial(_attach, was_loaded))
 
 
-def _attach(new_window: bool, was_loaded: bool) -> None:
+def adjust(options: SourceOptions) -> None:
+    """No option changes how RMM is followed."""
+
+
+def _attach(was_loaded: bool) -> None:
     global _is_covering
     with _lock:
         try:
             if _patches is None:
                 _patch(sys.modules["rmm"])
-            for device in _devices.values() if new_window else ():
+            for device in _devices.values():
                 device.write_off()
             _is_covering = True
             _cover_all(max(nvml.visible_count(), 1))
             for device in _devices.values():
-                if new_window:
-                    device.doubts.clear()
-                    if was_loaded and libcuda.device_uuids():
-                        _doubt(device, _EARLIER)
-                device.begin(new_window)
+                device.doubts.clear()
+                if was_loaded and libcuda.device_uuids():
+                    _doubt(device, _EARLIER)
+                device.begin()
         except (AttributeError, KeyError, TypeError) as error:
             notices.lacks("rmm", error, "its memory counts as outside the pools")
             stop()
@@ -120,7 +123,7 @@ def _cover_all(count: int) -> None:
     for index in sorted({*range(count), *_devices, *_real["get_log_filenames"]()}):
         if (device := _devices.get(index)) is None:
             device = _devices[index] = RmmDevice(index, functools.partial(_on_failure, index))
-            device.begin(True)
+            device.begin()
         resource = _real["get_per_device_resource"](index)
         if (adaptor := device.cover(resource)) not in (None, resource):
             _real["set_per_device_resource"](index, adaptor)
@@ -147,6 +150,7 @@ def _on_failure(index: int, requested: int) -> bool:
             _devices[index].fail(requested, stack)
     except Exception as error:
         report_fault("recording RMM's out-of-memory error", error)
+    tell_failures()
     return False
 
 

@@ -5,7 +5,7 @@ import threading
 import uuid
 from typing import Any, NamedTuple
 
-from memviz.capture._native import Turns
+from memviz.capture.background import Deadline
 from memviz.history.run_data import RunData
 from memviz.model.faults import report_fault
 from memviz.views.notebook.widget import Dashboard
@@ -89,17 +89,16 @@ class LiveView:
             return self._thread is not None
 
     def _loop(self) -> None:
-        turns = Turns()
-        turns.start()
+        deadline = Deadline()
         try:
             while True:
-                turns.next_in(FRAME_SECONDS)
+                deadline.set(FRAME_SECONDS)
                 self._stopped.wait(FRAME_SECONDS)
                 if not self._is_wanted():
                     return
                 self._guarded(self._frame)
         finally:
-            turns.stop()
+            deadline.clear()
 
     def _frame(self) -> None:
         if (revision := self._run.revision()) != self._revision or self.board.is_behind:

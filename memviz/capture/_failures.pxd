@@ -1,0 +1,1 @@
+cpdef void tell_failures() noexcept

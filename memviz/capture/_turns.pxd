@@ -1,1 +1,0 @@
-cdef void give_way() noexcept

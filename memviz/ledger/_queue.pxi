@@ -1,0 +1,161 @@
+"""The queue in front of the live ledgers, which takes their work off the job's threads.
+
+Any thread may `enqueue`, with or without the GIL. Otherwise the ledgers and the live history belong
+to whoever holds the GIL, who may lend them to the worker thread for a batch with `hand_over`. So
+code that uses a queued ledger or the history first calls `drain`, and again after any Python code.
+"""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uint32_t
+from libc.stdlib cimport realloc
+
+from memviz.ledger.interpreter cimport now_ns
+from memviz.ledger.processor cimport prefetch, prefetch_to_write
+
+
+cdef extern from * nogil:
+    """
+    #include <pthread.h>
+    #include <sched.h>
+
+    void memviz_init_worker(void);
+    void memviz_begin_work(void (*work)(void));
+    void memviz_finish_work(void);
+
+    static __thread struct { uint32_t id, of_event; } memviz_thread;
+    static char memviz_queue_is_locked __attribute__((aligned(128)));
+
+    static inline void memviz_lock_queue(void) {
+        while (__atomic_test_and_set(&memviz_queue_is_locked, __ATOMIC_ACQUIRE)) sched_yield();
+    }
+    static inline void memviz_unlock_queue(void) {
+        __atomic_clear(&memviz_queue_is_locked, __ATOMIC_RELEASE);
+    }
+    """
+    void init_worker "memviz_init_worker"()
+    void begin_work "memviz_begin_work"(void (*work)() noexcept nogil)
+    void finish_work "memviz_finish_work"()
+    void lock_queue "memviz_lock_queue"() noexcept
+    void unlock_queue "memviz_unlock_queue"() noexcept
+    uint32_t own_thread "memviz_thread.id"
+    # While this thread gives a batch to the ledgers: the thread that made the present event.
+    uint32_t thread_of_event "memviz_thread.of_event"
+
+    unsigned long PyThread_get_thread_native_id()
+    int pthread_atfork(void (*)() noexcept, void (*)() noexcept, void (*)() noexcept)
+
+cdef enum:
+    BATCH_EVENTS = 4096
+
+cdef struct Queued:
+    Record record
+    PyObject* ledger
+
+cdef struct Batch:
+    Queued* events
+    Py_ssize_t count, room
+
+cdef Batch filling, taken
+cdef bint is_lent = False
+
+
+cdef inline uint32_t thread_id() noexcept nogil:
+    global own_thread
+    if own_thread == 0:
+        own_thread = PyThread_get_thread_native_id()
+    return own_thread
+
+
+cdef bint enqueue(PyObject* ledger, Record* record) noexcept nogil:
+    """Appends an event with the time and the thread, for a ledger that never dies. Gives whether a
+    batch is ready for `hand_over`. Until that is called the queue grows, so nothing is lost."""
+    cdef Queued* events
+    record.thread = thread_id()
+    lock_queue()
+    record.time_ns = now_ns()
+    if filling.count == filling.room:
+        events = <Queued*>realloc(filling.events, 2 * filling.room * sizeof(Queued))
+        if events != NULL:
+            filling.events, filling.room = events, 2 * filling.room
+    if filling.count < filling.room:
+        prefetch_to_write(filling.events + filling.count + 8)  # the worker's core has read it last
+        filling.events[filling.count] = Queued(record[0], ledger)
+        filling.count += 1
+    else:
+        filling.events[filling.count - 1].record.after = True
+    cdef bint is_ready = filling.count >= BATCH_EVENTS
+    unlock_queue()
+    return is_ready
+
+
+cdef inline void apply_queued(const Record* record, PoolLedger ledger) noexcept nogil:
+    """An event's `after` tells that the queue had no memory for some that followed it."""
+    apply(record, ledger)
+    ledger.counts.lost_events += record.after
+
+
+cdef void apply_batch() noexcept nogil:
+    global thread_of_event
+    cdef Queued* event = taken.events
+    cdef Queued* end = event + taken.count
+    while event != end:
+        prefetch(event + 8)
+        thread_of_event = event.record.thread
+        apply_queued(&event.record, <PoolLedger>event.ledger)
+        event += 1
+    thread_of_event = 0
+
+
+cdef void take_batch() noexcept nogil:
+    global filling, taken, is_lent
+    if is_lent:
+        finish_work()
+    if taken.room > 2 * BATCH_EVENTS:
+        shrunk = <Queued*>realloc(taken.events, 2 * BATCH_EVENTS * sizeof(Queued))
+        if shrunk != NULL:
+            taken.events, taken.room = shrunk, 2 * BATCH_EVENTS
+    is_lent, taken.count = False, 0
+    lock_queue()
+    filling, taken = taken, filling
+    unlock_queue()
+
+
+cdef void hand_over() noexcept:
+    """Has the worker thread give the queued events to their ledgers."""
+    global is_lent
+    take_batch()
+    is_lent = True
+    begin_work(apply_batch)
+
+
+cdef void drain() noexcept nogil:
+    """Brings the ledgers up to date. The caller holds the GIL."""
+    if is_lent or filling.count:
+        take_batch()
+        apply_batch()
+
+
+cdef inline uint32_t join_the_order() noexcept nogil:
+    """Puts the queued events before a new one in the history, and gives its thread."""
+    if thread_of_event:
+        return thread_of_event
+    drain()
+    return thread_id()
+
+
+cdef void unlock_in_child() noexcept nogil:
+    global own_thread
+    own_thread = 0
+    unlock_queue()
+
+
+cdef Batch new_batch() except *:
+    cdef Queued* events = <Queued*>realloc(NULL, 2 * BATCH_EVENTS * sizeof(Queued))
+    if events == NULL:
+        raise MemoryError
+    return Batch(events, 0, 2 * BATCH_EVENTS)
+
+
+filling, taken = new_batch(), new_batch()
+pthread_atfork(lock_queue, unlock_queue, unlock_in_child)
+init_worker()

@@ -1,0 +1,85 @@
+"""What is particular to each library and its pools, so that no other code goes by their names.
+
+Each folder of `memviz/libraries` has a `traits.py` with one `LIBRARY`, and is found by that.
+"""
+
+import functools
+import importlib
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from memviz.model.units import MiB
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Describes a kind of pool. The defaults are those of memviz's own."""
+
+    slack_bytes: int = MiB
+    """Less waste than this is normal for it."""
+    replay_model: str | None = None
+    """The SPEC of the built-in allocator that works as it does."""
+    can_be_replaced: bool = False
+    """One of memviz's pools can be installed in its place."""
+    has_autograd: bool = False
+    holds_fft_plans: bool = False
+    flushes_before_failing: bool = False
+    rounds_to_powers_of_two: bool = False
+    tells_limit: Literal["always", "to a watch", "only its own", "never"] = "always"
+    release_call: str = "its release_cached()"
+    cap_call: str | None = None
+    reset_peak_call: str | None = None
+    turn_off_call: str | None = None
+    how_to_get_events: str = 'Only the totals of {pool} were kept. Watch with detail="full".'
+
+
+class FailedRequest(NamedTuple):
+    """What an error's message tells. A figure that it leaves out is -1."""
+
+    device: str | None
+    requested_bytes: int
+    device_free_bytes: int = -1
+    is_rounded: bool = False
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    """Is that of its folder, and of its main pool."""
+    module: str
+    pools: Mapping[str, Traits]
+    """The first whose pattern matches a pool's whole name holds."""
+    is_on_gpu: bool = True
+    can_serve_others: bool = True
+    """Another library may take its memory from this one's pool."""
+    read_error: Callable[[str], FailedRequest | None] = lambda message: None
+
+
+@functools.cache
+def libraries() -> dict[str, Library]:
+    """Gives those of the GPU first."""
+    folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libraries")
+    found: list[Library] = [
+        importlib.import_module(f"memviz.libraries.{name}.traits").LIBRARY
+        for name in sorted(os.listdir(folder))
+        if os.path.exists(os.path.join(folder, name, "traits.py"))
+    ]
+    return {each.name: each for each in sorted(found, key=lambda each: not each.is_on_gpu)}
+
+
+def library_named(name: str) -> Library | None:
+    """Takes its own name, or its module's."""
+    return next((each for each in libraries().values() if name in (each.name, each.module)), None)
+
+
+def is_on_gpu(library: str) -> bool:
+    return libraries()[library].is_on_gpu
+
+
+@functools.lru_cache(maxsize=256)
+def traits_of(pool: str) -> Traits:
+    patterns = (item for library in libraries().values() for item in library.pools.items())
+    return next((traits for pattern, traits in patterns if re.fullmatch(pattern, pool)), Traits())

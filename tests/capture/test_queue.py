@@ -1,0 +1,121 @@
+"""The queue in front of the ledgers, and the history's pages."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import memviz
+from memviz.capture.recorder import RECORDER
+from memviz.ledger._native import History, PoolLedger, effects
+from memviz.model import events
+from memviz.model.events import Kind
+from tests.support.runs import DATA
+from tests.support.tools import events_since, figures, in_threads
+
+PAGE = 2**15
+
+
+def test_many_batches_from_many_threads_are_all_counted_while_another_reads():
+    watch, cursor, kept, threads = memviz.watch("numpy"), RECORDER.history.cursor, [], set()
+
+    def work(index):
+        threads.add(threading.get_native_id())
+        for step in range(20_000 if index else 30):
+            if index:
+                kept.append(np.empty(1000 + index, "uint8")) if step % 100 == 0 else np.empty(77)
+            else:
+                watch.data.read("stacks", "layout")
+
+    in_threads(work, 4)
+    pool, made = figures(watch, "numpy"), events_since(cursor, Kind.ALLOCATE)
+    assert (pool.allocations, pool.frees) == (60_000, 60_000 - 600)
+    assert pool.in_use_bytes - pool.before_watch_bytes == 200 * (1001 + 1002 + 1003)
+    assert len({event.thread for event in made} & threads) == 3
+    assert [event.time_ns for event in made] == sorted(event.time_ns for event in made)
+
+
+def test_queued_events_keep_their_place_among_the_others(host):
+    watch, pool = memviz.watch("numpy"), memviz.DirectAllocator(host)
+    cursor = RECORDER.history.cursor
+    for _ in range(3):
+        for _ in range(3000):
+            np.empty(8)
+        watch.mark("between")
+        pool.allocate(5)
+    found = [event.amount for event in events_since(cursor, Kind.ALLOCATE, Kind.MARK)]
+    assert found == ([64] * 3000 + [0, 5]) * 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_child_forked_in_mid_batch_has_every_event():
+    watch = memviz.watch("numpy")
+    for rounds in range(1, 11):
+        for _ in range(2048):
+            np.empty(8)
+        if (child := os.fork()) == 0:
+            for _ in range(10_000):
+                np.empty(8)
+            os._exit(figures(watch, "numpy").allocations != 2048 * rounds + 10_000)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def times_in(pages):
+    return [event.time_ns for event in events.decode(b"".join(pages))]
+
+
+def add(history, count):
+    for _ in range(count):
+        history.mark(history.cursor, 1, 0)
+
+
+def test_events_that_a_reader_holds_outlast_the_ring_and_are_not_copied():
+    history = History(PAGE, live=False)
+    add(history, PAGE + 10)
+    held, again = history.since(0), history.since(0)
+    addresses = [[np.frombuffer(page, "u1").ctypes.data for page in each] for each in (held, again)]
+    add(history, 3 * PAGE)
+    assert addresses[0] == addresses[1]
+    assert times_in(history.since(0)) == list(range(3 * PAGE + 10, 4 * PAGE + 10))
+    del history
+    assert times_in(held) == list(range(10, PAGE + 10))
+
+
+def test_a_change_of_the_bound_keeps_the_latest_events():
+    history, oldest = History(10, live=False), 0
+    for capacity, count in [(PAGE + 5, 50), (3, 2 * PAGE), (2 * PAGE, 7), (0, PAGE), (9, 4)]:
+        add(history, count)
+        oldest = max(oldest, history.cursor - min(history.capacity, capacity))
+        history.resize(capacity)
+        assert times_in(history.since(0)) == list(range(oldest, history.cursor))
+    add(history, 5)
+    assert times_in(history.since(0)) == list(range(oldest, oldest + 5))
+
+
+@pytest.mark.parametrize("name", ["streams", "churn_capped_expandable", "oomfrag"])
+def test_the_effects_of_a_runs_events_add_up_to_its_ledger(name):
+    run = memviz.open(DATA / "pytorch" / f"{name}.pickle.gz").data.freeze()
+    ((_, ledger),) = run.places
+    changes = b"".join(effects(piece.unpack(), True) for piece in run.pieces)
+    levels = np.frombuffer(changes, "i8").reshape(-1, 2).cumsum(axis=0)
+    names = ("in_use_bytes", "reserved_bytes")
+    levels += [ledger.counters[name] for name in names] - levels[-1]
+    assert list(levels.max(axis=0)) == [ledger.counters[f"peak_{name}"] for name in names]
+
+
+def test_a_failure_is_told_only_after_numpys_malloc_has_returned(monkeypatch):
+    from memviz.capture._native import failure_listeners
+
+    memviz.watch("numpy")
+    seen = []
+    ledger = PoolLedger(RECORDER.history, has_segments=False)
+    failure_listeners.append(listener := lambda *failure: seen.append(failure[2]))
+    try:
+        ledger.failure(1, 77, 0, 0)
+        assert seen == []  # the ledger calls nobody
+        with pytest.raises(MemoryError):
+            np.empty(2**60, "uint8")
+        assert seen == [77, 2**60]
+    finally:
+        failure_listeners.remove(listener)
