@@ -57,8 +57,9 @@ def fleet() -> Any:
     in_use, reserved = m.now("device_in_use_bytes"), m.now("device_reserved_bytes")
     by_process = "by (job_id, host, rank, pool)"
     named = f"{WHO} {{{{pool}}}}"
-    driver = "sum by (UUID) (DCGM_FI_DEV_FB_USED) * 1024 * 1024"
-    live = f"sum by (UUID) ({in_use})"
+    gpu = "(UUID, GPU_I_ID)"  # the second is that of a MIG instance
+    driver = f"max by {gpu} (DCGM_FI_DEV_FB_USED) * 1024 * 1024"  # each pod on it has a series
+    live = f"sum by {gpu} ({in_use})"
     panels = [
         figure("Processes", "Those that report now.", "none", f"count({m.now('info')})"),
         figure("In use", "In live blocks.", "bytes", f"sum({in_use})"),
@@ -108,8 +109,8 @@ def fleet() -> Any:
             "For the GPUs that memviz is on, joined by UUID. It needs dcgm-exporter.",
             "bytes",
             {
-                "used, says the driver": f"sum({driver} and on (UUID) {live})",
-                "of that, in use": f"sum({live} and on (UUID) DCGM_FI_DEV_FB_USED)",
+                "used, says the driver": f"sum({driver} and on {gpu} {live})",
+                "of that, in use": f"sum({live} and on {gpu} DCGM_FI_DEV_FB_USED)",
             },
         ),
         lines(

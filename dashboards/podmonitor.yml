@@ -26,6 +26,8 @@ spec:
       path: /metrics/all  # every rank and worker in the pod
       interval: 15s
       honorLabels: true
+      filterRunning: false  # or a pod that is killed would vanish, and no alert could fire
       relabelings:
+        - {action: drop, sourceLabels: [__meta_kubernetes_pod_phase], regex: Pending|Succeeded}
         - {targetLabel: job, replacement: memviz}
         - {targetLabel: host, sourceLabels: [__meta_kubernetes_pod_node_name]}

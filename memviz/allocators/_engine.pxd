@@ -6,7 +6,7 @@ cdef class Engine:
     cdef public bint _closed, _frees_directly
     cdef public object _current_device
     cdef Gate gate
-    cdef list waiting, captured
+    cdef list put_off, waiting, captured
     cdef bint built_in, only_caches
     cdef uint32_t stack
 

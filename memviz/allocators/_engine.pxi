@@ -21,7 +21,7 @@ cdef set serving_graphs = set()
 
 cdef class Engine:
     def __cinit__(self):
-        self.gate, self.waiting, self.captured = Gate(), [], []
+        self.gate, self.waiting, self.captured, self.put_off = Gate(), [], [], []
 
     def _start(self, tuple shards):
         self._shards = shards
@@ -206,15 +206,26 @@ cdef class Engine:
 
     cdef int leave(self) except -1:
         try:
-            return self.return_waiting()
+            self.return_waiting()
+            while self.put_off:
+                function, arguments = self.put_off.pop(0)
+                function(*arguments)
+                self.return_waiting()
+            return 0
         finally:
             self.gate.leave()
 
     def _exclusively(self, function, *arguments):
-        """Calls a function with no other thread inside the policy, and no free outstanding."""
+        """Calls a function with no other thread inside the policy, and no free outstanding.
+
+        If the thread inside is waiting for this one, that thread calls it as it leaves, and the
+        result is 0.
+        """
         if self.gate.is_mine():
             return function(*arguments)
-        self.gate.enter(True)
+        if not self.gate.enter_unless_deadlocked():
+            self.put_off.append((function, arguments))
+            return 0
         try:
             self.return_waiting()
             return function(*arguments)

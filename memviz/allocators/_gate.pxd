@@ -11,5 +11,6 @@ cdef class Gate:
 
     cdef bint is_free(self) noexcept
     cdef bint is_mine(self) noexcept
+    cdef bint enter_unless_deadlocked(self) except -1
     cdef bint enter(self, bint wait) except -1
     cdef int leave(self) except -1

@@ -15,11 +15,14 @@ cdef extern from *:
 
 cdef long forks = 0
 cdef unsigned long forker = 0
+# The gate that each thread is waiting at.
+cdef dict awaited = {}
 
 
 def _count_fork():
     global forks, forker
     forks, forker = forks + 1, PyThread_get_thread_ident()
+    awaited.clear()
 
 
 os.register_at_fork(after_in_child=_count_fork)
@@ -46,6 +49,20 @@ cdef class Gate:
 
     cdef bint is_mine(self) noexcept:
         return not self.is_free() and self.owner == <unsigned long>PyThread_get_thread_ident()
+
+    cdef bint enter_unless_deadlocked(self) except -1:
+        """Waits, unless its owner is waiting for this thread, perhaps by way of others."""
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        cdef Gate gate = self
+        while gate is not None and not gate.is_free():
+            if gate.owner == thread:
+                return False
+            gate = awaited.get(gate.owner)
+        awaited[thread] = self
+        try:
+            return self.enter(True)
+        finally:
+            awaited.pop(thread, None)
 
     cdef bint enter(self, bint wait) except -1:
         global gates_held

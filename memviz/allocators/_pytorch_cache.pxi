@@ -33,8 +33,11 @@ cdef class PyTorchCache(SpanCache):
     cdef int64_t fresh_address, fresh_size, fresh_list
 
     def __cinit__(self, settings):
-        self.sizes = Sizes(settings.as_in_a_snapshot())
         self.lists, self.ranges, self.ended_pools = Ordered(sizeof(Lists), 3), {}, set()
+        self.obey(settings, ())
+
+    def obey(self, settings, no_split_pools):
+        self.sizes = Sizes(settings.as_in_a_snapshot() | {"no_split_pools": no_split_pools})
         self.slack = (settings.max_non_split_rounding_mb or settings.large_segment_size_mb) << 20
         self.small_page, self.large_page = settings.page_bytes(1), settings.page_bytes(SMALL + 1)
 
@@ -71,18 +74,28 @@ cdef class PyTorchCache(SpanCache):
         if self.fresh_size == size[0] and self.fresh_list == number:
             self.fresh_size, span = 0, self.spans.span_at(self.fresh_address)
         if span != NULL and span.size >= size[0] and span.stream == number:
-            size[0] = self.sizes.taken(size[0], span.size, False)
+            size[0] = self.taken(size[0], span.size)
             return self.carve(span.address, size[0], number)
         cdef Fit* fit = self.best_for(size[0], number)
         if fit == NULL:
             return 0
-        size[0] = self.sizes.taken(size[0], fit.size, False)
+        size[0] = self.taken(size[0], fit.size)
         return self.carve(fit.address, size[0], number)
+
+    cdef inline int64_t taken(self, int64_t size, int64_t free_bytes) noexcept:
+        if self.private_pool and self.sizes.never_splits(self.private_pool):
+            return free_bytes
+        return self.sizes.taken(size, free_bytes, False)
 
     cdef Fit* best_for(self, int64_t size, int64_t number) noexcept:
         cdef Fit* span = self.spans.best_fit(size, number)
         cdef Fit* larger
         cdef int64_t reach, limit = self.sizes.max_split
+        # Once they are turned off, expandable segments serve no more requests.
+        while self.ranges and not self.sizes.expandable and span != NULL and (
+            self.spans.segment_at(span.address).tag & EXPANDABLE
+        ):
+            span = self.spans.next_fit(span)
         # A span that could grow counts as what it could grow to, so is kept for larger requests.
         while span != NULL and self.sizes.expandable and (reach := self.reach(span)) > span.size:
             larger = self.spans.next_fit(span)

@@ -46,6 +46,11 @@ class PyTorchPool(Allocator):
         self._lists = PyTorchCache(self._rules)
         return self._lists
 
+    def _obey(self, call: str | None, no_split_pools: tuple[int, ...]) -> None:
+        """Has a replay take the settings that the program gave in a call, and its own pools'."""
+        self._rules = self._rules if call is None else self._rules.after(call)
+        self._lists.obey(self._rules, no_split_pools)
+
     def _replay_spec(self) -> str:
         return f"pytorch:{self._rules}".removesuffix(":")
 

@@ -8,7 +8,7 @@ from memviz.analysis.finding import KINDS, listed
 from memviz.analysis.pools import PoolSummary
 from memviz.analysis.summary import Summary
 from memviz.model.traits import traits_of
-from memviz.model.units import MiB, format_bytes
+from memviz.model.units import MiB, counted, format_bytes
 
 SCRAPS_BYTES = MiB
 OF_FAILURES = ("out_of_memory", "recovered")
@@ -92,9 +92,20 @@ def blind_spots(
         earlier = _sizes(start, pool, "in_use_bytes").total() if start else 0
         if max_peak_bytes is not None and not _is_surely_within(pool, max_peak_bytes + earlier):
             spots.append(_why_the_peak_is_unsure(pool))
+        if pool.failures and set(kinds) & set(OF_FAILURES) and not _has_failure(summary, pool):
+            spots.append(
+                f"{pool.name} on {pool.device} counted {counted(pool.failures, 'failed request')}, "
+                "but did not tell where, or whether the program went on. Turn off "
+                "throw_on_cudamalloc_oom, if that is set."
+            )
         if kinds and pool.failures is None and pool.device != "host" and _peak_of(pool):
             spots += _without_a_history(pool, kinds)
     return spots
+
+
+def _has_failure(summary: Summary, pool: PoolSummary) -> bool:
+    places = ((f.pool, f.device) for f in summary.findings if f.kind in OF_FAILURES)
+    return (pool.name, pool.device) in places
 
 
 def _is_surely_within(pool: PoolSummary, most_bytes: int) -> bool:

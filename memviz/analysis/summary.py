@@ -116,8 +116,13 @@ class Summary(Tabular):
             f"Pools, over {format_duration(self.duration_ns)}" if self.duration_ns else "Pools",
             [*columns, ">peak reserved", ">allocations", ">hit rate"],
             rows,
-            [*self.notes, *(notes if pools else ["No pool has been used."])],
+            [*self.notes, *(notes if pools else [self._why_no_pools])],
         )
+
+    @property
+    def _why_no_pools(self) -> str:
+        """A note may say that one was used out of sight."""
+        return "memviz saw no pool in use." if self.notes else "No pool has been used."
 
     def _gpu_tables(self) -> list[Table]:
         gpus = [device for device in self.devices if device.capacity_bytes is not None]

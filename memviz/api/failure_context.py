@@ -12,6 +12,7 @@ from memviz.api.live_data import LiveData
 from memviz.capture.sampler import SAMPLER
 from memviz.ledger.ledger_set import Place
 from memviz.libraries.outside import account_for_gpus
+from memviz.model.errors import is_out_of_memory
 from memviz.model.traits import FailedRequest, libraries
 
 # A failure that is older than this, as from a history pulled late, gets no context.
@@ -65,7 +66,7 @@ def out_of_memory_in(error: BaseException | None) -> BaseException | None:
     for _ in range(16):
         if error is None:
             break
-        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        if is_out_of_memory(error):
             return error
         error = error.__cause__ or error.__context__
     return None

@@ -64,10 +64,11 @@ class LiveData:
         SAMPLER.leave(self)
         self.window.close()
 
-    def start_again(self) -> None:
-        """Begins new peaks and counts."""
+    def start_again_in_child(self, *, can_use_a_gpu: bool) -> None:
+        """Begins new peaks and counts in a forked process, with nothing of its parent's."""
+        self.libraries = tuple(n for n in self.libraries if can_use_a_gpu or not is_on_gpu(n))
         self.window.close()
-        self.window = Window(self.libraries, self.window.history_events)
+        self.window = Window(self.libraries, self.window.history_events, for_a_child=True)
 
     def set_only_metrics(self, only_metrics: bool) -> None:
         self._options = replace(self._options, only_metrics=only_metrics)

@@ -5,6 +5,8 @@ import errno
 import gc
 import os
 import re
+import struct
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -22,10 +24,29 @@ from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
 # Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
 
-RECORDING, _SNAPSHOT, _LOG = "a recording", "a pickle", "an RMM log"
+_ZIP = b"PK\x03\x04"
+# The first member of what torch.save() writes.
+_SAVED_BY_PYTORCH = re.compile(re.escape(_ZIP) + rb".{26}[^/]{0,255}/data\.pkl", re.DOTALL)
+
+RECORDING, _SNAPSHOT, _SAVED, _LOG = "a recording", "a pickle", "from torch.save()", "an RMM log"
+
+_SNAPSHOT_INSTEAD = (
+    "Save a snapshot with torch.cuda.memory._dump_snapshot(), or use `memviz run -o`"
+)
+# What is easily taken for a file that memviz reads.
+_NEIGHBOURS = {
+    rb"RMM LOG BEGIN|\[A\]\[Stream 0x": (
+        "it is RMM's debug log, which does not list the allocations. To get a log that does, call "
+        "rmm.enable_logging(log_file_name=...) before the work"
+    ),
+    rb"MemoryViz\.js": f"it is a page that PyTorch drew from a snapshot. {_SNAPSHOT_INSTEAD}",
+    rb'"traceEvents"|"schemaVersion"': (
+        f"it is a profiler's trace, which lacks the allocator's state. {_SNAPSHOT_INSTEAD}"
+    ),
+}
 
 _OTHERS = {
-    b"PK\x03\x04": "a zip archive, as torch.save() and spreadsheets write",
+    _ZIP: "a zip archive, as spreadsheets write",
     b"\xd0\xcf\x11\xe0": "an Office document",
     b"BZh": "packed with bzip2",
     b"\xfd7zXZ": "packed with xz",
@@ -44,7 +65,7 @@ def read_source(source: object, limit: int) -> tuple[Playback, str]:
 
 def _name_the_backward_pass(playback: Playback) -> None:
     """Gives a snapshot's blocks with no stack the site that they would have had under a watch."""
-    if not all(place.facts.traits.has_autograd for place in playback.places):
+    if not any(place.facts.traits.has_autograd for place in playback.places):
         return
     as_written = playback.names.stack
     if any(stackless_is_backward(pool, as_written) for pool in playback.read("stacks").pools):
@@ -79,6 +100,8 @@ def kind_of(start: bytes) -> str | None:
         return RECORDING
     if _PICKLE.match(start):
         return _SNAPSHOT
+    if _SAVED_BY_PYTORCH.match(start):
+        return _SAVED
     from memviz.libraries.rmm.log_rows import layout_of
 
     return _LOG if layout_of(start) else None
@@ -88,13 +111,17 @@ def _read(source: InputFile, name: str) -> Playback:
     if not source.start:
         raise FormatError("it is empty")
     if (kind := kind_of(source.start)) is None:
+        for pattern, what in _NEIGHBOURS.items():
+            if re.search(pattern, source.start):
+                raise FormatError(what)
         hints = [f". It is {what}" for key, what in _OTHERS.items() if source.start.startswith(key)]
         raise FormatError(
             f"it is not a memviz recording, a PyTorch memory snapshot or an RMM log{''.join(hints)}"
         )
     source.check_size()
-    if kind == _SNAPSHOT:
-        snapshot = _native.loads(source.read_all(), source.progress)
+    if kind in (_SNAPSHOT, _SAVED):
+        data = source.read_all() if kind == _SNAPSHOT else _pickle_saved_in(source)
+        snapshot = _native.loads(data, source.progress)
         return read_snapshot(snapshot, source.progress, source.spend)
     if kind == RECORDING:
         from memviz.formats.recording.reader import read_recording
@@ -103,6 +130,21 @@ def _read(source: InputFile, name: str) -> Playback:
     from memviz.libraries.rmm.log import read_log
 
     return read_log(source, name)
+
+
+def _pickle_saved_in(source: InputFile) -> bytes:
+    """A model's checkpoint is refused by its list of members, before any is read."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(source.seekable()) as archive:
+            members = archive.infolist()
+            if any("/data/" in member.filename for member in members):
+                raise FormatError(f"it holds tensors, as a checkpoint does. {_SNAPSHOT_INSTEAD}")
+            source.spend(members[0].file_size)
+            return archive.read(members[0])
+    except (zipfile.BadZipFile, zlib.error, IndexError, RuntimeError, struct.error) as error:
+        raise FormatError(f"this file from torch.save() is damaged ({error})") from None
 
 
 @contextmanager

@@ -34,7 +34,7 @@ cdef swap_allocator(new):
     set_allocator = inspect.unwrap(cuda.set_allocator)
     with cuda.using_allocator(None):
         cuda.memory._set_thread_local_allocator(None)
-        old = cuda.get_allocator()
+        old = inspect.unwrap(cuda.get_allocator)()
         if new is not None:
             set_allocator(new)
         return old

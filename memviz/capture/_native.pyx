@@ -2,6 +2,7 @@
 
 include "_failures.pxi"
 include "_gil_request.pxi"
+include "_termination.pxi"
 include "_stacks.pxi"
 include "_cupy_chain.pxi"
 include "_numpy_handler.pxi"

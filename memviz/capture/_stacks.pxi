@@ -18,13 +18,13 @@ cdef extern from *:
     """
     int memviz_frames_init(void);
     int memviz_choose_walk(int own);
-    uint64_t memviz_stack_fingerprint(void);
-    uint64_t memviz_stack_quick_hash(void);
+    uint64_t memviz_stack_fingerprint(int depth);
+    uint64_t memviz_stack_quick_hash(int depth);
     """
     bint memviz_frames_init()
     bint memviz_choose_walk(bint own)
-    uint64_t memviz_stack_fingerprint()
-    uint64_t memviz_stack_quick_hash()
+    uint64_t memviz_stack_fingerprint(int depth)
+    uint64_t memviz_stack_quick_hash(int depth)
     PyObject* current_frame "(PyObject*)PyEval_GetFrame" ()
 
 cdef struct KnownStack:
@@ -35,6 +35,10 @@ cdef struct KnownStack:
 # becomes OTHER.
 cdef enum:
     MAX_DEPTH = 128
+    # How far the user's own line is looked for, if it is not among those. Python's default limit
+    # on recursion is below it.
+    SITE_DEPTH = 1024
+    LOOK_DEEPER = 0x7FFFFFFF
     MAX_FULL_STACKS = 10240
     MAX_FRAMES = 32768
     MAX_STACKS = 20480
@@ -63,7 +67,7 @@ walks_own_frames = usable and memviz_choose_walk(True)
 cdef Table seen = Table(sizeof(KnownStack))
 cdef KnownStack recent_stacks[RECENT_STACKS]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
-cdef dict numbers = {}, frames = {}, ranks = {}
+cdef dict numbers = {}, frames = {}, ranks = {}, code_hashes = {}
 
 cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 cdef str DEMO = os.path.join(PACKAGE, "cli", "demo.py")
@@ -99,30 +103,56 @@ cdef Rank new_rank(str file) except *:
     return GENERATED if file.startswith("<") and not file.startswith(PROMPTS) else USER
 
 
-cdef uint32_t identify() except? 0:
+cdef uint32_t identify(int depth) except? 0:
     """Numbers the current stack. Compiled, so that no signal handler can run in here."""
     cdef PyObject* innermost = current_frame()
     if innermost == NULL:
         return NO_STACK
     cdef list stack = []
-    site, best, frame = None, NATIVE, <object>innermost
-    while frame is not None and (len(stack) < MAX_DEPTH or best != USER):
+    cdef int left = depth
+    site, site_code, best, frame = None, None, NATIVE, <object>innermost
+    while frame is not None and left and (len(stack) < MAX_DEPTH or best != USER):
+        left -= 1
         code = frame.f_code
         entry = (code.co_filename, frame.f_lineno or 0, code.co_qualname)
         rank = rank_of(entry[0])
         if rank < best:
-            site, best = entry, rank
+            site, site_code, best = entry, code, rank
         if len(stack) < MAX_DEPTH:
             stack.append(entry)
         frame = frame.f_back
+    if depth == MAX_DEPTH and left == 0 and best != USER:
+        return LOOK_DEEPER
+    if site is not None and not site[0].startswith("<") and len(stacks) < MAX_STACKS:
+        code_hashes[site] = hash_of(site_code)
     return number_of(site, stack)
 
 
-def number_frames(list python_frames, bint in_backward_pass):
+cpdef hash_of(code):
+    """Gives a value that is the same for code compiled from the same lines of the same text."""
+    try:
+        return hash((code, code.co_code, code.co_firstlineno, code.co_linetable))
+    except TypeError:  # a compiler of a library's own has put any object among its constants
+        return None
+
+
+def code_hash_at(site):
+    """Gives the `hash_of` the code that last allocated there, if memviz walked its frames."""
+    return code_hashes.get(site)
+
+
+def is_users_file(file):
+    """Goes by its path alone."""
+    return rank_of(file) == USER
+
+
+def number_frames(list python_frames, bint in_backward_pass, is_installed):
     """Numbers a stack that a library has captured in this process, innermost first."""
     site, best = None, NATIVE
     for entry in python_frames:
         rank = rank_of(entry[0])
+        if rank == USER and best != USER and is_installed(entry[0]):
+            rank = LIBRARY
         if rank < best:
             site, best = entry, rank
     if in_backward_pass and best != USER:
@@ -151,17 +181,22 @@ cpdef uint32_t current_stack() except? 0:
         adjust_interval()
     if not capturing:
         return 0
-    cdef uint64_t quick_hash = memviz_stack_quick_hash()
+    cdef uint32_t stack = stack_within(MAX_DEPTH)
+    return stack_within(SITE_DEPTH) if stack == LOOK_DEEPER else stack
+
+
+cdef inline uint32_t stack_within(int depth) except? 0:
+    cdef uint64_t quick_hash = memviz_stack_quick_hash(depth)
     cdef KnownStack* recent = recent_stacks + quick_hash % RECENT_STACKS
     cdef uint32_t stack = recent.stack
     if recent.fingerprint != quick_hash:
-        stack = stack_by_fingerprint()
+        stack = stack_by_fingerprint(depth)
         recent[0] = KnownStack(quick_hash, stack)
     return stack
 
 
-cdef uint32_t stack_by_fingerprint() except? 0:
-    cdef uint64_t fingerprint = memviz_stack_fingerprint()
+cdef uint32_t stack_by_fingerprint(int depth) except? 0:
+    cdef uint64_t fingerprint = memviz_stack_fingerprint(depth)
     cdef KnownStack* row = <KnownStack*>seen.find(fingerprint)
     if row != NULL:
         return row.stack
@@ -169,7 +204,7 @@ cdef uint32_t stack_by_fingerprint() except? 0:
     # No finaliser may run either: the caller can be in the middle of making an array.
     cdef bint collecting = PyGC_Disable()
     try:
-        stack = identify()
+        stack = identify(depth)
     except Exception as error:
         report_fault("reading a call stack", error)
         return 0

@@ -33,13 +33,13 @@ def start_thread(work: Callable[[], object], deadline: "Deadline") -> None:
 
     try:
         deadline.set(0)
-        _start_with_no_signals(run)
+        start_with_no_signals(run)
     except BaseException:
         deadline.clear()
         raise
 
 
-def _start_with_no_signals(work: Callable[[], object]) -> None:
+def start_with_no_signals(work: Callable[[], object]) -> None:
     before = _mask(signal.SIG_BLOCK, ())
     try:
         _mask(signal.SIG_BLOCK, _ALL_SIGNALS)
@@ -80,7 +80,7 @@ def _change(deadline: Deadline, due: float | None) -> None:
         if _deadlines and not _has_helper:
             # The helper needs the GIL once, to begin, and nobody would ask for it.
             (begun := threading.Lock()).acquire()
-            _start_with_no_signals(lambda: _help(begun))
+            start_with_no_signals(lambda: _help(begun))
             _has_helper = True
             begun.acquire(timeout=1)
 

@@ -1,4 +1,4 @@
-/* A 64-bit fingerprint of the calling thread's Python stack.
+/* A 64-bit fingerprint of the innermost frames of the calling thread's Python stack.
  *
  * The public frame API creates an object for each frame, so on the Python versions whose layout
  * we know, we walk the interpreter's own frames, once a check has shown that the two walks agree.
@@ -77,11 +77,11 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
 
 #define SEED 0x243F6A8885A308D3ULL
 
-static uint64_t public_fingerprint(void) {
+static uint64_t public_fingerprint(int depth) {
     uint64_t hash = SEED;
     int collecting = PyGC_Disable(); /* a new frame object must not set off a finaliser */
     PyFrameObject *frame = PyThreadState_GetFrame(PyThreadState_Get());
-    while (frame != NULL) {
+    while (frame != NULL && depth--) {
         PyCodeObject *code = PyFrame_GetCode(frame);
         PyFrameObject *caller = PyFrame_GetBack(frame);
         hash = mix(hash, serial_of(code) + PyFrame_GetLasti(frame));
@@ -89,20 +89,22 @@ static uint64_t public_fingerprint(void) {
         Py_DECREF(frame);
         frame = caller;
     }
+    Py_XDECREF(frame);
     if (collecting) {
         PyGC_Enable();
     }
     return hash;
 }
 
-static uint64_t own_fingerprint(void) {
+static uint64_t own_fingerprint(int depth) {
     uint64_t hash = SEED;
 #if KNOWN_LAYOUT
     _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
-    for (; frame != NULL; frame = frame->previous) {
+    for (; frame != NULL && depth; frame = frame->previous) {
         /* The interpreter's own frames are incomplete. Their code, if any, is read-only. */
         if (!_PyFrame_IsIncomplete(frame)) {
             PyCodeObject *code = CODE_OF(frame);
+            depth--;
             hash = mix(hash, serial_of(code) + PLACE_OF(frame) - (uintptr_t)code->co_code_adaptive);
         }
     }
@@ -112,25 +114,29 @@ static uint64_t own_fingerprint(void) {
 
 /* Whether the interpreter's own frames are walked from now on. */
 int memviz_choose_walk(int own) {
-    walks_own_frames = own && KNOWN_LAYOUT && own_fingerprint() == public_fingerprint();
+    walks_own_frames =
+        own && KNOWN_LAYOUT && own_fingerprint(INT_MAX) == public_fingerprint(INT_MAX);
     return walks_own_frames;
 }
 
-uint64_t memviz_stack_fingerprint(void) {
-    uint64_t hash = walks_own_frames ? own_fingerprint() : public_fingerprint();
+uint64_t memviz_stack_fingerprint(int depth) {
+    uint64_t hash = walks_own_frames ? own_fingerprint(depth) : public_fingerprint(depth);
+    hash = mix(hash, depth);
     return hash ? hash : 1;
 }
 
-uint64_t memviz_stack_quick_hash(void) {
+uint64_t memviz_stack_quick_hash(int depth) {
 #if KNOWN_LAYOUT
     if (walks_own_frames) {
-        uint64_t hash = scattered(deaths + 1);
+        uint64_t hash = scattered(deaths + 1) + depth;
+        /* From 3.12, each call from C puts a frame of the interpreter's own between two others. */
+        depth *= PY_VERSION_HEX >= 0x030C0000 ? 2 : 1;
         _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
-        for (; frame != NULL; frame = frame->previous) {
+        for (; frame != NULL && depth--; frame = frame->previous) {
             hash = mix(hash, PLACE_OF(frame));
         }
         return hash ? hash : 1;
     }
 #endif
-    return memviz_stack_fingerprint();
+    return memviz_stack_fingerprint(depth);
 }

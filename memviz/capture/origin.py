@@ -7,14 +7,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-# For torchrun, Open MPI, other MPIs, Slurm and an indexed Kubernetes Job: a rank, and the number of
-# ranks. The schedulers are last, since their one task may have started the ranks of any other.
+# For torchrun, Open MPI, other MPIs and Slurm: a rank, and the number of ranks. Slurm is last,
+# since its one task may have started the ranks of any other. A batch script that uses no `srun`
+# has a rank but no step.
 _RANKS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-    ("JOB_COMPLETION_INDEX", ""),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _LOCAL_RANKS = (
     *("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"),
@@ -26,20 +26,42 @@ _JOB_IDS = (
 )
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
+RUN_ID = "_MEMVIZ_RUN_ID"
+"""The variable that is the same for the processes of one `memviz run`, and no others."""
+
+# The rank and count that PyTorch's process group had, which stand after it is destroyed.
+_joined: list[int] = []
+
 
 def rank() -> int | None:
-    """None unless this is one of several ranks."""
-    for rank_name, size_name in _RANKS:
-        number, size = os.environ.get(rank_name, ""), os.environ.get(size_name)
-        if number.isdecimal():
-            alone = size == "1" or (size is None and rank_name == "SLURM_PROCID")
-            return None if alone else int(number)
-    return None
+    """None unless this is one of several ranks. Under Lightning, a process may become one."""
+    return _rank_and_count()[0]
 
 
 def rank_count() -> int | None:
-    sizes = (os.environ.get(size, "") for name, size in _RANKS if name in os.environ)
-    return int(size) if (size := next(sizes, "")).isdecimal() else None
+    return _rank_and_count()[1]
+
+
+def _rank_and_count() -> tuple[int | None, int | None]:
+    for rank_name, count_name in _RANKS:
+        number, count = _number_in(rank_name), _number_in(count_name)
+        if number is not None:
+            if count == 1 or (count is None and rank_name == "SLURM_PROCID"):
+                break
+            return number, count
+    # Lightning tells its own workers only their machine and their place on it.
+    node, place, count = map(_number_in, ("NODE_RANK", "LOCAL_RANK", "WORLD_SIZE"))
+    if node == 0 and place is not None and count not in (None, 1):
+        return place, count
+    distributed = sys.modules.get("torch.distributed")
+    with suppress(Exception):  # it is half imported, or its group has just been destroyed
+        if distributed and distributed.is_initialized() and distributed.get_world_size() > 1:
+            _joined[:] = distributed.get_rank(), distributed.get_world_size()
+    return (_joined[0], _joined[1]) if _joined else (_number_in("JOB_COMPLETION_INDEX"), None)
+
+
+def _number_in(variable: str) -> int | None:
+    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else None
 
 
 def local_rank() -> int:
@@ -98,6 +120,7 @@ def this_process() -> dict[str, Any]:
         "pid": os.getpid(),
         "rank": rank(),
         "ranks": rank_count(),
+        "run": os.environ.get(RUN_ID),
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
     }
 

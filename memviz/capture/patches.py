@@ -29,7 +29,9 @@ class Patches:
                 return function(original, *args, **kwargs)
             return original(*args, **kwargs)
 
-        dressed = dress(stand_in)
+        # One function that two modules have stays one, or pickle would refuse it.
+        same = (dressed for _, _, known, dressed in self._made if known is original)
+        dressed = next(same, None) or dress(stand_in)
         setattr(owner, name, dressed)
         self._made.append((owner, name, original, dressed))
         return True

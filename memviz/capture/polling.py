@@ -25,7 +25,7 @@ class Poll(NamedTuple):
     in_use: Level
     reserved: Level
     counts: Mapping[str, int]
-    """Running totals, named as in COUNTED, and "releases" of segments."""
+    """Running totals, named as in COUNTED, "releases" of segments, and any of a library's own."""
 
 
 class Gauge:

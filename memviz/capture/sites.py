@@ -1,10 +1,18 @@
 """Turns the number of a stack of this process into its frames and its site."""
 
-import linecache
 from typing import Any
 
-from memviz.capture._native import BACKWARD_SITE, EARLIER, OTHER, look_up
+from memviz.capture._native import (
+    BACKWARD_SITE,
+    EARLIER,
+    OTHER,
+    code_hash_at,
+    is_users_file,
+    look_up,
+)
 from memviz.capture.cell_magics import captured, timed_line
+from memviz.capture.installed import is_installed
+from memviz.capture.source_lines import line_of
 from memviz.model.sites import (
     BACKWARD_PASS,
     BEFORE_THE_WATCH,
@@ -23,10 +31,12 @@ def site_of(stack: int) -> Site:
     frame, frames = look_up(stack)
     if frame is None:
         return _WITHOUT_A_LINE.get(stack, NO_SITE)
-    file, line, function = frame
     if frame is BACKWARD_SITE:
         return BACKWARD_PASS
-    code = linecache.getline(file, line).strip()
+    if is_users_file(frame[0]) and is_installed(frame[0]):  # which an allocation can't look up
+        frame = next((f for f in frames if is_users_file(f[0]) and not is_installed(f[0])), frame)
+    file, line, function = frame
+    code = line_of(file, line, code_hash_at(frame)) or ""
     if (found := _cell_of(file)) is None:
         return Site(f"{file}:{line}", function, code or None)
     cell, offset = found

@@ -18,12 +18,19 @@ from memviz.model.readings import PEAKS, Part, PoolReading, Reading
 
 
 class Window(LedgerSet):
-    """Making one opens it. One thread at a time may open or close windows."""
+    """Making one opens it. One thread at a time may open or close windows.
 
-    def __init__(self, libraries: Collection[str], history_events: int) -> None:
+    One that is `for_a_child` leaves out what a forked process has inherited, which its parent
+    counts: the blocks and buffers, and each pool until the child uses it.
+    """
+
+    def __init__(
+        self, libraries: Collection[str], history_events: int, for_a_child: bool = False
+    ) -> None:
         super().__init__(RECORDER.history, time.monotonic_ns())
         self.libraries, self.history_events = libraries, history_events
         self._copies: dict[PoolLedger, PoolLedger] = {}
+        self._inherited: set[PoolLedger] = set()
         self._no_history = History(0, live=False)
         in_use = {name for other in RECORDER.windows for name in (None, *other.libraries)}
         pools = RECORDER.pools(libraries)
@@ -32,12 +39,15 @@ class Window(LedgerSet):
         self.start_ns, self.start_cursor = RECORDER.last_start_ns, self.history.cursor
         for pool in pools:
             for ledger in () if pool.is_dead else pool.ledgers.copy().values():
-                if pool.library in in_use:
-                    self._copies[ledger] = add_copy(ledger, time.monotonic_ns())
+                if for_a_child and ledger.counters["reserved_bytes"]:
+                    self._copies[ledger] = copy = add_copy(ledger, time.monotonic_ns(), False)
+                    self._inherited.add(copy)
+                elif pool.library in in_use:
+                    self._copies[ledger] = add_copy(ledger, time.monotonic_ns(), True)
                 else:
                     ledger.begin_window(time.monotonic_ns())
                     RECORDER.previews.pop(ledger.number, None)
-        for buffer in RECORDER.buffers.copy().values():
+        for buffer in () if for_a_child else RECORDER.buffers.copy().values():
             self.add_buffer(buffer)
 
     def close(self) -> None:
@@ -73,10 +83,11 @@ class Window(LedgerSet):
 
     def places(self) -> list[Place]:
         pools = [pool for pool in RECORDER.pools(self.libraries) if pool not in self._dead_already]
-        return [
+        places = [
             _place_of_copy(place, copy) if (copy := self._copies.get(place.ledger)) else place
             for place in RECORDER.places(pools)
         ]
+        return [p for p in places if p.ledger not in self._inherited or _is_used(p.ledger)]
 
     def read(self, *parts: Part) -> Reading:
         """Stacks and the layout come from the ledgers alone, so that they add up to the totals."""
@@ -116,6 +127,11 @@ class Window(LedgerSet):
         playback = Playback.restore(checkpoint, self.names())
         playback.pieces, playback.origin = pieces, this_process()
         return playback
+
+
+def _is_used(ledger: PoolLedger) -> bool:
+    counters = ledger.counters
+    return bool(counters["allocations"] or counters["failures"])
 
 
 def _place_of_copy(place: Place, copy: PoolLedger) -> Place:

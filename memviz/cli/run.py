@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from memviz.capture.origin import RUN_ID
 from memviz.job.settings import Settings
 
 _STARTUP = Path(__file__).parents[1] / "job" / "startup"
@@ -25,6 +26,7 @@ def run(command: list[str], settings: Settings) -> NoReturn:
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         environment["_MEMVIZ_RUN_PID"] = "next"  # see _memviz_autostart.py
+        environment[RUN_ID] = os.urandom(8).hex()
         environment["_MEMVIZ_RUN"] = "\n".join(
             [repr((sys.prefix, sys.hexversion)), json.dumps(dataclasses.asdict(settings))]
         )

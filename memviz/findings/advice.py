@@ -21,6 +21,8 @@ def advise(
     name, is_as_recorded = workload.pool.name, all(room == each.room for each, room in settings)
     if not workload.can_change:
         return None, f"None: {name} can't be run on any of these allocators."
+    if any(each.is_far_off for each, _ in settings):
+        return None, "None: the run's own settings replay too far from its peak to trust any other."
     own = [finding for finding in findings if finding.pool == name]
     remedy = advisor.advised.get(name) if is_as_recorded else None
     if failure := next((f for f in own if f.kind == "out_of_memory"), None):

@@ -118,6 +118,8 @@ class Advisor:
         workload = self._workload(case)
         if workload is not None and not workload.can_change:
             return Fix(otherwise)
+        if any(each.is_far_off for each in self.workloads(name)):
+            return Fix(f"{otherwise}. The replay of this run is too far off to try a setting")
         remedy = find(workload) if workload else None
         if workload is None or (remedy is None and not _shows_the_trouble(workload)):
             if untested is None or name in self.advised:

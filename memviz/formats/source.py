@@ -70,6 +70,10 @@ class InputFile:
         if self._spent > self._limit:
             raise _too_large(self._limit)
 
+    def seekable(self) -> BinaryIO:
+        """Gives all of its bytes, for a format that is not read from the start."""
+        return io.BytesIO(self.read_all()) if self._gzipped else self._stored
+
     def read_all(self) -> bytes:
         whole = io.BytesIO()
         while data := self.file.read(_STEP_BYTES):

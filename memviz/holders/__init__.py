@@ -107,9 +107,7 @@ def _census(blocks: list[list[Sighting]], count: int, is_complete: bool) -> Cens
 
 
 def _group_name(way: Way) -> str:
-    while way.before is not None:
-        way = way.before
-    return _name(way)
+    return _name(way.root())
 
 
 def _name(way: Way) -> str:

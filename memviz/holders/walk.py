@@ -19,6 +19,8 @@ from memviz.model.sites import ipython_shell
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
 MAX_WAYS = 4
 PART = 1024
+# Of a longer way, so many steps are spelt at each end.
+STEPS_SPELT = 100
 
 _LEAVES = frozenset({int, float, complex, bool, str, bytes, type(None), range, CodeType})
 _LEAVES |= {BuiltinFunctionType}
@@ -35,12 +37,27 @@ class Way(NamedTuple):
     role: str | None
     can_delete: bool
     """Whether `del` on all of it would work."""
+    length: int = 0
+    beginning: "Way | None" = None
+    """Its first `STEPS_SPELT` steps, if it has more."""
+
+    def then(self, step: Step, role: str | None, can_delete: bool) -> "Way":
+        beginning = self if self.length == STEPS_SPELT else self.beginning
+        return Way(self, step, self.kind, role, can_delete, self.length + 1, beginning)
+
+    def root(self) -> "Way":
+        way = self.beginning or self
+        while way.before is not None:
+            way = way.before
+        return way
 
     def spelt(self) -> list[str]:
-        steps, way = [], self
+        steps: list[str] = []
+        way = self
         while way.before is not None:
-            steps.append(spell(way.step))
-            way = way.before
+            skip_to = way.beginning if len(steps) == STEPS_SPELT else None
+            steps.append(spell(way.step) if skip_to is None else "…")
+            way = skip_to or way.before
         return [spell(way.step), *reversed(steps)]
 
 
@@ -102,7 +119,7 @@ class Walk:
                     if type(member) not in _LEAVES:
                         is_array = issubclass(type(member), self._array_types)
                         deletable = is_array and can_delete(thing, step)
-                        self._meet(member, Way(way, step, kind, role, deletable), waiting)
+                        self._meet(member, way.then(step, role, deletable), waiting)
                 if count == PART:
                     waiting.append(entry)
 
@@ -128,7 +145,7 @@ class Walk:
             if holds_objects or kind.__dictoffset__:
                 waiting.append((thing, way, steps_from_array(thing, holds_objects)))
             if (gradient := gradient_of(thing)) is not None:
-                to_gradient = Way(way, (".{}", "grad"), way.kind, "gradients", False)
+                to_gradient = way.then((".{}", "grad"), "gradients", False)
                 self._meet(gradient, to_gradient, waiting)
 
     def _meet_again(self, key: int, way: Way) -> None:

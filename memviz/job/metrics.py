@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from memviz.api.watch import Watch
 from memviz.capture import origin
 from memviz.capture.locks import fork_safe_lock
 from memviz.job.messages import explain, say
 from memviz.job.settings import Settings
-from memviz.metrics.feed import Feed, identity
+from memviz.job.stand_in import Leftovers
+from memviz.metrics.feed import Feed
 from memviz.metrics.files import TargetFile, remove_dead_workers_files
 from memviz.metrics.outlets import EXIT_SECONDS, Gateway, Outlet, Publisher, Textfile
 from memviz.metrics.server import MetricsServer, join_address
@@ -19,6 +21,8 @@ PUSHES_IN_A_WINDOW = 4
 # A process that ends this soon after running out of memory leaves its metrics for the alert.
 LAST_WORDS_SECONDS = 60
 
+_FILES = (TargetFile, Textfile)
+
 
 class JobMetrics:
     def __init__(self, settings: Settings, watch: Watch, *, is_first: bool) -> None:
@@ -27,8 +31,9 @@ class JobMetrics:
         self._feed: Feed | None = None
         self._port: SharedPort | None = None
         self._target: TargetFile | None = None
+        self._outlets: list[Outlet] = []
         self._publishers: list[Publisher] = []
-        self._failed_at = -math.inf
+        self._failed_at, self._rank = -math.inf, origin.rank()
 
     @property
     def begun(self) -> bool:
@@ -41,9 +46,8 @@ class JobMetrics:
                 return
             sites, window = settings.metrics_sites, settings.metrics_window
             feed = self._feed = Feed(self._watch.data, sites, window)
-            if not self._is_first:
-                feed.labels = identity(among_others=True)
-            outlets: list[Outlet] = []
+            feed.is_among_others = not self._is_first
+            outlets = self._outlets
             if settings.metrics_push:
                 outlets.append(Gateway(settings.metrics_push))
             if settings.metrics_textfile:
@@ -99,6 +103,16 @@ class JobMetrics:
             self._watch.data.set_only_metrics(False)
         return self._port.server if self._port else None
 
+    def follow_rank(self) -> None:
+        """Tells Prometheus at once that this process has become a rank, as under Lightning."""
+        rank, self._rank = self._rank, origin.rank()
+        if rank != self._rank:
+            for publisher in self._publishers:
+                publisher.hurry()
+            with self._lock, suppress(OSError):
+                if self._target is not None and not self._ended:
+                    self._target.write()
+
     def on_failure(self) -> None:
         self.begin()
         if time.monotonic() > self._failed_at + 1:
@@ -106,11 +120,24 @@ class JobMetrics:
                 publisher.hurry()
         self._failed_at = time.monotonic()
 
+    @property
+    def _leaves_last_words(self) -> bool:
+        return time.monotonic() < self._failed_at + LAST_WORDS_SECONDS
+
+    def leftovers(self) -> Leftovers:
+        """Gives what `finish()` would remove now."""
+        outlets = [] if self._leaves_last_words else self._outlets
+        files = [each.path for each in (self._target, *outlets) if isinstance(each, _FILES)]
+        group = next((each.labels for each in outlets if isinstance(each, Gateway)), ())
+        return Leftovers(
+            tuple(map(str, files)), self._settings.metrics_push if group else None, group
+        )
+
     def finish(self) -> None:
         with self._lock:
             self._ended = True
         for publisher in self._publishers:
-            publisher.end(keep=time.monotonic() < self._failed_at + LAST_WORDS_SECONDS)
+            publisher.end(keep=self._leaves_last_words)
         if self._port is not None:
             self._port.close(self._remove_target)
         deadline = time.monotonic() + EXIT_SECONDS

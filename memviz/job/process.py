@@ -18,7 +18,7 @@ def unhide_the_scripts_modules(imported: set[str]) -> None:
                 del sys.modules[name]
 
 
-def call_at_quick_exit(finish: Callable[[], None]) -> None:
+def call_at_quick_exit(finish: Callable[[], object]) -> None:
     """`os._exit` skips atexit, and is how multiprocessing's forked workers end."""
     real_exit = os._exit
 

@@ -2,13 +2,13 @@
 
 import errno
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from memviz.capture.origin import this_process
+from memviz.capture.origin import is_restart, this_process
 from memviz.capture.window import Window
 from memviz.formats.recording.capped import CappedFile
-from memviz.formats.recording.claims import claim, claim_beside, for_this_rank
+from memviz.formats.recording.claims import claim, claim_beside, for_this_rank, remove_earlier_run
 from memviz.formats.recording.live import LiveRecording
 from memviz.formats.recording.writer import opening
 from memviz.job.messages import explain, say
@@ -19,6 +19,7 @@ class JobRecording:
         self, output: str, cap_bytes: int, window: Window, notes: Callable[[], list[str]]
     ) -> None:
         self._window, self._notes = window, notes
+        self._output = Path(output)
         self._wanted, self._cap_bytes = for_this_rank(Path(output)), cap_bytes
         self._live: LiveRecording | None = None
         self.path: Path | None = None
@@ -26,6 +27,9 @@ class JobRecording:
 
     def begin_as_first(self, overwrite: bool) -> None:
         """Raises OSError for what the user should put right before the job starts."""
+        if overwrite and not is_restart():
+            with suppress(OSError):
+                remove_earlier_run(self._output)
         try:
             claimed = claim(self._wanted, overwrite=overwrite)
         except OSError as error:

@@ -19,6 +19,8 @@ from memviz.job.process import call_at_quick_exit, unhide_the_scripts_modules
 from memviz.job.recording import JobRecording
 from memviz.job.reports import FailureReports, say_the_end
 from memviz.job.settings import Settings, settings_from
+from memviz.job.stand_in import Leftovers, prepare
+from memviz.job.termination import Termination
 from memviz.libraries.choice import choose
 from memviz.model.faults import report_fault
 
@@ -29,10 +31,7 @@ if TYPE_CHECKING:
 UPDATE_SECONDS = 0.25
 PATIENCE_SECONDS = 60
 
-_WORKERS_NOTE = (
-    "The script's worker processes are not in these figures. A forked one has figures of its own "
-    "only if it uses a GPU."
-)
+_WORKERS_NOTE = "The script's worker processes are not in these figures. Each has its own."
 
 
 def start(given: str | None, modules_before: Collection[str], *, is_first: bool) -> None:
@@ -52,8 +51,7 @@ def start(given: str | None, modules_before: Collection[str], *, is_first: bool)
 
 class Job:
     """The script's own process always records, serves and reports. A worker serves once it has used
-    a watched pool. It then records too, but a forked one only for a GPU. It reports if it has used
-    a GPU."""
+    a watched pool. It then records too. It reports if it has used a GPU."""
 
     def __init__(self, settings: Settings, *, is_first: bool) -> None:
         self._settings, self.is_first, self._started = settings, is_first, time.time()
@@ -70,6 +68,8 @@ class Job:
         self._lock, self._failures = threading.RLock(), FailureReports()
         self._updates = Repeater(UPDATE_SECONDS, self._take_a_turn, "keeping up with the job")
         self._finished = self._has_children = False
+        self._finishing = threading.RLock()
+        self._leftovers: Leftovers | None = None
 
     def start(self) -> None:
         if self.is_first and self._recording is not None:
@@ -79,6 +79,7 @@ class Job:
         self._start_updates()
         atexit.register(self._finish)
         call_at_quick_exit(self._finish)
+        self._termination = Termination(self._finish)
         os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
 
     def _notes(self) -> list[str]:
@@ -93,10 +94,12 @@ class Job:
         if self._recording is not None:
             self._recording.close(inherited=True)
         self.is_first, self._forked = False, True
-        self._watch.data.start_again()
+        self._watch.data.start_again_in_child(can_use_a_gpu=not self._had_started_cuda)
         self._reset()
-        if not self._had_started_cuda:
+        self._termination.start_thread()
+        if self._watch.data.libraries:
             self._start_updates()
+        self._note_leftovers()
 
     def _server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
         return self._metrics.server_at(port, host, sites) if self._metrics else None
@@ -110,18 +113,30 @@ class Job:
             is_a_rank = origin.rank() is not None and not origin.is_of_multiprocessing()
             if self.is_first or (is_a_rank and origin.local_rank() == 0 and not self._forked):
                 self._metrics.begin()
+        self._note_leftovers()
         if self._has_work():
             self._updates.start()
 
+    def _note_leftovers(self) -> None:
+        leftovers = self._metrics.leftovers() if self._metrics else Leftovers()
+        if self.is_first and self._recording is not None and self._recording.path is not None:
+            leftovers = leftovers._replace(recording=str(self._recording.path))
+        if leftovers != self._leftovers:
+            prepare(leftovers)
+            self._leftovers = leftovers
+
     def _has_work(self) -> bool:
-        is_waiting = self._metrics is not None and not self._metrics.begun
-        return is_waiting or (self._recording is not None and not self._recording.failed)
+        is_recording = self._recording is not None and not self._recording.failed
+        return is_recording or self._metrics is not None
 
     def _take_a_turn(self) -> None:
         if self._metrics is not None and not self._metrics.begun and self._has_used(gpu=False):
             self._metrics.begin()
+        if self._metrics is not None:
+            self._metrics.follow_rank()
         with self._lock:
             self._update()
+        self._note_leftovers()
         if not self._has_work():
             self._updates.stop()
 
@@ -132,12 +147,10 @@ class Job:
         watch.data.refresh("history" if checkpoint else "recording")
         if recording.begun:
             recording.update(checkpoint=checkpoint)
-        elif self._has_used(gpu=self._forked):
+        elif self._has_used(gpu=False):
             recording.begin_as_worker()
 
     def _has_used(self, *, gpu: bool) -> bool:
-        if self._forked and self._had_started_cuda:  # its parent's pools are of no use to it
-            return False
         pools = self._watch.data.read_counters()
         return any(
             (
@@ -157,22 +170,28 @@ class Job:
             window = self._watch.data.window
             self._failures.report(window, pool, nbytes, stack, any_device=self.is_first)
 
-    def _finish(self) -> None:
-        # A signal handler may call os._exit while this thread is writing.
-        if self._finished or self._lock._is_owned():  # type: ignore[attr-defined]
-            return
-        try:
-            tell_failures()
-            self._watch.data.note_the_programs_end()
-            self._finish_recording()
-            self._updates.stop()
-            if self._metrics is not None:
-                self._metrics.finish()
-            if self.is_first or self._has_used(gpu=True):
-                started = self._started if self.is_first else None
-                say_the_end(self._watch.summary(), self._notes(), self._recording, started)
-        except Exception as error:
-            report_fault("summing up the run", error)
+    def _finish(self) -> bool:
+        """Gives False if a signal handler has called it in the middle of itself."""
+        if self._finishing._is_owned():  # type: ignore[attr-defined]
+            return False
+        with self._finishing:
+            try:
+                if not self._finished:
+                    self._sum_up()
+            except Exception as error:
+                report_fault("summing up the run", error)
+        return True
+
+    def _sum_up(self) -> None:
+        tell_failures()
+        self._watch.data.note_the_programs_end()
+        self._finish_recording()
+        self._updates.stop()
+        if self._metrics is not None:
+            self._metrics.finish()
+        if self.is_first or self._has_used(gpu=True):
+            started = self._started if self.is_first else None
+            say_the_end(self._watch.summary(), self._notes(), self._recording, started)
 
     def _finish_recording(self) -> None:
         # With a disk that does not answer, it is better to leave the recording cut short.

@@ -47,13 +47,21 @@ def dump_together(History history, totals, list ledgers, dict buffers, closed_bu
             PyGC_Enable()
 
 
-def add_copy(PoolLedger ledger not None, int64_t now):
+def add_copy(PoolLedger ledger not None, int64_t now, bint with_blocks):
     """Gives a ledger that takes this one's events from now on, with new peaks and counts."""
+    cdef Segment* segment
     cdef PoolLedger copy = ledger.empty_like(History(0, live=False))
     drain()
     cdef bint collecting = PyGC_Disable()
     try:
-        restore(copy, dump(ledger) | {"scenes": ()})
+        if with_blocks:
+            restore(copy, dump(ledger) | {"scenes": ()})
+        else:
+            copy.counts.limit_bytes = ledger.counts.limit_bytes
+            segment = ledger.spans.next_segment(0)
+            while segment != NULL:
+                copy.reserve(now, segment.address, segment.size, segment.stream, 0, segment.tag)
+                segment = ledger.spans.next_segment(segment.address)
         copy.metric_counts.is_told = ledger.metric_counts.is_told
         while ledger.copy is not None:
             ledger = ledger.copy

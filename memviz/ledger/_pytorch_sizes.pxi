@@ -10,7 +10,10 @@ cdef enum:
 
 @cython.final
 cdef class Sizes:
-    """Takes a snapshot's `allocator_settings`, which came in PyTorch 2.3, or None."""
+    """Takes a snapshot's `allocator_settings`, which came in PyTorch 2.3, or None.
+
+    memviz adds `no_split_pools` to those: the numbers of the pools that hand out whole segments.
+    """
 
     def __cinit__(self, settings):
         cdef int index
@@ -18,6 +21,7 @@ cdef class Sizes:
         max_split = settings.get("max_split_size", -1)
         self.max_split = max_split if 0 < max_split < INT64_MAX else INT64_MAX
         self.expandable = settings.get("expandable_segments", False)
+        self.no_split_pools = frozenset(settings.get("no_split_pools", ()))
         by_mebibytes = settings.get("roundup_power2_divisions", {})
         for index in range(<int>INTERVALS):
             self.divisions[index] = min(max(by_mebibytes.get(str(1 << index), 0), 0), 2**32)
@@ -32,6 +36,12 @@ cdef class Sizes:
 
     def round(self, int64_t requested):
         return self.rounded(requested)
+
+    def would_split(self, int64_t requested, int64_t free_bytes):
+        return self.taken(self.rounded(requested), free_bytes, False) < free_bytes
+
+    cdef bint never_splits(self, int64_t private_pool) noexcept:
+        return len(self.no_split_pools) and private_pool in self.no_split_pools
 
     cdef bint always_splits(self, int64_t rounded, bint expandable) noexcept:
         return rounded <= SMALL or expandable or self.expandable

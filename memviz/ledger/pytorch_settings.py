@@ -57,6 +57,21 @@ class PyTorchSettings:
             segment,
         )
 
+    def after(self, text: str) -> Self:
+        """Gives those in force once a program has set these. PyTorch then resets the split size and
+        the rounding unless they are given again, and keeps the rest. It ignores a wrong text.
+
+        >>> before = PyTorchSettings.parse("expandable_segments:True,max_split_size_mb:64")
+        >>> str(before.after("roundup_power2_divisions:4"))
+        'expandable_segments:True,roundup_power2_divisions:4'
+        """
+        try:
+            kept = {key: v for key, v in options_in(str(self)).items() if key not in MODELLED[1:3]}
+            given = {key: v for key, v in options_in(text).items() if key in MODELLED[:4]}
+            return self.parse(",".join(map(":".join, (kept | given).items())))
+        except ValueError:
+            return self
+
     def __str__(self) -> str:
         divisions = [d if d > 1 else 0 for d in self.roundup_power2_divisions]
         listed = ",".join(f"{1 << index}:{count}" for index, count in enumerate(divisions))

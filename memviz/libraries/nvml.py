@@ -66,7 +66,17 @@ def _read(nvml: Any, device: str, uuid: str) -> Gpu:
         # Drivers before 510 count what they keep for themselves as used.
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
         capacity = memory.total
-    return Gpu(device, name, capacity, min(memory.free, capacity), _ours(nvml, handle), None)
+    parent = _parent_of(nvml, handle) if name.startswith("MIG-") else None
+    return Gpu(
+        device, name, capacity, min(memory.free, capacity), _ours(nvml, handle), None, parent
+    )
+
+
+def _parent_of(nvml: Any, handle: Any) -> tuple[str, str] | None:
+    with suppress(nvml.NVMLError):
+        whole = nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+        return nvml.nvmlDeviceGetUUID(whole), str(nvml.nvmlDeviceGetGpuInstanceId(handle))
+    return None
 
 
 def _ours(nvml: Any, handle: Any) -> int | None:

@@ -56,7 +56,9 @@ class Feed:
         self._begin()
 
     def _begin(self) -> None:
-        self._process, self.labels = os.getpid(), identity(among_others=False)
+        self._process, self.is_among_others = os.getpid(), False
+        self.blank_labels: tuple[str, ...] = ()
+        """Those that it has even if it has no value for them."""
         SAMPLER.subscribe(self)
 
     def close(self) -> None:
@@ -65,6 +67,11 @@ class Feed:
     @property
     def libraries(self) -> Collection[str]:
         return self.watch.libraries
+
+    @property
+    def labels(self) -> Labels:
+        blank = dict.fromkeys(self.blank_labels, "")
+        return tuple((blank | dict(identity(among_others=self.is_among_others))).items())
 
     @property
     def need(self) -> ReadLevel:
@@ -93,8 +100,11 @@ class Feed:
         return families + self._health()
 
     def _device_labels(self, reading: Reading, device: str) -> Labels:
-        """dcgm-exporter has the same label, so the two join as they are."""
-        uuid = next((gpu.uuid for gpu in reading.gpus if gpu.device == device), None)
+        """dcgm-exporter has the same labels, so the two join as they are."""
+        gpu = next((gpu for gpu in reading.gpus if gpu.device == device), None)
+        if gpu is not None and gpu.mig_parent is not None:
+            return ("device", device), ("UUID", gpu.mig_parent[0]), ("GPU_I_ID", gpu.mig_parent[1])
+        uuid = gpu and gpu.uuid
         if uuid is None and device.startswith("cuda:"):
             self._uuids = self._uuids or libcuda.device_uuids()
             if (index := int(device.removeprefix("cuda:"))) < len(self._uuids):

@@ -25,16 +25,16 @@ class TargetFile:
         if host in ("0.0.0.0", "::"):
             host = os.environ.get("POD_IP") or platform.node()
         self._address = join_address(host, server.port)
-        self._path = Path(folder, f"{file_stem(server.port)}.json")
+        self.path = Path(folder, f"{file_stem(server.port)}.json")
 
     def write(self) -> None:
         labels = {name: v for name, v in identity(among_others=True) if not name.startswith("pid")}
         target = {"targets": [self._address], "labels": labels | workers_mark()}
-        write_for_all(self._path, json.dumps([target]))
+        write_for_all(self.path, json.dumps([target]))
 
     def remove(self) -> None:
         with suppress(OSError):
-            self._path.unlink()
+            self.path.unlink()
 
 
 def file_stem(*numbers: int) -> str:

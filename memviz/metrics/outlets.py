@@ -37,10 +37,10 @@ def _collector(families: list[Family], labels: Labels) -> Collector:
 class Gateway:
     """Each process is a group of its own."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, seconds: float = PUSH_SECONDS) -> None:
         parts = urlsplit(url)
         self.name = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        self._labels = identity(among_others=True)
+        self.labels = identity(among_others=True)
         handler = functools.partial(
             prometheus_client.exposition.basic_auth_handler,
             username=parts.username and unquote(parts.username),
@@ -48,24 +48,30 @@ class Gateway:
         )
         self._options: dict[str, Any] = {
             "job": "memviz",
-            "grouping_key": dict(self._labels),
-            "timeout": PUSH_SECONDS,
+            "timeout": seconds,
             "handler": handler,
         }
 
     def put(self, families: list[Family]) -> None:
-        collector = _collector(families, self._labels)
-        prometheus_client.push_to_gateway(self.name, registry=collector, **self._options)
+        if (labels := identity(among_others=True)) != self.labels:  # it has become a rank
+            self.remove()
+            self.labels = labels
+        collector = _collector(families, labels)
+        prometheus_client.push_to_gateway(
+            self.name, registry=collector, grouping_key=dict(labels), **self._options
+        )
 
     def remove(self) -> None:
-        prometheus_client.delete_from_gateway(self.name, **self._options)
+        prometheus_client.delete_from_gateway(
+            self.name, grouping_key=dict(self.labels), **self._options
+        )
 
 
 class Textfile:
     def __init__(self, folder: str) -> None:
-        self.name, self._labels = folder, identity(among_others=True)
+        self.name = folder
         numbers = filter(None, [origin.pid_namespace(), os.getpid()])
-        self._path = Path(folder, f"{file_stem(*numbers)}.prom")
+        self.path = Path(folder, f"{file_stem(*numbers)}.prom")
         self._is_tidy = False
 
     def put(self, families: list[Family]) -> None:
@@ -74,18 +80,20 @@ class Textfile:
             self._is_tidy = True
         mark = "".join(f"# {name} {value}\n" for name, value in workers_mark().items())
         # Not by write_to_textfile, which would leave it unreadable under a job's umask.
-        text = prometheus_client.generate_latest(_collector(families, self._labels)).decode()
-        write_for_all(self._path, mark + text)
+        text = prometheus_client.generate_latest(
+            _collector(families, identity(among_others=True))
+        ).decode()
+        write_for_all(self.path, mark + text)
 
     def _remove_stale_files(self) -> None:
         """Those of processes that were killed."""
-        for path in self._path.parent.glob("memviz-*-[0-9]*.prom"):
+        for path in self.path.parent.glob("memviz-*-[0-9]*.prom"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > STALE_FILE_SECONDS:
                     path.unlink()
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
 
 class Publisher:

@@ -19,7 +19,7 @@ from contextlib import ExitStack, suppress
 from memviz.capture.background import Repeater
 from memviz.capture.locks import fork_safe_lock
 from memviz.metrics.families import Family, family, with_labels
-from memviz.metrics.feed import Feed, identity
+from memviz.metrics.feed import Feed
 from memviz.metrics.server import TICK_SECONDS, Listener, MetricsServer, not_inherited
 
 MOST_RANKS = 64
@@ -107,8 +107,7 @@ class SharedPort:
             self._hub = Listener(_listening(self._name(self._offset)), self._answer_at_hub)
             return False
         # An empty label keeps Prometheus from filling in the holder's, which its target has.
-        empty = dict.fromkeys(("job_id", "rank"), "")
-        self._feed.labels = tuple((empty | dict(identity(among_others=True))).items())
+        self._feed.is_among_others, self._feed.blank_labels = True, ("job_id", "rank")
         try:
             self._own = self._own or Listener(_listening(self._own_name), self._answer_holder)
             self._to_holder = _call(self._name(self._offset), self._own_name.encode())

@@ -11,3 +11,10 @@ class InvalidFreeError(ValueError):
 
 class FormatError(ValueError):
     """A file is empty, cut short, damaged, too large, or not of a kind that memviz reads."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """With no pool in between, CuPy and Numba raise the driver's own error, whose code is 2."""
+    is_the_drivers = "CUDA" in type(error).__name__.upper()
+    code = getattr(error, "status", getattr(error, "code", None)) if is_the_drivers else None
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or code == 2

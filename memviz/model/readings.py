@@ -319,6 +319,8 @@ class Gpu(NamedTuple):
     process_bytes: int | None
     outside_bytes: int | None
     """`process_bytes` less what the pools reserved at that moment."""
+    mig_parent: tuple[str, str] | None = None
+    """Under MIG, the whole GPU's UUID and the number of this instance on it. No file has it."""
 
 
 @dataclass(frozen=True)

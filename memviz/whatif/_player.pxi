@@ -77,13 +77,18 @@ cdef class Player:
         if block.pending:
             self.defer(block.slot)
 
-    def play(self, Py_ssize_t most):
-        """Raises the allocator's MemoryError, with `position` at the request that it refused.
-        If that is one that ended the recorded work too, it is `refused_at`, and play goes on."""
+    def play(self, Py_ssize_t most, int64_t until_ns):
+        """Plays so many steps at most, and gives whether it stopped at one as late as `until_ns`.
+
+        Raises the allocator's MemoryError, with `position` at the request that it refused.
+        If that is one that ended the recorded work too, it is `refused_at`, and play goes on.
+        """
         cdef Py_ssize_t end = min(self.position + most, self.steps.count)
         cdef Step* step
         while self.position < end:
             step = self.steps.steps + self.position
+            if step.time_ns >= until_ns:
+                return True
             self.shard.replayed_ns = max(self.shard.replayed_ns, step.time_ns)
             if step.action == ALLOCATE:
                 self.allocate(step)
@@ -102,6 +107,7 @@ cdef class Player:
             elif step.action == END_POOL and self.has_private_pools:
                 self.cache.end_pool(step.pool)
             self.position += 1
+        return False
 
     cdef int allocate(self, Step* step) except -1:
         cdef ReplayedBlock* held = self.held + step.slot

@@ -36,6 +36,20 @@ cdef class Steps:
             return None
         return step.time_ns, step.nbytes, step.stack
 
+    def kinds_of_segment(self):
+        """Gives (time, whether expandable) for the default pool's first new segment, and for each
+        that is of the other kind than the one before."""
+        cdef Py_ssize_t index
+        cdef Step* step
+        cdef int last = -1
+        found = []
+        for index in range(self.count):
+            step = self.steps + index
+            if step.action == RESERVED and step.pool == 0 and step.code != last:
+                found.append((step.time_ns, step.code != 0))
+                last = step.code
+        return found
+
     def mark_fatal(self, int64_t time_ns):
         """Marks the last request that failed at this time. Gives its index, or None."""
         cdef Py_ssize_t index

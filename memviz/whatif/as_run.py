@@ -18,7 +18,9 @@ EVENTS_FOR_A_STEP = 4
 def as_playback(workload: PoolWorkload, model: Model, room: PoolCapacity) -> Playback:
     requests, source = workload.requests, workload.playback
     device = workload.device(LedgerDevice, model, room)
-    replay = Replay(requests, model, device, warm=workload.is_warm(model), blocks=True)
+    replay = Replay(
+        requests, workload.recorded, model, device, warm=workload.is_warm(model), blocks=True
+    )
     ledger, facts = replay.pool._shards[0].ledger, _facts(workload, model, room, replay)
     marks = [mark for mark in workload.case.reading.marks if mark.time_ns >= requests.start_ns]
     numbers = {name: n for n, name in enumerate(dict.fromkeys(mark.name for mark in marks), 1)}

@@ -23,6 +23,13 @@ def notes_on(workload: PoolWorkload, room: PoolCapacity, was_given: bool) -> Ite
     unmodelled = [k for k in workload.recorded.other_options if not k.startswith(_WITHOUT_EFFECT)]
     if unmodelled:
         yield f"The run used {', '.join(unmodelled)}, which no replay models."
+    if calls := len(workload.recorded.calls):
+        yield (
+            f"The program changed PyTorch's settings {counted(calls, 'time')}. Each replay starts "
+            "with the settings shown, and then makes the same changes."
+        )
+    if workload.recorded.no_split_pools:
+        yield "The run has a MemPool with no_split, and so has each replay of PyTorch's allocator."
     yield from _history(workload)
     if workload.needed_bytes is not None:
         yield (

@@ -7,6 +7,7 @@ from memviz.analysis.choices import matching_pools
 from memviz.ledger.playback import Playback
 from memviz.model.progress import Progress
 from memviz.model.readings import PoolReading
+from memviz.model.units import format_bytes
 from memviz.whatif import notes
 from memviz.whatif.as_run import as_playback
 from memviz.whatif.capacities import Capacities, capacities_of
@@ -102,6 +103,15 @@ def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
                 "The snapshot has only the state at one moment. To get a history, call "
                 "torch.cuda.memory._record_memory_history() before the work."
             )
+    if held := max((pool.counters.in_use_bytes for pool in pools), default=0):
+        cure = "Start watching before the work."
+        if not any(pool.polled for pool in pools) and pools[0].traits.replay_model == "pytorch":
+            cure = (
+                "Call torch.cuda.memory._record_memory_history() before the work, with a larger "
+                "max_entries."
+            )
+        if not playback.shortfall():
+            return f"{format_bytes(held)} is in use, but the trace has no allocation. {cure}"
     if shortfall := playback.shortfall():
         return f"{shortfall} To keep more, raise history_events or --max-size."
     return "No pool has been used."

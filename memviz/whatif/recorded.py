@@ -1,7 +1,9 @@
 """Which allocator a recorded pool was."""
 
 import json
+import operator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memviz.allocators.arena import arena_spec
@@ -25,6 +27,10 @@ class Recorded(NamedTuple):
     prefers_older: bool = False
     """Of two blocks that fit alike, PyTorch took the lower, and since 2.13 takes that in the older
     segment. A snapshot does not give its version, but has had a new setting since then."""
+    calls: tuple[tuple[int, str], ...] = ()
+    """The time and the text of each change that the program made to PyTorch's settings. The model
+    has those from before the first. Any replay of PyTorch's allocator makes the same calls."""
+    no_split_pools: tuple[int, ...] = ()
 
 
 def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Recorded:
@@ -34,7 +40,7 @@ def recorded_as(playback: Playback, pool: PoolReading, requests: Requests) -> Re
         spec = settings["allocator"]
         return Recorded(built_in_model(spec) if isinstance(spec, str) else None, {}, False, True)
     if pool.traits.replay_model == "pytorch":
-        return _pytorch(settings or {"expandable_segments": requests.has_pages}, not settings)
+        return _pytorch(settings, requests)
     if pool.detail == "blocks":
         is_direct = "reserved_bytes" not in pool.unknown
         return Recorded(built_in_model("direct") if is_direct else None, {}, False)
@@ -51,14 +57,36 @@ def _settings(pool: PoolReading) -> dict[str, Any]:
     return {}
 
 
-def _pytorch(settings: dict[str, Any], is_assumed: bool) -> Recorded:
+def _pytorch(settings: dict[str, Any], requests: Requests) -> Recorded:
     with suppress(AttributeError, TypeError, ValueError):
-        spec = f"pytorch:{PyTorchSettings.from_snapshot(settings)}".removesuffix(":")
-        options = options_in(settings.get("PYTORCH_CUDA_ALLOC_CONF", ""))
-        others = {key: value for key, value in options.items() if key not in MODELLED}
-        is_recent = "max_round_threshold" in settings
-        return Recorded(built_in_model(spec), others, is_assumed, prefers_older=is_recent)
+        known = settings.get("first", settings) or {"expandable_segments": requests.has_pages}
+        first = PyTorchSettings.from_snapshot(known)
+        calls = tuple(
+            (min(max(operator.index(at), 0), 2**62), str(text))
+            for at, text in settings.get("calls", ())
+        )
+        if "first" not in settings:
+            first, calls = _as_its_segments_show(first, requests)
+        options = options_in(known.get("PYTORCH_CUDA_ALLOC_CONF", ""))
+        return Recorded(
+            built_in_model(f"pytorch:{first}".removesuffix(":")),
+            {key: value for key, value in options.items() if key not in MODELLED},
+            is_assumed=not settings,
+            prefers_older="max_round_threshold" in settings,
+            calls=calls,
+            no_split_pools=tuple(map(operator.index, settings.get("no_split_pools", ()))),
+        )
     return Recorded(built_in_model("pytorch"), {}, True)
+
+
+def _as_its_segments_show(
+    last: PyTorchSettings, requests: Requests
+) -> tuple[PyTorchSettings, tuple[tuple[int, str], ...]]:
+    """A snapshot has only the last settings, but each new segment is expandable or not."""
+    kinds = requests.steps.kinds_of_segment()
+    others = str(replace(last, expandable_segments=False))
+    calls = tuple((at, f"expandable_segments:{kind},{others}") for at, kind in kinds[1:])
+    return replace(last, expandable_segments=kinds[0][1]) if kinds else last, calls
 
 
 def _own_pool(playback: Playback, pool: PoolReading) -> str | None:

@@ -1,6 +1,7 @@
 """Runs one allocator through a pool's requests."""
 
 import bisect
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -11,8 +12,10 @@ from memviz.devices.simulated import SimulatedDevice
 from memviz.model.events import SHARED_STREAM
 from memviz.whatif._native import Player
 from memviz.whatif.models import Model
+from memviz.whatif.recorded import Recorded
 from memviz.whatif.requests import EarlierSegment, EarlierState, Requests
 
+NEVER = 2**63 - 1
 STEPS_AT_A_TIME = 2**15
 """Other threads and Ctrl-C get their turn in between."""
 
@@ -41,7 +44,14 @@ class Replay:
     With `blocks`, it is called as a program would call it, and its ledger hears of each block."""
 
     def __init__(
-        self, requests: Requests, model: Model, device: SimulatedDevice, *, warm: bool, blocks: bool
+        self,
+        requests: Requests,
+        recorded: Recorded,
+        model: Model,
+        device: SimulatedDevice,
+        *,
+        warm: bool,
+        blocks: bool,
     ) -> None:
         self._requests, self._model, self._device, self._warm = requests, model, device, warm
         with self._blaming():
@@ -62,6 +72,14 @@ class Replay:
             follows_addresses=not model.is_monotonic,
         )
         self._player.set_time(requests.start_ns)
+        self._calls, self._no_split_pools = deque(recorded.calls), recorded.no_split_pools
+        self._obey(None)
+        while self._calls and self._calls[0][0] <= requests.start_ns:
+            self._obey(self._calls.popleft()[1])
+
+    def _obey(self, call: str | None) -> None:
+        if isinstance(self.pool, PyTorchPool):
+            self.pool._obey(call, self._no_split_pools)
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -129,7 +147,8 @@ class Replay:
         try:
             with self._blaming():
                 while has_started and player.position < len(self._requests.steps):
-                    player.play(STEPS_AT_A_TIME)
+                    if player.play(STEPS_AT_A_TIME, self._calls[0][0] if self._calls else NEVER):
+                        self._obey(self._calls.popleft()[1])
         except MemoryError:
             failed_at = player.position
         finally:

@@ -19,6 +19,7 @@ from memviz.whatif.shape import RestOfStep, Variety, need_after, varying_sizes
 
 D = TypeVar("D", bound=QuietDevice)
 
+MOST_ERROR = 0.1
 PARTS: tuple[Part, ...] = ("stacks", "buckets", "evidence")
 
 
@@ -80,6 +81,12 @@ class PoolWorkload:
             return None
         return None if self.check is None or truth is None else self.check.peak_bytes - truth
 
+    @property
+    def is_far_off(self) -> bool:
+        """Whether the run's own settings replay so badly that no replay can back any advice."""
+        peak, slack = self.requests.peak_reserved_bytes or 0, self.pool.traits.slack_bytes
+        return abs(self.error_bytes or 0) > max(MOST_ERROR * peak, slack)
+
     def is_warm(self, model: Model) -> bool:
         """Another policy would never have had the recorded pool's segments."""
         return model == self.recorded.model and self.requests.knows_segments
@@ -101,7 +108,7 @@ class PoolWorkload:
         # Only a ledger that follows the blocks can catch a user's policy handing one out twice.
         is_users = model.family is None
         device = self.device(LedgerDevice if is_users else QuietDevice, model, room)
-        return Replay(self.requests, model, device, warm=warm, blocks=is_users)
+        return Replay(self.requests, self.recorded, model, device, warm=warm, blocks=is_users)
 
     def device(self, kind: type[D], model: Model, room: PoolCapacity) -> D:
         device = kind(room.capacity_bytes)

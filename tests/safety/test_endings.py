@@ -82,7 +82,7 @@ def test_ctrl_c_while_a_thread_is_started_leaves_signals_unblocked(monkeypatch):
             try:
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 1e-4))
                 while not rang:  # a cancelled alarm can still come, by way of another thread
-                    fails(ValueError, background._start_with_no_signals, int)
+                    fails(ValueError, background.start_with_no_signals, int)
             except KeyboardInterrupt:
                 pass
             assert not signal.pthread_sigmask(signal.SIG_SETMASK, ())

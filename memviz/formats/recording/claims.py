@@ -4,10 +4,12 @@ import errno
 import itertools
 import os
 import platform
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from memviz.capture import origin
 from memviz.capture.origin import is_running
@@ -15,6 +17,8 @@ from memviz.formats.recording import chunks
 
 # A recording that is being written changes more often than this, even when its process is idle.
 SILENCE_SECONDS = 60
+
+_UNREADABLE = (OSError, LookupError, TypeError, ValueError, chunks.Cut, chunks.Damage)
 
 
 def tagged(path: Path, tag: str) -> Path:
@@ -68,6 +72,40 @@ def _names_beside(path: Path) -> Iterator[Path]:
     yield from (tagged(path, f"pid{os.getpid()}-{number}") for number in itertools.count(2))
 
 
+def remove_earlier_run(output: Path) -> None:
+    """Removes the files of the run whose recording this process is about to replace.
+
+    Those are its workers' files, and for the first rank those of ranks that this job lacks. A file
+    goes only if it says that it is of that run, and its name is the one that its writer gave it.
+    """
+    shape = re.escape(output.stem) + r"(?:\.rank(\d+))?(?:\.pid(\d+)(?:-\d+)?)?"
+    rank, count = origin.rank(), origin.rank_count()
+    replaced, workers = set(), {}
+    for path in output.parent.iterdir():
+        with suppress(*_UNREADABLE):
+            named = re.fullmatch(shape + re.escape(output.suffix), path.name)
+            if named is None or not path.is_file() or _is_anothers(path):
+                continue
+            writer = _writer_of(path)
+            its_rank, pid = (None if n is None else int(n) for n in named.groups())
+            is_unclaimed = rank is None or its_rank is None or its_rank >= (count or its_rank + 1)
+            if pid is not None:
+                workers[path] = writer.get("run"), writer["pid"] == pid
+            elif its_rank == rank or (not rank and is_unclaimed and writer["rank"] == its_rank):
+                replaced.add(writer.get("run"))
+                if its_rank != rank:
+                    path.unlink()
+    for path, (run, is_its_own_name) in workers.items():
+        if run in replaced and is_its_own_name:
+            path.unlink(missing_ok=True)
+
+
+def _writer_of(path: Path) -> Any:
+    with open(path, "rb") as file:
+        chunks.read_header(file)
+        return dict(chunks.decode(chunks.read_chunk(file, 2**16).unpack()))
+
+
 def _is_anothers(path: Path) -> bool:
     """Whether it is the recording of a process that is running, or was when this one started."""
     try:
@@ -76,12 +114,11 @@ def _is_anothers(path: Path) -> bool:
             return False
         if not path.stat().st_size:
             time.sleep(0.5)  # it may have been claimed this instant
+        writer = _writer_of(path)
         with open(path, "rb") as file:
-            chunks.read_header(file)
-            writer = chunks.decode(chunks.read_chunk(file, 2**16).unpack())
             file.seek(-chunks.CHUNK_HEADER_BYTES, os.SEEK_END)
             if file.read() == chunks.chunk(chunks.END):
                 return 0 <= age < time.process_time()  # we are at least as old as that
         return bool(writer["host"] != platform.node() or is_running(writer["pid"]))
-    except (OSError, LookupError, TypeError, ValueError, chunks.Cut, chunks.Damage):
+    except _UNREADABLE:
         return False

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 
 from memviz.capture.heap import trim_heap
+from memviz.capture.origin import rank, this_process
 from memviz.capture.window import Window
 from memviz.formats.recording import chunks
 from memviz.formats.recording.capped import SECTIONS, CappedFile
 from memviz.formats.recording.polls import latest_polls
-from memviz.formats.recording.writer import Section
+from memviz.formats.recording.writer import Section, origin_chunk
 from memviz.ledger.ledger_set import Names, Place
 from memviz.ledger.playback import PIECE_EVENTS, batches_of
 from memviz.model.events import RECORD
@@ -31,6 +32,7 @@ class LiveRecording:
     def __init__(self, file: CappedFile, window: Window, notes: Callable[[], list[str]]) -> None:
         self.file, self._window, self._notes = file, window, notes
         self._section = Section()
+        self._rank = self._first_rank = rank()
         self._noted: list[str] = []
         self._places: list[Place] = []
         self._polls: object = None
@@ -65,8 +67,8 @@ class LiveRecording:
     def _is_outdated(self) -> bool:
         """Whether the last checkpoint lacks something that no event tells."""
         places = self._window.places()
-        now = places, self._all_notes(), _contexts_of(places)
-        return now != (self._places, self._noted, self._contexts)
+        now = places, self._all_notes(), _contexts_of(places), rank()
+        return now != (self._places, self._noted, self._contexts, self._rank)
 
     def _all_notes(self) -> list[str]:
         return [*self._window.remarks.notes, *self._notes()]
@@ -88,6 +90,9 @@ class LiveRecording:
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section
         write(self._section.checkpoint(checkpoint, names or self._window.names()))
+        self._rank = rank()
+        if self._rank != self._first_rank:  # in each section, since the earlier ones may be dropped
+            self.file.append(origin_chunk(this_process()))
         blocks = sum(pool["counters"]["live_blocks"] for pool in checkpoint["pools"])
         cursor: int = checkpoint["cursor"]
         self._checkpointed = cursor

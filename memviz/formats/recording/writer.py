@@ -19,8 +19,11 @@ STACKS_IN_A_CHUNK = 1024
 
 
 def opening(origin: Mapping[str, Any]) -> bytes:
-    described = chunks.encode({**origin, "memviz": __version__})
-    return chunks.header() + chunks.chunk(chunks.ORIGIN, data=described)
+    return chunks.header() + origin_chunk(origin)
+
+
+def origin_chunk(origin: Mapping[str, Any]) -> bytes:
+    return chunks.chunk(chunks.ORIGIN, data=chunks.encode({**origin, "memviz": __version__}))
 
 
 class Section:

@@ -19,12 +19,13 @@ from memviz.capture._native cimport Layer, current_stack, tell_failures
 from memviz.ledger.interpreter cimport is_finalizing, now_ns
 
 from memviz.allocators._native import Lease
+from memviz.model.errors import is_out_of_memory
 from memviz.model.faults import report_fault
 
 
 cdef extern from *:
     """
-    static __thread int memviz_requesting;
+    static __thread int memviz_requesting, memviz_refusals;
     #define memviz_read(field, owner) Py_TYPE(field)->tp_descr_get(field, owner, NULL)
 
     /* A destructor is not told which type's it is, so each type gets a function of its own. */
@@ -46,6 +47,7 @@ cdef extern from *:
     void PyObject_GC_UnTrack(PyObject*)
 
     int requesting "memviz_requesting"
+    int refusals "memviz_refusals"
     void (*on_death "memviz_on_death")(PyObject*, int) noexcept
     const destructor deaths "memviz_deaths" [7]
     # An attribute, through its descriptor: quick, and safe on an object that is being destroyed.
@@ -266,7 +268,7 @@ cdef int64_t device_free() except? -1:
 @cython.final
 cdef class Tap(Layer):
     """`find(allocator, memory)` gives the mirror that some memory belongs in, or None. Given no
-    memory, it gives the one that a failure belongs in."""
+    memory, and the mirror that the allocator last used, it gives the one for a failure."""
 
     cdef object find
     cdef Mirror last
@@ -276,8 +278,13 @@ cdef class Tap(Layer):
         self.find, self.unpooled = find, {}
         self.below, self.active = below, below is not None
 
+    def __getattr__(self, name):
+        """Answers as the pool would, to a `get_allocator` that was imported before the watch."""
+        return getattr(self.below.__self__, name)
+
     def malloc(self, size, /):
         global under_way, requesting
+        cdef int refused_before = refusals
         if not (self.active and watching):
             return self.below(size)
         cdef uint32_t stack = current_stack()
@@ -289,7 +296,8 @@ cdef class Tap(Layer):
             pointer = self.below(size)
         except BaseException as error:
             under_way -= 1
-            if isinstance(error, MemoryError):
+            # An allocator of the user's may pass requests on to another tap, which has counted it.
+            if is_out_of_memory(error) and refusals == refused_before:
                 self.refused(size, stack)
             raise
         finally:
@@ -339,9 +347,11 @@ cdef class Tap(Layer):
         return self.unpooled[key]
 
     cdef refused(self, size, uint32_t stack):
+        global refusals
         cdef Mirror mirror
+        refusals += 1
         try:
-            mirror = self.find(self.below, None)
+            mirror = self.find(self.below, None, self.last)
             if mirror is not None:
                 settle_all(True)
                 mirror.end_flush()

@@ -35,8 +35,9 @@ def _cuda() -> Any:
     return sys.modules["cupy"].cuda
 
 
-def find(allocator: Any, memory: Any) -> Mirror | None:
-    """The mirror that memory from an allocator belongs in. With none, that for a failure."""
+def find(allocator: Any, memory: Any, last: Mirror | None = None) -> Mirror | None:
+    """Gives the mirror that memory from an allocator belongs in. With none, gives that for a
+    failure, which for a function that passes requests on to a pool is the `last`."""
     cuda, owner = _cuda(), getattr(allocator, "__self__", None)
     device = cuda.device.get_device_id() if memory is None else memory.device_id
     if isinstance(memory, cuda.memory.PooledMemory):
@@ -51,8 +52,10 @@ def find(allocator: Any, memory: Any) -> Mirror | None:
         look_again()
         return mirror
     if memory is None:
-        return _unpooled.get((_name_of(allocator), device))
-    return _of_function(allocator, memory)
+        return (
+            _unpooled.get((_name_of(allocator), device)) or last or _of_function(allocator, device)
+        )
+    return _of_function(allocator, device, memory)
 
 
 def _of_pool(owner: Any, memory: Any) -> Mirror | None:
@@ -155,9 +158,9 @@ def _name_of(allocator: Any) -> str:
     return name if name in _by_name or len(_by_name) < MAX_FUNCTIONS else "cupy-other"
 
 
-def _of_function(allocator: Any, memory: Any) -> Mirror | None:
-    name, device = _name_of(allocator), memory.device_id
-    if type(memory).__module__ != "cupy.cuda.memory" and not type(memory).__weakrefoffset__:
+def _of_function(allocator: Any, device: int, memory: Any = None) -> Mirror | None:
+    name, kind = _name_of(allocator), type(memory)
+    if memory is not None and kind.__module__ != "cupy.cuda.memory" and not kind.__weakrefoffset__:
         notices.note(f"The memory of {name} can't be followed, so counts as outside the pools.")
         return None
     if name not in _by_name:
@@ -167,9 +170,8 @@ def _of_function(allocator: Any, memory: Any) -> Mirror | None:
         _by_name[name] = _add_pool(Pool(name, "blocks", library="cupy"), upstream)
     if (name, device) not in _unpooled:
         pool = _by_name[name]
-        pool.facts[f"cuda:{device}"] = {
-            "resident": type(memory).__name__ not in _NEED_NOT_BE_RESIDENT
-        }
+        names = {kind.__name__, getattr(allocator, "__name__", None)}
+        pool.facts[f"cuda:{device}"] = {"resident": names.isdisjoint(_NEED_NOT_BE_RESIDENT)}
         _unpooled[name, device] = _add_mirror(pool, lambda: None, device, sees_segments=False)
     return _unpooled[name, device]
 

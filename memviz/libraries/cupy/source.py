@@ -52,6 +52,7 @@ def _attach() -> None:
         watching.endings.callback(patches.undo)
         for owner in (cupy.cuda, cupy.cuda.memory):
             patches.around(owner, "set_allocator", _on_set_allocator)
+            patches.around(owner, "get_allocator", _on_get_allocator)
         patches.around(cupy.cuda.memory, "_set_thread_local_allocator", _on_using_allocator)
     try:
         pinned = [pool for pool in watching.pools if isinstance(pool, cupy.cuda.PinnedMemoryPool)]
@@ -60,6 +61,14 @@ def _attach() -> None:
         notices.lacks("cupy", error, "its pinned host memory is not shown")
     watching.is_attached = True
     refresh("counters")
+
+
+def _on_get_allocator(original: Callable[[], Any]) -> Any:
+    """Gives the user's own, as it would with no watch."""
+    allocator = original()
+    while isinstance(tap := getattr(allocator, "__self__", None), Tap):
+        allocator = tap.below
+    return allocator
 
 
 def _on_set_allocator(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

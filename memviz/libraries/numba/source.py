@@ -16,11 +16,11 @@ from memviz.capture.recorder import RECORDER, Pool
 from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.ledger._native import restate_as, scratch_ledger
 from memviz.libraries.upstreams import is_counting, library_behind
+from memviz.model.errors import is_out_of_memory
 from memviz.model.events import Outcome
 from memviz.model.faults import report_fault
 
 _DRIVER = "numba.cuda.cudadrv.driver"
-_OUT_OF_MEMORY = 2
 
 _pool = Pool("numba", library="numba", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
@@ -133,7 +133,7 @@ def _recorded(manager: Any, allocate: Callable[[], Any], size: int, *, is_manage
     try:
         pointer = allocate()
     except Exception as error:
-        if isinstance(error, MemoryError) or getattr(error, "code", None) == _OUT_OF_MEMORY:
+        if is_out_of_memory(error):
             _quietly(account.failed, size, stack)
             tell_failures()
         raise
@@ -159,6 +159,7 @@ def _plugin_over(base: Any) -> type:
         return _recorded(self, allocate, size, is_managed=True)
 
     members = {"memalloc": memalloc, "memallocmanaged": memallocmanaged, "_memviz_base": base}
+    members |= {"__module__": base.__module__, "__doc__": base.__doc__}
     return type(base)(base.__name__, (base,), members)  # type: ignore[no-any-return]
 
 

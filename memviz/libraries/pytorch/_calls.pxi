@@ -25,6 +25,9 @@ cdef class Uncompiled:
     def __get__(self, instance, owner):
         return self if instance is None else MethodType(self, instance)
 
+    def __getattr__(self, name):
+        return getattr(self.function, name)
+
     def __call__(self, *args, **kwargs):
         switch = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)
         before = switch(None) if switch is not None else None

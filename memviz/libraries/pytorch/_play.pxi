@@ -96,6 +96,8 @@ cdef class TracePlayer:
         self.guessed |= segment == NULL or not self.sizes.known
         if segment == NULL:
             return rounded
+        if self.sizes.never_splits(segment.tag >> 1) and not segment.tag & EXPANDABLE:
+            return max(segment.size, block.requested)
         cdef int64_t room = min(next_address, segment.address + segment.size) - block.address
         cdef bint expandable = segment.tag & EXPANDABLE
         cdef int64_t size = self.sizes.taken(rounded, room, expandable)
@@ -107,11 +109,15 @@ cdef class TracePlayer:
         """The allocator takes from the start of a free block. All that we can check is checked."""
         cdef Span* span = self.ledger.spans.span_at(step.address)
         cdef int64_t size = self.sizes.rounded(step.size)
-        if span == NULL or span.address != step.address or span.size < size:
+        cdef Segment* segment = self.ledger.spans.segment_at(step.address)
+        if span == NULL or span.address != step.address:
+            self.guessed = True
+        elif self.sizes.never_splits(segment.tag >> 1):
+            size = span.size
+        elif span.size < size:
             self.guessed = True
         else:
-            expandable = self.ledger.spans.segment_at(step.address).tag & EXPANDABLE
-            size = self.sizes.taken(size, span.size, expandable)
+            size = self.sizes.taken(size, span.size, segment.tag & EXPANDABLE)
         self.guessed |= step.extra != size if step.extra else not self.sizes.known
         return step.extra or size
 

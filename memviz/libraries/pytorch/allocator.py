@@ -19,8 +19,10 @@ from memviz.devices.libcuda import beside_captures
 from memviz.libraries.pytorch import recorder as pytorch_recorder
 from memviz.libraries.pytorch._native import Uncompiled, snapshot_between, take_quietly
 from memviz.libraries.pytorch.device import DeviceFollower
+from memviz.libraries.pytorch.program import ProgramCalls
 from memviz.libraries.pytorch.pulls import Pull, no_stacks, stack_numbers
 from memviz.libraries.pytorch.recorder import HISTORY_ENTRIES, SharedRecorder
+from memviz.libraries.pytorch.rejections import last_rejection
 from memviz.libraries.pytorch.stats import ASYNC_UNKNOWN, async_poll, native_poll
 
 # The share of time that each may take, and the seconds that it can save up.
@@ -42,7 +44,8 @@ RECORDER.add_pool(_pool)
 
 
 class CachingAllocator:
-    def __init__(self, torch: Any, *, is_async: bool) -> None:
+    def __init__(self, torch: Any, program: ProgramCalls, *, is_async: bool) -> None:
+        self._program, self._last_rejection = program, 0
         self._torch, self._is_async, self._process = torch, is_async, os.getpid()
         self._lock, self._patches = fork_safe_lock(), Patches()
         self._recorder: SharedRecorder | None = None
@@ -54,7 +57,7 @@ class CachingAllocator:
         self._peaks: dict[int, int] = {}
         facts: dict[str, Any] = {"unknown": ASYNC_UNKNOWN} if is_async else {}
         self._followers = [
-            DeviceFollower(_pool, f"cuda:{index}", self._read(index), **facts)
+            DeviceFollower(_pool, f"cuda:{index}", self._read(index), program.settings, **facts)
             for index in range(torch._C._cuda_getDeviceCount())
         ]
 
@@ -112,7 +115,7 @@ class CachingAllocator:
 
     def _begin_history(self) -> None:
         self._snapshot = pytorch_recorder.snapshot_call(self._torch)
-        self._recorder = SharedRecorder(self._torch, self._around_recorder_change)
+        self._recorder = SharedRecorder(self._torch, self._program, self._around_recorder_change)
         self._recorder.start()
         now, stacks = time.monotonic_ns(), stack_numbers(EARLIER)
         snapshot = take_quietly(self._snapshot)
@@ -146,6 +149,7 @@ class CachingAllocator:
             if not self._is_free:
                 return
             self._poll(range(len(self._followers)))
+            self._explain_rejection()
             if need == "history":
                 self._pull()
             elif need == "recording":
@@ -154,6 +158,23 @@ class CachingAllocator:
                 self._within(VIEW, self._pull)
             if need in ("buckets", "view") and any(f.layout_is_behind for f in self._followers):
                 self._within(BUCKETS, self._poll_layout)
+
+    def _explain_rejection(self) -> None:
+        """No observer and no trace has such a failure, so only its error can tell of it."""
+        rejected = [index for index, f in enumerate(self._followers) if f.rejections]
+        found = last_rejection() if rejected else None
+        if found is not None and found.error_id != self._last_rejection:
+            self._last_rejection, index = found.error_id, rejected[-1]
+            stack = found.stack if self._recorder is not None else NO_STACK
+            self._followers[index].fail(self._read(index), found.segment_bytes, stack, -1)
+
+    def around_settings(self, change: Callable[[], None]) -> None:
+        """A block's size follows from the settings, so the history is pulled under the old ones."""
+        with self._lock:
+            self.refresh("recording")
+            change()
+            for follower in self._followers if self._is_free else ():
+                follower.settings_changed()
 
     def failures_so_far(self) -> dict[str, int]:
         return {

@@ -6,6 +6,7 @@ and they fill any gap that the history turns out to have.
 """
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from memviz.capture.polling import Meter, Poll
@@ -23,22 +24,34 @@ from memviz.libraries.pytorch._native import TraceDevice
 from memviz.libraries.pytorch.pieces import Tail, what_is_new
 from memviz.libraries.pytorch.preview import PollPreview, SegmentState, read_alone
 from memviz.libraries.pytorch.pulls import Pull
-from memviz.libraries.pytorch.snapshot import settings_as_json
+from memviz.libraries.pytorch.settings import Settings, settings_as_json
 from memviz.model.events import Tally
 
 _DRIVER_CALLS = ("misses", "releases")
+_REJECTED = (
+    "throw_on_cudamalloc_oom has rejected requests, and PyTorch tells the line and the size only "
+    "of one that is not caught"
+)
 
 
 class DeviceFollower:
     """One thread at a time may call it."""
 
-    def __init__(self, pool: Pool, device: str, first: Poll, **facts: Any) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        device: str,
+        first: Poll,
+        calls: Iterable[tuple[int, str]] = (),
+        **facts: Any,
+    ) -> None:
         self._pool, self._device, self._facts = pool, device, facts
         self.ledger = pool.ledger_on(device)
         self.meter = Meter(first)
         self._polls: PoolLedger | None = None
         self._layout: SegmentState | None = None
-        self._tail = Tail()
+        self._tail, self._calls = Tail(), calls
+        self._first_settings: Settings | None = None
         # The allocations that had been made when the last piece was copied: at least, and at most.
         self._pulled = (self.allocations, self.allocations)
         self._lower_bounds: tuple[str, ...] = ()
@@ -50,6 +63,10 @@ class DeviceFollower:
         return self.meter.counts.get("allocations", 0)
 
     @property
+    def rejections(self) -> int:
+        return self.meter.counts.get("rejections", 0)
+
+    @property
     def is_idle(self) -> bool:
         return not (self.meter.reserved.highest or self.meter.counts.get("failures"))
 
@@ -57,9 +74,19 @@ class DeviceFollower:
         """What the trace holds already is from before the watch."""
         self._tail, self._pulled = Tail.of(pull.trace), (self.allocations, self.allocations)
         self._facts.pop("notes", None)
-        self._facts["settings"] = settings_as_json(pull.settings)
+        self._note_settings(pull)
         restate_as(self.ledger, self._now(pull.time_ns), pull.end())
         self._renew_polls()
+
+    def _note_settings(self, pull: Pull) -> None:
+        self._first_settings = self._first_settings or pull.settings
+        self._facts["settings"] = settings_as_json(pull.settings, self._first_settings, self._calls)
+
+    def settings_changed(self) -> None:
+        """Keeps the events that follow from being timed before the change."""
+        if self._polls is not None and not self.is_behind:
+            limit = self.ledger.counters["limit_bytes"]
+            tally(self.ledger, self._now(time.monotonic_ns()), Tally.LIMIT, limit)
 
     def go_without_history(self, note: str | None = None) -> None:
         if note:
@@ -110,7 +137,7 @@ class DeviceFollower:
         entries, joins = what_is_new(pull.trace, self._tail, least, most)
         self._tail = Tail() if cleared else Tail.of(pull.trace)
         self._pulled = (self.allocations, latest)
-        self._facts["settings"] = settings_as_json(pull.settings)
+        self._note_settings(pull)
 
         ledger, cursor = self.ledger, RECORDER.history.cursor
         failed_ns = ledger.counters["failure_ns"]
@@ -212,6 +239,8 @@ class DeviceFollower:
             unknown = (*unknown, "flushes")
         else:
             facts["lower_bounds"] = self._lower_bounds + ("flushes",) * (not self._complete)
+        if self.rejections:
+            facts["notes"] = (*facts.get("notes", ()), _REJECTED)
         self._pool.facts[self._device] = facts | {"unknown": unknown}
         polls = self._polls if self.is_behind else None
         if polls is None and self._layout is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memviz.capture._native import NO_STACK, number_frames
+from memviz.capture.installed import is_installed
 from memviz.ledger._native import PoolLedger, Sizes, scratch_ledger
 from memviz.libraries.pytorch._native import (
     StackNumbers,
@@ -15,12 +16,14 @@ from memviz.libraries.pytorch._native import (
     could_have_begun,
 )
 from memviz.libraries.pytorch.pieces import Trace
+from memviz.libraries.pytorch.settings import PoolId, no_split_ids, with_no_split
 from memviz.libraries.pytorch.sites import is_python
 from memviz.model.sites import Frame
 
 Segments = Sequence[Mapping[str, Any]]
 
-_private_pools: dict[tuple[int, int], int] = {}
+_private_pools: dict[PoolId, int] = {}
+known_no_split: set[PoolId] = set()
 
 
 def stack_numbers(without_python: int) -> StackNumbers:
@@ -31,7 +34,9 @@ def stack_numbers(without_python: int) -> StackNumbers:
     def number(frames: tuple[Frame, ...]) -> int:
         python = list(filter(is_python, frames))
         return (
-            number_frames(python, python[-1][0].startswith(package)) if python else without_python
+            number_frames(python, python[-1][0].startswith(package), is_installed)
+            if python
+            else without_python
         )
 
     return StackNumbers(number)
@@ -56,10 +61,13 @@ class Pull:
     @classmethod
     def of(cls, snapshot: Mapping[str, Any], index: int, **more: Any) -> "Pull":
         traces = snapshot.get("device_traces") or ()
+        segments = [segment for segment in snapshot["segments"] if segment["device"] == index]
+        settings = snapshot.get("allocator_settings")
+        known_no_split.update(no_split_ids(segments, settings))
         return cls(
-            [segment for segment in snapshot["segments"] if segment["device"] == index],
+            segments,
             traces[index] if index < len(traces) else (),
-            snapshot.get("allocator_settings"),
+            with_no_split(settings, known_no_split, _private_pools),
             **more,
         )
 

@@ -5,13 +5,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from memviz.capture import notices
 from memviz.capture.patches import Patches
-from memviz.libraries.pytorch._native import Uncompiled
+from memviz.libraries.pytorch._native import Uncompiled, take_quietly
+from memviz.libraries.pytorch.program import ProgramCalls
 
 HISTORY_ENTRIES = 100_000
 
 _SWITCHES = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 _NEEDED = (_SWITCHES[0], "_cuda_isHistoryEnabled", "_cuda_memorySnapshot")
+_HOST_ONLY = (
+    "The program has PyTorch record only pinned memory, and that turns off the history of the GPU. "
+    "So its new blocks there have no sites. Pass record_cuda=True to get both."
+)
 
 
 def what_is_missing(torch: Any) -> str | None:
@@ -37,8 +43,11 @@ def segments_call(torch: Any) -> Callable[[], Any] | None:
 class SharedRecorder:
     """`around_change` is given the user's own calls to switch the recorder, to make."""
 
-    def __init__(self, torch: Any, around_change: Callable[[Callable[[], Any]], Any]) -> None:
+    def __init__(
+        self, torch: Any, program: ProgramCalls, around_change: Callable[[Callable[[], Any]], Any]
+    ) -> None:
         self._torch, self._around_change, self._patches = torch, around_change, Patches()
+        self._program = program
         self._switching = self.is_ours = False
         self.clear: Callable[[], object] | None = None
         """Empties the history, with no Python code. None while it is the user's."""
@@ -47,6 +56,10 @@ class SharedRecorder:
     def start(self) -> None:
         for name in _SWITCHES:
             self._patches.around(self._torch._C, name, self._on_switch, Uncompiled)
+        # PyTorch does not say whether it records the host, but its trace of that is empty if not.
+        if not self._torch._C._cuda_isHistoryEnabled():
+            trace = take_quietly(snapshot_call(self._torch)).get("host_traces")
+            self._program.records_the_host |= bool(trace)
         self._take_if_free()
 
     def stop(self, *, usable: bool = True) -> None:
@@ -72,7 +85,9 @@ class SharedRecorder:
             self._take_if_free()
 
     def _take_if_free(self) -> None:
-        if self._torch._C._cuda_isHistoryEnabled():
+        is_on = self._torch._C._cuda_isHistoryEnabled()
+        notices.note(_HOST_ONLY, holds=self._program.records_the_host and not is_on)
+        if is_on or self._program.records_the_host:
             return
         options = {"context": "alloc", "stacks": "python", "max_entries": HISTORY_ENTRIES}
         record = getattr(self._torch.cuda.memory, "_record_memory_history_impl", None)
@@ -86,8 +101,8 @@ class SharedRecorder:
             self._switch(None)
 
     def _switch(self, enabled: str | None, **options: Any) -> None:
-        self._switching = True
+        self._switching, theirs = True, self._program.records_the_host
         try:
             self._torch.cuda.memory._record_memory_history(enabled, **options)
         finally:
-            self._switching = False
+            self._switching, self._program.records_the_host = False, theirs

@@ -1,7 +1,6 @@
 """Reads what `torch.cuda.memory._snapshot()` and `torch.cuda.memory_snapshot()` give."""
 
 import functools
-import json
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from memviz.libraries.pytorch._native import (
     TracePlayer,
     could_have_begun,
 )
+from memviz.libraries.pytorch.settings import no_split_ids, settings_as_json, with_no_split
 from memviz.libraries.pytorch.sites import stack_from
 from memviz.model.errors import FormatError
 from memviz.model.events import RECORD, Edge
@@ -26,6 +26,8 @@ from memviz.model.readings import COUNTS, PEAKS, REQUESTED, UNTIMED_STEP_NS, Poo
 from memviz.model.sites import EARLIER
 
 MAX_DEVICES = 256
+# Pinned memory is read as one more device, whose blocks each have a segment to themselves.
+HOST, HOST_SETTINGS = MAX_DEVICES, {"no_split_pools": [0]}
 
 
 def read_snapshot(
@@ -41,6 +43,7 @@ def read_snapshot(
         )
     try:
         traces = _listed(snapshot.get("device_traces") or [])
+        traces = [*traces, snapshot.get("host_traces") or []]
         spend(sum(len(_listed(trace)) for trace in traces) * RECORD.size)
         return _convert(snapshot, progress)
     except FormatError:
@@ -57,7 +60,9 @@ def _is_segment(item: object) -> bool:
 
 def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     stacks, settings = StackNumbers(), snapshot.get("allocator_settings")
-    devices, left_out = _rewound_devices(snapshot, stacks, progress)
+    private_pools: dict[tuple[int, int], int] = {}
+    devices, left_out = _rewound_devices(snapshot, stacks, private_pools, progress)
+    settings = with_no_split(settings, no_split_ids(snapshot["segments"], settings), private_pools)
     traced = [device for device in devices.values() if len(device)]
     timed = bool(traced) and all(device.first_ns for device in traced)
     start_ns = min(device.first_ns for device in traced) if timed else 1
@@ -66,7 +71,10 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     frames = stacks.all()
     names = Names(
         stack=functools.cache(lambda n: EARLIER if n == EARLIER_STACK else stack_from(frames[n])),
-        pools={index + 1: ("pytorch", f"cuda:{index}") for index in devices},
+        pools={
+            index + 1: ("pytorch-pinned", "host") if index == HOST else ("pytorch", f"cuda:{index}")
+            for index in devices
+        },
         buffers={},
         marks={number: name for name, number in marks.items()},
     )
@@ -74,9 +82,11 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     playback.remarks = Remarks(timed=timed)
     playback.origin = {"epoch_ns": 0} if timed else {}
 
-    sizes, players = Sizes(settings), {}
+    players = {}
     for index, device in devices.items():
-        facts = PoolFacts(*names.pool(index + 1), "segments", settings=settings_as_json(settings))
+        own = None if index == HOST else settings_as_json(settings)
+        sizes = Sizes(HOST_SETTINGS if index == HOST else settings)
+        facts = PoolFacts(*names.pool(index + 1), "segments", settings=own)
         ledger = playback.add_pool(facts, index + 1)
         players[index] = ledger, (player := TracePlayer(device, ledger, sizes))
         player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
@@ -94,14 +104,20 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
 
 
 def _rewound_devices(
-    snapshot: Mapping[str, Any], stacks: StackNumbers, progress: Progress
+    snapshot: Mapping[str, Any],
+    stacks: StackNumbers,
+    private_pools: dict[tuple[int, int], int],
+    progress: Progress,
 ) -> tuple[dict[int, TraceDevice], set[int]]:
     """The devices that were used, by index, and those whose trace had to be left out."""
     segments = defaultdict(list)
-    private_pools: dict[tuple[int, int], int] = {}
     for segment in _listed(snapshot["segments"]):
         segments[operator.index(segment.get("device", 0))].append(segment)
     traces = dict(enumerate(map(_listed, _listed(snapshot.get("device_traces") or []))))
+    if not all(0 <= index < MAX_DEVICES for index in {*segments, *traces}):
+        raise ValueError("a device's number is out of range")
+    segments[HOST] = [*_listed(snapshot.get("host_segments") or [])]
+    traces[HOST] = _listed(snapshot.get("host_traces") or [])
 
     def with_segments(index: int) -> TraceDevice:
         device = TraceDevice(stacks, private_pools)
@@ -111,8 +127,6 @@ def _rewound_devices(
 
     devices, left_out = {}, set()
     for index in sorted({*segments, *traces}):
-        if not 0 <= index < MAX_DEVICES:
-            raise ValueError("a device's number is out of range")
         device = with_segments(index)
         device.add_trace(traces.get(index, ()), progress)
         device.rewind()
@@ -139,16 +153,6 @@ def _annotations(snapshot: Mapping[str, Any], start_ns: int) -> list[tuple[int, 
         and entry.get("name")
     ]
     return sorted(found, key=operator.itemgetter(0))
-
-
-def settings_as_json(settings: Mapping[str, Any] | None) -> str | None:
-    def plain(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: v for key, v in values.items() if isinstance(v, str | int | float)}
-
-    if settings is None:
-        return None
-    divisions = plain(settings.get("roundup_power2_divisions", {}))
-    return json.dumps(plain(settings) | {"roundup_power2_divisions": divisions})
 
 
 def _doubts(device: TraceDevice, player: TracePlayer, left_out: bool) -> dict[str, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """PyTorch's CUDA allocator, from the moment that the user's own code starts CUDA."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,11 +16,16 @@ from memviz.libraries.pytorch import steps as pytorch_steps
 from memviz.libraries.pytorch._native import Uncompiled
 from memviz.libraries.pytorch.allocator import CachingAllocator
 from memviz.libraries.pytorch.pinned import PinnedPool
+from memviz.libraries.pytorch.program import ProgramCalls
 from memviz.model.faults import report_fault
 from memviz.model.readings import OPTIMIZER_STEP
 
 _ON_THE_CPU = "There is no GPU, and memviz does not see PyTorch's CPU tensors."
 
+_NO_CACHING = (
+    "PyTorch's caching is off, so it keeps no counters, and its tensors are not watched: they "
+    "count as outside the pools. Unset PYTORCH_NO_CUDA_MEMORY_CACHING to see them."
+)
 _ONLY_METRICS = (
     'it is watched by its counters, since this job serves metrics. For sites, ask for detail="full"'
 )
@@ -29,6 +35,7 @@ class _Watching:
     def __init__(self, options: SourceOptions) -> None:
         self.options, self.endings = options, ExitStack()
         self.allocator: CachingAllocator | None = None
+        self.program: ProgramCalls | None = None
         self.pinned: PinnedPool | None = None
         self.is_attached = False
 
@@ -47,6 +54,7 @@ def start(options: SourceOptions) -> None:
 def _on_import() -> None:
     torch = sys.modules["torch"]
     assert _watching is not None
+    _program_of(_watching, torch)
     try:
         _watching.endings.callback(pytorch_steps.listen(torch, _on_step))
     except (AttributeError, KeyError) as error:
@@ -58,6 +66,19 @@ def _on_import() -> None:
     elif "start" not in _given:
         _given.add("start")
         torch.cuda._lazy_call(Uncompiled(_attach))
+
+
+def _program_of(watching: _Watching, torch: Any) -> ProgramCalls:
+    def around_settings(change: Callable[[], None]) -> None:
+        if watching.allocator is None:
+            change()
+        else:
+            watching.allocator.around_settings(change)
+
+    if watching.program is None:
+        watching.program = ProgramCalls(torch, around_settings)
+        watching.endings.callback(watching.program.stop)
+    return watching.program
 
 
 def _attach() -> None:
@@ -79,7 +100,7 @@ def _follow(watching: _Watching, torch: Any) -> None:
     if backend not in ("native", "cudaMallocAsync"):
         notices.note(_whose_allocator(torch))
         return
-    allocator = CachingAllocator(torch, is_async=backend != "native")
+    allocator = CachingAllocator(torch, _program_of(watching, torch), is_async=backend != "native")
     watching.endings.callback(allocator.stop)
     allocator.start(*_detail_for(watching.options))
     watching.allocator = allocator
@@ -153,9 +174,17 @@ def refresh(need: ReadLevel) -> None:
     if (watching := _watching) is None or not is_started:
         return
     _attach()
+    if not _caches(sys.modules["torch"]):
+        notices.note(_NO_CACHING)
     _tell(lambda allocator: allocator.refresh(need), "reading PyTorch's counters")
     if watching.pinned is not None:
         watching.pinned.poll()
+
+
+def _caches(torch: Any) -> bool:
+    """Before PyTorch 2.6 only the variable tells."""
+    ask = getattr(torch._C, "_cuda_cudaCachingAllocator_is_enabled", None)
+    return bool(ask() if ask else "PYTORCH_NO_CUDA_MEMORY_CACHING" not in os.environ)
 
 
 def stop() -> None:

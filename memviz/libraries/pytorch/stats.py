@@ -21,7 +21,8 @@ def native_poll(stats: Stats) -> Poll:
     counts = {
         "allocations": allocations["allocated"],
         "frees": allocations["freed"],
-        "failures": stats["num_ooms"],
+        "failures": stats["num_ooms"] + stats.get("num_oom_rejections", 0),
+        "rejections": stats.get("num_oom_rejections", 0),
         "retries": stats["num_alloc_retries"],
     }
     if "num_device_alloc" in stats:

@@ -18,6 +18,7 @@ from memviz.capture.patches import Patches
 from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices import libcuda
 from memviz.libraries import nvml
+from memviz.libraries.rmm.cpp_resource import is_set_by_cpp
 from memviz.libraries.rmm.device import RmmDevice
 from memviz.model.faults import report_fault
 
@@ -27,6 +28,7 @@ _LOGGING = ("enable_logging", "disable_logging", "get_log_filenames")
 
 _EARLIER = "RMM was loaded before the watch, and does not tell what it had given out by then"
 _REPLACED = "its resource was replaced where memviz could not see, so requests were missed"
+_OF_CPP = "C++ code has set RMM's resource for cuda:{}. It is left in place, and is not watched."
 _HANDED_OUT = "your code has taken its resource, and requests that name it are not counted"
 
 _lock = fork_safe_lock()
@@ -125,14 +127,18 @@ def _cover_all(count: int) -> None:
             device = _devices[index] = RmmDevice(index, functools.partial(_on_failure, index))
             device.begin()
         resource = _real["get_per_device_resource"](index)
-        if (adaptor := device.cover(resource)) not in (None, resource):
+        notices.note(_OF_CPP.format(index), is_of_cpp := is_set_by_cpp(index, resource))
+        if is_of_cpp:
+            device.doubts[_REPLACED] = None
+        elif (adaptor := device.cover(resource)) not in (None, resource):
             _real["set_per_device_resource"](index, adaptor)
 
 
 def _uncover_all(*, afresh: bool = False) -> None:
     for index, device in _devices.items():
         cover, device.current = device.current, None
-        if cover is not None and _real["get_per_device_resource"](index) is cover.adaptor():
+        resource = _real["get_per_device_resource"](index)
+        if cover and resource is cover.adaptor() and not is_set_by_cpp(index, resource):
             _real["set_per_device_resource"](index, cover.resource())
         device.let_go(afresh=afresh)
 
@@ -164,7 +170,9 @@ def refresh(need: ReadLevel) -> None:
             return
         for index, device in _devices.items():
             cover = device.current
-            if cover and cover.adaptor() is not _real["get_per_device_resource"](index):
+            resource = _real["get_per_device_resource"](index)
+            is_of_cpp = need in ("recording", "history") and is_set_by_cpp(index, resource)
+            if is_of_cpp or (cover and cover.adaptor() is not resource):
                 device.doubts[_REPLACED] = None
         # No thread of memviz's may swap a resource, or free the pool of an old one.
         if need == "history" and threading.get_ident() == threading.main_thread().ident:

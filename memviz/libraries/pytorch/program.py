@@ -1,0 +1,67 @@
+"""What the program asks of PyTorch's allocator that no counter or snapshot tells."""
+
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from memviz.capture.patches import Patches
+from memviz.libraries.pytorch._native import Uncompiled
+from memviz.libraries.pytorch.pulls import known_no_split
+
+MAX_CALLS = 512
+
+_SETTERS = (
+    "_accelerator_setAllocatorSettings",
+    "_cuda_cudaCachingAllocator_set_allocator_settings",
+)
+_SWITCHES = ("_record_memory_history_impl", "_record_memory_history_legacy")
+
+
+class ProgramCalls:
+    """Listens from PyTorch's import on, since a program may make these calls before CUDA starts.
+
+    `around_settings` is given each call that changes the allocator's settings, to make.
+    """
+
+    def __init__(self, torch: Any, around_settings: Callable[[Callable[[], None]], None]) -> None:
+        self.settings: deque[tuple[int, str]] = deque(maxlen=MAX_CALLS)
+        self.records_the_host = False
+        """Its last switch of PyTorch's recorder turned on the history of pinned memory."""
+        self._around_settings, self._patches = around_settings, Patches()
+        for name in _SETTERS:
+            self._patches.around(torch._C, name, self._on_settings, Uncompiled)
+        for name in _SWITCHES:
+            self._patches.around(torch.cuda.memory, name, self._on_switch)
+        if hasattr(torch.cuda, "MemPool"):
+            self._patches.around(torch.cuda.MemPool, "__init__", self._on_pool)
+
+    def stop(self) -> None:
+        self._patches.undo()
+
+    def _on_settings(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        def change() -> None:
+            original(*args, **kwargs)
+            self.settings.append((time.monotonic_ns(), str(*args, *kwargs.values())))
+
+        self._around_settings(change)
+
+    def _on_switch(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = _arguments(original, args, kwargs)
+        is_on = given.get("enabled", True) and given.get("record_pinned_host_memory")
+        self.records_the_host = bool(is_on)
+        return original(*args, **kwargs)
+
+    def _on_pool(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        if _arguments(original, args, kwargs).get("no_split"):
+            known_no_split.add(tuple(args[0].id))
+
+
+def _arguments(function: Any, args: Any, kwargs: Any) -> Mapping[str, Any]:
+    """Gives none for a wrong call, so that PyTorch raises its own error."""
+    try:
+        return inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return {}
