@@ -32,10 +32,11 @@ def program(*names):
 
 
 def run_python(code, *arguments, **environment):
-    """Runs a script in a fresh process, which must exit 0."""
+    """Runs a file, or a string of code, in a fresh process, which must exit 0."""
+    source = ["-P", code] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code), *arguments],
+        [sys.executable, *source, *arguments],
         env={**os.environ, "PYTHONPATH": paths, **environment},
         capture_output=True,
         text=True,
@@ -55,7 +56,10 @@ def needs(*modules):
 
 
 def run_job(code, *arguments, **environment):
-    return run_python(PRELUDE + textwrap.dedent(code).lstrip("\n"), *arguments, **environment)
+    """As `run_python`, and a string of code begins with the prelude."""
+    if not isinstance(code, Path):
+        code = PRELUDE + textwrap.dedent(code).lstrip("\n")
+    return run_python(code, *arguments, **environment)
 
 
 def wait_for(condition, seconds=30):
