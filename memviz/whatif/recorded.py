@@ -65,7 +65,7 @@ def _pytorch(settings: dict[str, Any], requests: Requests) -> Recorded:
             (min(max(operator.index(at), 0), 2**62), str(text))
             for at, text in settings.get("calls", ())
         )
-        if "first" not in settings:
+        if not calls:  # a change may still have been made where no watch saw it
             first, calls = _as_its_segments_show(first, requests)
         options = options_in(known.get("PYTORCH_CUDA_ALLOC_CONF", ""))
         return Recorded(
@@ -82,7 +82,7 @@ def _pytorch(settings: dict[str, Any], requests: Requests) -> Recorded:
 def _as_its_segments_show(
     last: PyTorchSettings, requests: Requests
 ) -> tuple[PyTorchSettings, tuple[tuple[int, str], ...]]:
-    """A snapshot has only the last settings, but each new segment is expandable or not."""
+    """Whatever the settings are known to have been, each new segment is expandable or not."""
     kinds = requests.steps.kinds_of_segment()
     others = str(replace(last, expandable_segments=False))
     calls = tuple((at, f"expandable_segments:{kind},{others}") for at, kind in kinds[1:])

@@ -118,12 +118,11 @@ ON_A_GPU = """
 @contextlib.contextmanager
 def dcgm_stand_in(port, uuid):
     registry = prometheus_client.CollectorRegistry()
-    names = ["gpu", "UUID", "pci_bus_id", "device", "modelName", "Hostname"]
+    names = ["gpu", "UUID", "pci_bus_id", "device", "modelName", "Hostname", "pod"]
     used = prometheus_client.Gauge("DCGM_FI_DEV_FB_USED", "In MiB.", names, registry=registry)
-    used.labels("0", uuid, "00000000:1A:00.0", "nvidia0", "NVIDIA H100", "node").set(320)
-    used.labels(
-        "1", "GPU-of-another-job", "00000000:1B:00.0", "nvidia1", "NVIDIA H100", "node"
-    ).set(9)
+    for pod in ("trainer", "sharing-the-gpu"):
+        used.labels("0", uuid, "00000000:1A:00.0", "nvidia0", "H100", "node", pod).set(320)
+    used.labels("1", "GPU-of-another", "00000000:1B:00.0", "nvidia1", "H100", "node", "x").set(9)
     server, _ = prometheus_client.start_http_server(port, "127.0.0.1", registry)
     with server:
         yield
@@ -150,7 +149,7 @@ def test_torchrun_is_found_by_file_and_each_dashboard_has_data(tmp_path, faked_d
             pids = check_the_leak_and_the_ledgers(server, tmp_path)
             for n in range(4):
                 assert server.by("rank", f'up{{instance="127.0.0.1:{port + n}"}}') == {str(n): 1}
-            wait_for(lambda: server.by("UUID", "DCGM_FI_DEV_FB_USED"))
+            wait_for(lambda: server.by("pod", "DCGM_FI_DEV_FB_USED"))
             check_the_dashboards(server)
 
         os.kill(pids["1"], signal.SIGKILL)
@@ -294,3 +293,13 @@ def test_the_dashboards_json_is_not_stale(monkeypatch):
 
     saved = {path.name: path.read_text() for path in FOLDER.glob("*.json")}
     assert saved == files(), "Run python dashboards/generate.py"
+
+
+def test_the_pod_monitor_keeps_a_pod_that_failed_as_a_target():
+    (endpoint,) = yaml.safe_load((FOLDER / "podmonitor.yml").read_text())["spec"][
+        "podMetricsEndpoints"
+    ]
+    (drop,) = (rule["regex"] for rule in endpoint["relabelings"] if rule.get("action") == "drop")
+    phases = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
+    kept = [phase for phase in phases if not re.fullmatch(drop, phase)]
+    assert (endpoint["filterRunning"], kept) == (False, ["Running", "Failed", "Unknown"])

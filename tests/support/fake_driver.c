@@ -215,7 +215,17 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetComputeRunningProcesses(void *handle, unsigned *count) { return *count = 0; }
 int nvmlDeviceGetHandleByUUID(const char *name, uintptr_t *handle) {
     *handle = name[4] - '0';
-    return strncmp(name, "GPU-", 4) ? 6 : 0;
+    return strncmp(name, getenv("FAKE_MIG") ? "MIG-" : "GPU-", 4) ? 6 : 0;
+}
+/* With FAKE_MIG set, each device is instance 7 of one GPU. */
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(uintptr_t handle, uintptr_t *parent) {
+    *parent = 9;
+    return 0;
+}
+int nvmlDeviceGetGpuInstanceId(uintptr_t handle, unsigned *id) { *id = 7; return handle == 9 ? 3 : 0; }
+int nvmlDeviceGetUUID(uintptr_t handle, char *uuid) {
+    strcpy(uuid, handle == 9 ? "GPU-of-the-parent" : "MIG-its-own");
+    return 0;
 }
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, uint64_t *memory) {
     memory[1] = CAPACITY + DRIVERS_OWN, memory[2] = DRIVERS_OWN;
