@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import memviz
 from tests.support.tools import ROOT, MiB
@@ -34,8 +35,16 @@ def call(command, folder, stdin="", seconds=120, **more):
 
 
 def script(folder, code, name="job.py"):
-    (folder / name).write_text(textwrap.dedent(code).lstrip("\n"))
+    """Puts a string of code, or a copy of a file, in a folder."""
+    text = code.read_text() if isinstance(code, Path) else textwrap.dedent(code).lstrip("\n")
+    (folder / name).write_text(text)
     return name
+
+
+def line_in(path, code):
+    """The number of the one line of a file that has this code."""
+    (number,) = (n for n, line in enumerate(path.read_text().splitlines(), 1) if code in line)
+    return number
 
 
 def snapshot(name):
