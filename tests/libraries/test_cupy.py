@@ -5,6 +5,7 @@ import ctypes
 import gc
 import gzip
 import random
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -26,6 +27,8 @@ from tests.support.tools import (
     in_threads,
     run_python,
 )
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def agreed(cp):
@@ -322,19 +325,7 @@ def test_each_device_has_its_own_figures_and_a_scrape_calls_no_driver(fake_gpus)
 
 
 def test_cupy_imported_after_the_watch_is_picked_up(cp):
-    fake = "" if HAS_GPU else "from tests.support import fake_cuda; fake_cuda.install()"
-    run_python(f"""
-        import os, sys, importlib.util, memviz
-        watch = memviz.watch("cupy")
-        watch.summary()
-        assert "cupy" not in sys.modules and importlib.util.find_spec("cupy")
-        {fake}
-        import cupy
-        assert not any("memviz" in type(x).__module__ for x in [*sys.meta_path, cupy.__loader__])
-        array = cupy.empty(1000, "uint8")
-        assert [p.requested_bytes for p in watch.summary().pools if p.name == "cupy"] == [1000]
-        os._exit(0)
-    """)
+    run_python(PROGRAMS / "cupy_imported_late.py", "gpu" if HAS_GPU else "faked")
 
 
 @pytest.mark.gpu
@@ -368,15 +359,7 @@ def test_a_segment_taken_between_two_watches_is_not_shown_as_cached(cp):
 
 @pytest.mark.gpu
 def test_watching_and_scraping_do_not_start_cuda():
-    run_python("""
-        import ctypes, urllib.request, cupy, memviz
-        watch = memviz.watch()
-        watch.summary()
-        urllib.request.urlopen(watch.serve_metrics(port=0).url).read()
-        not_initialised = 3
-        count = ctypes.c_int()
-        assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)) == not_initialised
-    """)
+    run_python(PROGRAMS / "cupy_starts_no_cuda.py")
 
 
 @pytest.mark.parametrize("has_finaliser", [True, False])

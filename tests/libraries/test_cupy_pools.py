@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,8 @@ import memviz
 from memviz.capture.recorder import RECORDER
 from memviz.ledger.ledger_set import MAX_RETIRED
 from tests.support.tools import HAS_GPU, KiB, MiB, figures, here, run_job
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.fixture
@@ -174,91 +177,19 @@ def test_a_view_of_pooled_memory_does_not_disturb_its_layout(cp):
 
 
 def test_the_pinned_pool_shows_its_rounding_its_cache_and_its_lines(cp):
-    run_job(f"""
-        if {not HAS_GPU}:
-            from tests.support import fake_cuda
-            fake_cuda.patch_python_api(fake_cuda.install(), __import__("pytest").MonkeyPatch())
-        import cupy
-        pool, allocate = cupy.get_default_pinned_memory_pool(), cupy.cuda.alloc_pinned_memory
-        allocate(8 * MiB)
-        watch = memviz.watch("cupy")
-        kept, line = allocate(1100 * KiB), here()
-        allocate(8 * MiB)
-        seen = pool_of(watch, "cupy-pinned", "host")
-        assert (seen.requested_bytes, seen.in_use_bytes) == (1100 * KiB, 2 * MiB), seen
-        assert (seen.reserved_bytes, seen.hits, seen.misses) == (10 * MiB, 1, 1)
-        assert sites_of(watch, "cupy-pinned")[line].in_use_bytes == 2 * MiB
-        pool.free_all_blocks()
-        assert pool_of(watch, "cupy-pinned", "host").reserved_bytes == 2 * MiB
-        watch.stop()
-        cupy.cuda.set_pinned_memory_allocator(None)
-        watch = memviz.watch("cupy")
-        unpooled = allocate(100)
-        assert type(unpooled.mem) is cupy.cuda.PinnedMemory
-        del kept
-        assert pool_of(watch, "cupy-pinned", "host").in_use_bytes == 0
-    """)
+    run_job(PROGRAMS / "cupy_pinned_pool.py", "gpu" if HAS_GPU else "faked")
 
 
 @pytest.mark.gpu
 def test_the_async_pool_equals_the_drivers_counters():
-    run_job("""
-        watch = memviz.watch()
-        import cupy
-        pool, chance, live = cupy.cuda.MemoryAsyncPool(), random.Random(0), []
-        cupy.cuda.set_allocator(pool.malloc)
-        for step in range(60):
-            live.append(cupy.ones(chance.randrange(1, 20 * MiB), "uint8"))
-            if step % 3:
-                del live[chance.randrange(len(live))]
-            if step % 20 == 19:
-                pool.free_all_blocks()
-            seen = pool_of(watch, "cupy-async")
-            assert seen.in_use_bytes == pool.used_bytes()
-            assert seen.reserved_bytes == pool.total_bytes()
-        assert seen.requested_bytes == sum(array.nbytes for array in live), seen
-        assert device_of(watch).outside_bytes == nvml_says() - pool.total_bytes()
-        server, stream = watch.serve_metrics(port=0), cupy.cuda.Stream(non_blocking=True)
-        with stream:
-            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
-            assert scrape(server, pool="cupy-async")["in_use_bytes"] == seen.in_use_bytes
-            live[0].fill(7)
-            stream.end_capture().launch()
-            assert int(live[0][0]) == 7
-    """)
+    run_job(PROGRAMS / "cupy_async_pool.py")
 
 
 @pytest.mark.gpu
 def test_managed_memory_makes_outside_unknown_and_never_negative():
-    run_job("""
-        watch = memviz.watch()
-        import cupy
-        pool = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
-        cupy.cuda.set_allocator(pool.malloc)
-        for size in (MiB, 4 * GiB):
-            kept = cupy.empty(size, "uint8")
-            assert pool_of(watch, "cupy-2").reserved_bytes == pool.total_bytes()
-            assert device_of(watch).outside_bytes is None and "managed" in repr(watch.summary())
-        del kept
-        pool.free_all_blocks()
-        assert pool_of(watch, "cupy-2").flushes == 1 and device_of(watch).outside_bytes > 0
-    """)
+    run_job(PROGRAMS / "cupy_unified_memory.py")
 
 
 @pytest.mark.gpu
 def test_the_fft_plans_of_every_thread_are_named():
-    run_job("""
-        watch = memviz.watch()
-        import cupy
-        from concurrent.futures import ThreadPoolExecutor
-        from memviz.model.units import format_bytes
-        def transform(length):
-            cupy.fft.fft(cupy.ones(length, "complex64"))
-            return cupy.fft.config.get_plan_cache().get_curr_memsize()
-        with ThreadPoolExecutor(1) as elsewhere:
-            theirs, ours = elsewhere.submit(transform, 1_000_003).result(), transform(2_000_003)
-            assert theirs and ours and pool_of(watch, "cupy").in_use_bytes == theirs + ours
-            assert f"FFT plans hold {format_bytes(theirs + ours)}" in repr(watch.summary())
-            cupy.fft.config.get_plan_cache().clear()
-            assert f"FFT plans hold {format_bytes(theirs)}" in repr(watch.summary())
-    """)
+    run_job(PROGRAMS / "cupy_fft_plans.py")

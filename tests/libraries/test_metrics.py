@@ -1,65 +1,30 @@
 """The metrics of PyTorch's allocator, against its own counters."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.runs import MEMVIZ, script
 from tests.support.scraping import AWKWARD, at, finish, free_port, get, running, samples, values
 from tests.support.tools import MiB, needs, wait_for
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("detail", ["full", "counters"])
 def test_its_cache_and_driver_calls_are_pytorchs_own(cuda, detail):
-    cuda(f"""
-        import torch
-        from memviz.capture.budget import Budget
-        Budget.allows = lambda self: True
-        server, live = memviz.watch("torch", detail="{detail}").serve_metrics(port=0), []
-        for seed in range(4):
-            churn(100, live, seed)
-            if seed == 2:
-                torch.cuda.empty_cache()
-            seen, stats = scrape(server, pool="pytorch"), torch.cuda.memory_stats()
-            blocks = [b for segment in torch.cuda.memory_snapshot() for b in segment["blocks"]]
-            free = [block["size"] for block in blocks if block["state"] == "inactive"]
-            assert seen["stranded_bytes"] == stats["inactive_split_bytes.all.current"] > 0
-            assert seen["largest_free_bytes"] == max(free)
-            assert seen["recent_peak_in_use_bytes"] == stats["allocated_bytes.all.peak"]
-            for call, name in (("reserve", "num_device_alloc"), ("release", "num_device_free")):
-                assert scrape(server, pool="pytorch", call=call)["driver_calls"] == stats[name]
-        assert stats["num_device_free"]
-    """)
+    cuda(PROGRAMS / "metrics_cache.py", detail)
 
 
 def test_whole_free_pages_of_an_expandable_segment_are_not_stranded(cuda):
-    code = """
-        import torch
-        server = memviz.watch("torch", detail="counters").serve_metrics(port=0)
-        first, middle, last = empty(10 * MiB), empty(200 * MiB), empty(10 * MiB)
-        del middle
-        seen = scrape(server, pool="pytorch")
-        assert seen["cached_bytes"] == seen["largest_free_bytes"] == 200 * MiB
-        torch.cuda.empty_cache()
-        kept = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        assert seen["stranded_bytes"] == kept == 20 * MiB
-    """
-    cuda(code, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    cuda(PROGRAMS / "metrics_free_pages.py", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
 
 
 @pytest.mark.parametrize("detail", ["full", "counters"])
 def test_a_spike_below_the_highest_peak_is_sampled_between_scrapes(cuda, detail):
-    cuda(f"""
-        import torch
-        empty(512 * MiB)
-        server = memviz.watch("torch", detail="{detail}").serve_metrics(port=0)
-        spike = empty(64 * MiB)
-        time.sleep(1)
-        del spike
-        for _ in range(2):
-            seen = scrape(server, pool="pytorch")
-            assert (seen["in_use_bytes"], seen["recent_peak_in_use_bytes"]) == (0, 64 * MiB)
-    """)
+    cuda(PROGRAMS / "metrics_spike.py", detail)
 
 
 def test_sites_are_kept_up_to_date_with_no_view_and_no_recording(cuda):

@@ -1,4 +1,5 @@
 import asyncio
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import memviz
 from tests.support.live import frame_of
 from tests.support.tools import MiB, figures, here, in_threads, run_python
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.fixture
@@ -19,39 +22,7 @@ def added(watch):
 
 
 def test_live_bytes_equal_tracemallocs_on_a_scipy_workload():
-    run_python("""
-        import tracemalloc, memviz, numpy as np
-        from scipy import fft, linalg, ndimage, optimize, signal, sparse, spatial
-        from scipy.sparse.linalg import cg
-
-        tracemalloc.start()
-        watch = memviz.watch("numpy")
-
-        def check():
-            only = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
-            traces = tracemalloc.take_snapshot().filter_traces(only).traces
-            (seen,) = watch.summary().pools
-            assert seen.in_use_bytes == sum(trace.size for trace in traces) > 0
-            assert seen.allocations - seen.frees == len(traces)
-
-        image = np.random.default_rng(0).normal(size=(200, 200))
-        kept = []
-        for step in [
-            lambda: ndimage.gaussian_filter(image, 2),
-            lambda: fft.fft2(image)[:10],
-            lambda: linalg.svd(image),
-            lambda: signal.fftconvolve(image, image[:9, :9]),
-            lambda: cg(sparse.diags([1.0, 4.0, 1.0], [-1, 0, 1], (200, 200)).tocsr(), image[0]),
-            lambda: optimize.minimize(optimize.rosen, np.zeros(5)),
-            lambda: spatial.KDTree(image[:, :3]).query(image[:50, 3:6]),
-            lambda: np.fromiter(iter(range(9999)), int),
-            lambda: np.fromstring("1 " * 9999, sep=" "),
-            lambda: np.empty((0, 3)),
-            lambda: kept.clear(),
-        ]:
-            kept.append(step())
-            check()
-    """)
+    run_python(PROGRAMS / "numpy_scipy_workload.py")
 
 
 def test_arrays_are_charged_to_the_users_line_and_not_numpys(watch):
@@ -109,22 +80,4 @@ def test_reading_adds_no_arrays_of_its_own(watch):
 
 
 def test_stop_gives_numpy_its_own_handler_back():
-    run_python("""
-        import ctypes, memviz, numpy as np
-        api = ctypes.pythonapi
-        api.PyCapsule_GetPointer.restype = ctypes.c_void_p
-        api.PyCapsule_GetPointer.argtypes = [ctypes.py_object, ctypes.c_char_p]
-        core = np.core if np.__version__.startswith("1.") else np._core
-        table = api.PyCapsule_GetPointer(core.multiarray._ARRAY_API, None)
-        capsule = ctypes.cast(table, ctypes.POINTER(ctypes.POINTER(ctypes.py_object)))[306][0]
-        handler = lambda: api.PyCapsule_GetPointer(capsule, b"mem_handler")
-
-        original = handler()
-        with memviz.watch("numpy"), memviz.BucketPool(memviz.HostDevice()).install():
-            assert handler() != original
-        assert handler() == original
-        with memviz.watch("numpy"):
-            array = np.ones(10)
-        del array
-        assert handler() == original
-    """)
+    run_python(PROGRAMS / "numpy_own_handler.py")

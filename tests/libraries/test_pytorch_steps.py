@@ -1,49 +1,14 @@
 """Optimiser steps become marks, and torch.compile does not notice."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.tools import needs, run_job
 
-JOB = """
-    import torch
-    from torch._dynamo.utils import counters
-    torch._dynamo.config.error_on_recompile = True
-    warnings.simplefilter("error")
-    warnings.filterwarnings("ignore", category=DeprecationWarning)
-    warnings.filterwarnings("ignore", category=FutureWarning)
+PROGRAMS = Path(__file__).with_name("programs")
 
-    class Plain(torch.optim.Optimizer):
-        @torch.no_grad()
-        def step(self):
-            for weights in self.param_groups[0]["params"]:
-                weights.sub_(weights.grad)
-
-    def steps(watch):
-        return sum(mark.name == "optimizer step" for mark in watch.data.read().marks)
-
-    def train(count):
-        for _ in range(count):
-            model(torch.ones(2, 4)).sum().backward()
-            for step in (eager.step, with_breaks, whole):
-                step()
-
-    watch = memviz.watch() if sys.argv[1] == "first" else None
-    model = torch.nn.Linear(4, 4)
-    eager, adam = torch.optim.SGD(model.parameters()), torch.optim.Adam(model.parameters())
-    plain = Plain(model.parameters(), {})
-    with_breaks = torch.compile(adam.step, backend="eager")
-    whole = torch.compile(lambda: plain.step(), backend="eager", fullgraph=True)
-    train(2)
-    graphs, breaks = counters["stats"]["unique_graphs"], dict(counters["graph_break"])
-    assert watch is None or steps(watch) == 6
-    for _ in range(2):
-        watch = memviz.watch()
-        train(3)
-        assert steps(watch) == (9 if sys.argv[1] == "first" else 3), steps(watch)
-        watch.stop()
-        train(1)
-    assert (counters["stats"]["unique_graphs"], dict(counters["graph_break"])) == (graphs, breaks)
-"""
+JOB = PROGRAMS / "steps_compiled.py"
 
 
 @pytest.mark.parametrize("watch_comes", ["first", "after compiling"])
@@ -55,14 +20,4 @@ def test_steps_are_marked_with_no_warning_break_or_recompile(watch_comes):
 
 def test_steps_do_not_push_out_the_users_own_marks():
     needs("torch")
-    run_job("""
-        watch = memviz.watch()
-        import torch
-        watch.mark("loaded")
-        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-        for _ in range(1500):
-            optimizer.step()
-        watch.stop()
-        assert [mark["name"] for mark in frame_of(watch)["run"]["marks"]] == ["loaded"]
-        assert (watch.to_pandas().name == "optimizer step").sum() == 1500
-    """)
+    run_job(PROGRAMS / "steps_and_marks.py")
