@@ -1,5 +1,6 @@
 import json
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,23 +10,15 @@ from memviz.capture.recorder import RECORDER
 from tests.support.live import frame_of
 from tests.support.tools import MiB, figures, here, run_python
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 
 def test_importing_starts_nothing_and_loads_no_framework():
-    run_python("""
-        import os, sys, memviz
-        assert len(os.listdir("/proc/self/task")) == 1  # `threading` does not know memviz's
-        with memviz.watch() as watch:
-            watch.summary()
-            assert len(os.listdir("/proc/self/task")) == 1
-        heavy = {"cupy", "torch", "IPython", "anywidget", "prometheus_client"}
-        assert not heavy & set(sys.modules), heavy & set(sys.modules)
-        assert not any("memviz" in type(finder).__module__ for finder in sys.meta_path)
-    """)
+    run_python(PROGRAMS / "import_starts_nothing.py")
 
 
 def test_with_no_gpu_numpy_is_watched():
-    script = "import memviz; assert [p.name for p in memviz.watch().summary().pools] == ['numpy']"
-    run_python(script, CUDA_VISIBLE_DEVICES="")
+    run_python(PROGRAMS / "default_without_gpu.py", CUDA_VISIBLE_DEVICES="")
 
 
 def test_a_watch_starts_from_the_live_blocks_with_fresh_peaks_and_counts(host):

@@ -1,10 +1,14 @@
 """A user's own policy, right and wrong."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import memviz
 from tests.support.tools import figures, run_python
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def test_a_subclass_is_named_and_recorded(host):
@@ -90,14 +94,7 @@ def test_an_error_inside_an_installed_policy_reaches_the_program(host, error):
 
 
 def test_off_the_main_thread_it_is_logged_once_and_numpy_goes_on():
-    result = run_python("""
-        import concurrent.futures, memviz, numpy as np
-        class Broken(memviz.Allocator):
-            def take(self, *request):
-                raise KeyError("oops")
-        with Broken(memviz.HostDevice()).install(), concurrent.futures.ThreadPoolExecutor() as pool:
-            assert pool.submit(lambda: np.ones(100).sum() + np.zeros(100).sum()).result() == 100
-    """)
+    result = run_python(PROGRAMS / "broken_in_a_thread.py")
     assert result.stderr.count("memviz failed while") == 1
     assert "oops" in result.stderr
 

@@ -1,6 +1,7 @@
 """Watches that overlap."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from memviz.capture.sampler import SAMPLER
 from memviz.libraries.choice import choose
 from tests.support.live import fails
 from tests.support.tools import KiB, MiB, figures
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.fixture
@@ -106,26 +109,4 @@ def test_each_has_its_own_failures_marks_buffers_and_events(host, beside):
 
 
 def test_pytorch_has_sites_for_the_scripts_watch_while_the_job_has_only_counters(cuda):
-    cuda("""
-        import torch
-        from memviz.api.watch import Watch
-        from memviz.libraries.choice import choose
-        def make(mib): return torch.empty(mib * 2**20, dtype=torch.uint8, device="cuda")
-        job = Watch(choose(("torch",)), None)
-        job.data.set_only_metrics(True)
-        make(100)
-        assert not torch._C._cuda_isHistoryEnabled()
-        with memviz.watch("torch") as own:
-            make(30), make(1)
-            assert own.data.read().pools[0].counters.allocations == 2
-        assert not torch._C._cuda_isHistoryEnabled()
-        with memviz.watch("torch", detail="counters") as blind:
-            make(30)
-        make(2)
-        ours, theirs, least = (watch.summary().pools[0] for watch in (own, job, blind))
-        assert (ours.peak_in_use_bytes, ours.allocations, ours.lower_bounds) == (31 << 20, 2, ())
-        assert own.summary().sites[0].site.startswith("<string>")
-        assert (theirs.peak_in_use_bytes, theirs.allocations) == (100 << 20, 5)
-        assert "peak_in_use_bytes" not in theirs.lower_bounds
-        assert "peak_in_use_bytes" in least.lower_bounds
-    """)
+    cuda(PROGRAMS / "own_watch_in_a_job.py")

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ import pytest
 import memviz
 from memviz.cli.main import main
 from tests.formats.test_pytorch import truth
-from tests.support.runs import DATA, MEMVIZ, call, script
+from tests.support.runs import DATA, MEMVIZ, call, line_in, script
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 PEAK = truth("steady")["peak_in_use_bytes"]
 
@@ -122,43 +125,14 @@ def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):
 
 
 def test_the_marker_fails_a_test_above_a_peak_or_on_a_leak_and_prints_the_sites(tmp_path):
-    tests = """
-        import numpy as np, pytest
-
-        @pytest.mark.memviz("numpy", max_peak="1MiB")
-        def test_too_high():
-            np.empty(2**21, "uint8")
-
-        @pytest.mark.memviz("numpy", fail_on="leak")
-        @pytest.mark.memviz(max_peak="1GiB")
-        def test_leaks():
-            kept = []
-            for _ in range(50):
-                kept.append(np.empty(10**5))
-
-        @pytest.mark.memviz("numpy", max_peak=2**20, fail_on=["leak"])
-        def test_fine():
-            for _ in range(50):
-                np.empty(2**20, "uint8")
-
-        @pytest.mark.memviz("numpy", max_peak=1)
-        def test_own_failure():
-            assert np.ones(9).sum() == 1
-
-        @pytest.mark.memviz(fail_on="laek")
-        def test_misspelt():
-            pass
-
-        @pytest.mark.memviz("numpy", max_peak="1MiB")
-        def test_out_of_sight():
-            bytearray(2**24)
-    """
+    tests = PROGRAMS / "marked_tests.py"
     name = script(tmp_path, tests, "test_it.py")
     options = ["-p", "memviz.pytest_plugin", "--strict-markers", "-q"]
     report = call([sys.executable, "-m", "pytest", *options, name], tmp_path).stdout
     assert "5 failed, 1 passed" in report
     assert "can't tell: no watched pool was used" in report
-    for told in ("test_it.py:5 2.0 MiB", "test_it.py:12 keeps growing", "'laek' is not a kind"):
+    high, leak = (f"test_it.py:{line_in(tests, code)}" for code in ("2**21", "kept.append"))
+    for told in (f"{high} 2.0 MiB", f"{leak} keeps growing", "'laek' is not a kind"):
         assert told in report
     assert "rose by 2.0 MiB" in report
     assert "rose by 72 B" not in report

@@ -4,12 +4,15 @@ import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 import memviz
 from tests.support.runs import MEMVIZ, call, environment, script
 from tests.support.tools import MiB, figures, wait_for
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 pytestmark = pytest.mark.slow
 
@@ -152,26 +155,7 @@ def test_processes_given_one_name_each_get_a_file(tmp_path, options):
     assert held(tmp_path) == dict(zip(names, range(1, 5), strict=True))
 
 
-WORKERS = """
-    import memviz, multiprocessing, sys
-    def hold(nbytes, on_gpu):
-        global pool, block
-        if on_gpu == "faked":
-            from tests.support import fake_cuda
-            import pytest
-            fake_cuda.patch_python_api(fake_cuda.install(), pytest.MonkeyPatch())
-        device = memviz.CudaDevice(0) if on_gpu else memviz.HostDevice()
-        pool = memviz.DirectAllocator(device, name="held")
-        block = pool.allocate(nbytes)
-    if __name__ == "__main__":
-        context = multiprocessing.get_context(sys.argv[1])
-        for target, arguments in ((hold, (2, sys.argv[2])), (int, ())):
-            worker = context.Process(target=target, args=arguments)
-            worker.start()
-            worker.join()
-            assert worker.exitcode == 0
-        hold(1, False)
-"""
+WORKERS = PROGRAMS / "two_workers.py"
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
@@ -220,12 +204,7 @@ def test_a_script_that_execs_itself_is_still_the_jobs_own_process(tmp_path):
 
 
 def test_a_signal_handler_may_exit_while_the_recording_is_being_finished(tmp_path):
-    name = script(tmp_path, """
-        import os, pickle, signal
-        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
-        signal.signal(15, lambda *_: os._exit(7))
-        os.fsync = lambda descriptor: signal.raise_signal(15)
-    """)  # fmt: skip
+    name = script(tmp_path, PROGRAMS / "exit_in_a_handler.py")
     ours = call([*RUN, name], tmp_path)
     assert (ours.returncode, ours.stderr) == (7, "")
 

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +7,8 @@ import memviz
 from memviz.devices.capacity import host_capacity_bytes
 from tests.support.fake_cuda import DriverError
 from tests.support.tools import MiB, run_python
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 MACHINE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -54,13 +57,7 @@ def test_a_bad_capacity_is_named(capacity):
 
 
 def test_without_a_gpu_the_default_is_the_host_and_cuda_says_why_not():
-    script = """
-        import memviz, pytest
-        assert memviz.BucketPool().device.name == memviz.SyncedMemory(1).device.name == "host"
-        with pytest.raises(RuntimeError, match="HostDevice"):
-            memviz.CudaDevice(0)
-    """
-    run_python(script, CUDA_VISIBLE_DEVICES="")
+    run_python(PROGRAMS / "no_gpu.py", CUDA_VISIBLE_DEVICES="")
 
 
 def test_with_a_gpu_it_is_the_default(cp):

@@ -5,6 +5,7 @@ import sysconfig
 import threading
 import time
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,8 @@ from memviz.capture.recorder import RECORDER
 from memviz.capture.sites import site_of
 from memviz.model.events import Kind
 from tests.support.tools import ROOT, events_since, here, program, run_python
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def function_in(file, body="call()"):
@@ -96,16 +99,7 @@ def test_a_frames_variables_are_not_kept():
 
 
 def test_sites_past_the_bound_fold_into_other_and_still_add_up():
-    run_python("""
-        import memviz
-        watch, pool = memviz.watch(), memviz.ArenaPool(memviz.HostDevice())
-        for number in range(40_000):
-            eval(compile("pool.allocate(1)", f"/project/{number}.py", "eval"))
-        sites = watch.summary().sites
-        assert len(sites) == 101 and sites[0].site == "(other)"
-        assert sum(site.in_use_bytes for site in sites) == 40_000 * 512
-        assert memviz.capture._native.current_stack() == memviz.capture._native.OTHER
-    """)
+    run_python(PROGRAMS / "too_many_sites.py")
 
 
 def test_an_event_has_its_time_thread_stream_and_site(host):
@@ -125,58 +119,11 @@ def test_an_event_has_its_time_thread_stream_and_site(host):
 
 
 def test_the_lines_of_timed_and_captured_cells_are_those_on_the_page(tmp_path):
-    run_python(
-        r"""
-        import sys, memviz
-        from IPython.core.interactiveshell import InteractiveShell
-        shell = InteractiveShell.instance(ipython_dir=sys.argv[1])
-        for cell in [
-            "import memviz, numpy as np; watch = memviz.watch('numpy')",
-            "%%time\n\nu = np.ones(1000)\nv = np.ones(2000)",
-            "%%capture\nx = np.ones(3000)\n%env A=1\ndef later(): return np.ones(4000)",
-            "z = np.ones(5000)\nw = later()",
-        ]:
-            shell.run_cell(cell, store_history=True)
-        watch = shell.user_ns["watch"]
-        assert [(s.site, s.code, s.in_use_bytes // 8) for s in watch.summary().sites] == [
-            ("Cell [4], line 1", "z = np.ones(5000)", 5000),
-            ("Cell [3], line 4", "def later(): return np.ones(4000)", 4000),
-            ("Cell [3], line 2", "x = np.ones(3000)", 3000),
-            ("Cell [2], line 4", "v = np.ones(2000)", 2000),
-            ("Cell [2], line 3", "u = np.ones(1000)", 1000),
-        ], watch.summary()
-        assert [cell.number for cell in watch.data.cells()] == [1, 2, 3, 4]
-        """,
-        str(tmp_path),
-    )
+    run_python(PROGRAMS / "cell_magic_lines.py", str(tmp_path))
 
 
 def test_a_call_tree_starts_at_the_line_of_the_cell_that_ran(tmp_path):
-    run_python(
-        r"""
-        import sys
-        from IPython.core.interactiveshell import InteractiveShell
-        shell = InteractiveShell.instance(ipython_dir=sys.argv[1])
-        for cell in [
-            "%load_ext memviz\nimport memviz, numpy as np; watch = memviz.watch('numpy')",
-            "%%memviz\n\na = np.zeros(4000)",
-            "%%capture\nb = np.zeros(3000)",
-            "%time c = np.zeros(2000)",  # as many lines as the captured body, but another cell
-            "%%capture\nif b:\n        pass\n    pass",  # it does not parse
-            "def make(): return np.zeros(1000)\nd = make()",
-        ]:
-            shell.run_cell(cell, store_history=True)
-        tree = shell.user_ns["watch"].breakdown().tree
-        assert [(call.name, call.bytes // 8) for call in tree[:4]] == [
-            ("Cell [2], line 3", 4000),
-            ("Cell [3], line 2", 3000),
-            ("Cell [4], line 1", 2000),
-            ("Cell [6], line 2", 1000),
-        ], [(call.name, call.bytes) for call in tree]
-        assert tree[0].calls == tree[1].calls == ()
-        """,
-        str(tmp_path),
-    )
+    run_python(PROGRAMS / "cell_call_tree.py", str(tmp_path))
 
 
 @pytest.mark.parametrize("own", [True, False])

@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -28,6 +29,8 @@ from tests.support.scraping import (
     values,
 )
 from tests.support.tools import MiB, wait_for
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 pytestmark = pytest.mark.slow
 
@@ -318,20 +321,18 @@ def test_a_scripts_own_modules_and_prometheus_client_are_left_for_it_to_import(t
 
 
 @pytest.mark.parametrize(
-    "start",
+    "code",
     [
         # One that fails after it has imported NumPy.
-        "try: import cupy\nexcept ImportError: import numpy",
-        # The script's own watch begins first, and stays.
-        "import threading; (slow := threading.Thread(target=__import__, args=['rmm'])).start()\n"
-        "import time; time.sleep(0.1); import numpy, memviz\n"
-        "own = memviz.watch('numpy'); slow.join(); assert 'running' in repr(own)",
+        "try: import cupy\nexcept ImportError: import numpy\nkept = numpy.ones(5)\ninput()",
+        PROGRAMS / "own_watch_first.py",
     ],
+    ids=["a failed import", "own watch first"],
 )
-def test_it_starts_whatever_the_order_of_imports(start, tmp_path):
+def test_it_starts_whatever_the_order_of_imports(code, tmp_path):
     script(tmp_path, "import numpy, no_such_driver", "cupy.py")
     script(tmp_path, "import time; time.sleep(1)", "rmm.py")
-    command = [sys.executable, script(tmp_path, f"{start}\nkept = numpy.ones(5)\ninput()")]
+    command = [sys.executable, script(tmp_path, code)]
     with running(
         command, tmp_path, MEMVIZ_METRICS_PORT=(port := free_port()), MEMVIZ_WATCH="numpy"
     ) as job:

@@ -5,6 +5,7 @@ import json
 import operator
 import threading
 from array import array
+from pathlib import Path
 
 import memviz
 from memviz.api import watch as api
@@ -13,6 +14,8 @@ from memviz.views.state.columns import columns_in
 from memviz.views.state.dashboard import DashboardState
 from tests.support.live import frame_of
 from tests.support.tools import KiB, MiB, here, run_python
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def doubles(columns, name):
@@ -114,23 +117,7 @@ def test_the_most_recently_active_buffers_get_the_lanes(host):
 
 
 def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
-    run_python(
-        """
-        import sys
-        from IPython.core.interactiveshell import InteractiveShell
-        from ipykernel.compiler import XCachingCompiler
-        import memviz
-        from memviz.views.state.dashboard import DashboardState
-        shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
-        board = DashboardState(memviz.watch("numpy").data)
-        for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:
-            shell.run_cell(cell, store_history=True)
-            board.update(thoroughly=True)
-        for sites in (board.parts["now_0"]["sites"], board.parts["pool_0"]["sites"]):
-            assert [site["key"] for site in sites if site] == ["Cell [4], line 1"], sites
-        """,
-        str(tmp_path),
-    )
+    run_python(PROGRAMS / "cell_run_again.py", str(tmp_path))
 
 
 def test_memory_from_before_the_watch_has_one_row():
