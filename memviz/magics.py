@@ -54,8 +54,10 @@ class MemvizMagics(Magics):
         __tracebackhide__ = True
         running, compiled = api.running(), _compiled(self.shell, cell)
         # A watch of its own, so that the cell may start or stop the user's.
-        names = libraries or (running.data.libraries if running else ())
-        watch = api.Watch(choose(tuple(names)), None)
+        targets = choose(tuple(libraries))
+        if running is not None and not libraries:
+            targets = targets._replace(libraries=running.data.libraries)
+        watch = api.Watch(targets, None)
         meter = CellMeter(watch)
         try:
             for code in compiled:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from memviz.analysis.finding import Finding, Kind, as_site
 from memviz.analysis.phases import phase_of, stackless_is_backward
 from memviz.ledger.pytorch_settings import PyTorchSettings
+from memviz.model.cached import cached_property
 from memviz.model.events import SHARED_STREAM
 from memviz.model.evidence import Evidence
 from memviz.model.readings import Gpu, PoolReading, Reading, StackRow
@@ -36,14 +37,14 @@ class Case:
         """Whether it works as PyTorch's caching allocator does, and has its settings."""
         return self.pool.traits.replay_model == "pytorch"
 
-    @functools.cached_property
+    @cached_property
     def pytorch_settings(self) -> PyTorchSettings:
         """The defaults, if the file gives none that make sense."""
         with suppress(AttributeError, RecursionError, TypeError, ValueError):
             return PyTorchSettings.from_snapshot(json.loads(self.pool.settings or "{}"))
         return PyTorchSettings()
 
-    @functools.cached_property
+    @cached_property
     def is_on_windows(self) -> bool:
         stacks = (self.stack_of(row.stack) for row in self.pool.stacks[:50])
         return any(re.match(r"[A-Za-z]:[\\/]", frame[0]) for s in stacks for frame in s.frames)
@@ -65,19 +66,19 @@ class Case:
     def release_call(self) -> str:
         return self.pool.traits.release_call
 
-    @functools.cached_property
+    @cached_property
     def stackless_is_backward(self) -> bool:
         return stackless_is_backward(self.pool, self.stack_of)
 
-    @functools.cached_property
+    @cached_property
     def rows(self) -> dict[int, StackRow]:
         return {row.stack: row for row in self.pool.stacks}
 
-    @functools.cached_property
+    @cached_property
     def allocated_bytes(self) -> int:
         return sum(row.allocated_bytes for row in self.pool.stacks)
 
-    @functools.cached_property
+    @cached_property
     def phase(self) -> Callable[[int], str]:
         return functools.cache(lambda n: phase_of(self.stack_of(n), self.stackless_is_backward))
 

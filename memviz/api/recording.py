@@ -130,7 +130,7 @@ class Run:
         if live:
             notebook.show_live(self._live_view(), shell)
         else:
-            notebook.show_still(self._frozen_board(), self.summary())
+            notebook.show_still(self._frozen_dashboard(), self.summary())
 
     def widget(self, panel: str = "dashboard") -> "ipywidgets.DOMWidget":
         """The dashboard or one panel of it, to put in an ipywidgets layout.
@@ -145,7 +145,7 @@ class Run:
             raise ValueError(f"panel must be one of {', '.join(PANELS)}, not {panel!r}.")
         shell, view = ipython_shell(), self._live_view()
         widget = view.new_widget(panel, shell)
-        if shell is not None and not view.board.is_final:
+        if shell is not None and not view.dashboard.is_final:
             notebook.after_each_cell(view, widget, shell)
         return widget
 
@@ -175,7 +175,7 @@ class Run:
         with own_arrays():
             from memviz.views.figures.overview import plot
 
-            return plot(self._frozen_board(pool, device), panel, ax, at)
+            return plot(self._frozen_dashboard(pool, device), panel, ax, at)
 
     def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the dashboard as one HTML file, which opens with no network and no Python.
@@ -187,18 +187,20 @@ class Run:
         from memviz.views.report import report_of
 
         with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
-            file.write(report_of(self._frozen_board(), progress))
+            file.write(report_of(self._frozen_dashboard(), progress))
 
-    def _frozen_board(self, pool: str | None = None, device: str | None = None) -> "DashboardState":
+    def _frozen_dashboard(
+        self, pool: str | None = None, device: str | None = None
+    ) -> "DashboardState":
         from memviz.views.state.dashboard import DashboardState
 
         run = FileData(self.data.freeze(), self._name)
         asked = matching_pools(run.peek().pools, pool, device) if pool or device else ()
-        board = DashboardState(
-            run, {each.number for each in asked}, self._view.board if self._view else None
+        dashboard = DashboardState(
+            run, {each.number for each in asked}, self._view.dashboard if self._view else None
         )
-        board.update()
-        return board
+        dashboard.update()
+        return dashboard
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a recording, for `memviz.open()`. It appears whole or not at all.

@@ -6,7 +6,7 @@ import sysconfig
 from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 
-from memviz.ledger._native cimport Table
+from memviz.ledger._native cimport HashTable
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.model.events import EARLIER_STACK
@@ -64,7 +64,7 @@ BACKWARD_SITE = (BACKWARD_PASS.label, 0, "")
 cdef bint usable = memviz_frames_init()
 cdef bint capturing = usable
 walks_own_frames = usable and memviz_choose_walk(True)
-cdef Table seen = Table(sizeof(KnownStack))
+cdef HashTable seen = HashTable(sizeof(KnownStack))
 cdef KnownStack recent_stacks[RECENT_STACKS]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}, code_hashes = {}

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from memviz.capture._native import hash_of
+from memviz.model.cached import cached_property
 from memviz.model.sites import ipython_shell
 
 MAX_FILES, MAX_VERSIONS = 512, 4
@@ -35,7 +36,7 @@ class _Version:
     is_from_before: bool
     """It has not changed since the process started."""
 
-    @functools.cached_property
+    @cached_property
     def code_hashes(self) -> set[int | None]:
         with suppress(SyntaxError, ValueError, RecursionError):
             code = compile("".join(self.lines), "", "exec", dont_inherit=True)

@@ -1,6 +1,5 @@
 """Groups growing stacks that have one cause, and says what the recording shows that cause to be."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from memviz.analysis.finding import as_site, at
 from memviz.analysis.phases import BACKWARD, FORWARD, describe, is_module_call, library_frame
 from memviz.findings.growth import TRAINERS_EVALUATION, Growth
 from memviz.findings.leak_rules import GRAPHS_SHARE, loaded_blocks, rows_in_model
+from memviz.model.cached import cached_property
 from memviz.model.sites import Stack, is_cell
 
 _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$"
@@ -26,7 +26,7 @@ class GrowthCause:
     def case(self) -> Case:
         return self.growths[0].case
 
-    @functools.cached_property
+    @cached_property
     def sites(self) -> list[tuple[str, int]]:
         return self.case.by_site((growth.stack, growth.top_bytes) for growth in self.growths)
 

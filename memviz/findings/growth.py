@@ -1,6 +1,5 @@
 """The stacks whose live bytes grew steadily, each over its own span, and what is known of them."""
 
-import functools
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -12,6 +11,7 @@ from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER, is_module_call
 from memviz.findings.trends import LEAST_RISES, steady_growth
 from memviz.ledger.ledger_set import MAX_MARKS
+from memviz.model.cached import cached_property
 from memviz.model.evidence import Activity, Epoch, FailureContext
 from memviz.model.readings import OPTIMIZER_STEP, PYTORCHS_STEP
 from memviz.model.sites import Frame
@@ -131,7 +131,7 @@ class Growth:
         ends = self.last.last_count, other.last.last_count
         return min(ends) - max(starts) >= 0.6 * (max(ends) - min(starts))
 
-    @functools.cached_property
+    @cached_property
     def model_frames(self) -> tuple[Frame, ...]:
         return model_frames(self.case, self.stack)
 

@@ -7,7 +7,7 @@ from libc.stdlib cimport qsort
 
 from memviz.ledger._native cimport (
     ALLOCATE, EXPANDABLE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, PENDING, RELEASE, RESERVE, UNKNOWN,
-    BlockRow, Effect, PoolLedger, Record, RecordBuffer, Segment, Table, apply, effect_of,
+    BlockRow, Effect, PoolLedger, Record, RecordBuffer, Segment, HashTable, apply, effect_of,
     is_of_a_pool,
 )
 
@@ -51,14 +51,14 @@ cdef class PoolCheckpoints:
     and then between. Then `finish()`. Past a bound on their size, every other one goes."""
 
     cdef PoolLedger end
-    cdef Table live
+    cdef HashTable live
     cdef bytearray earlier, changes
     cdef readonly list points
     cdef int64_t in_use, reserved, nbytes, drops, every
     cdef bint has_gap
 
     def __cinit__(self, PoolLedger end not None):
-        self.end, self.live, self.points, self.every = end, Table(sizeof(SavedBlock)), [], 1
+        self.end, self.live, self.points, self.every = end, HashTable(sizeof(SavedBlock)), [], 1
         self.earlier, self.changes = bytearray(), bytearray()
 
     def read(self, data, int64_t first):
@@ -137,7 +137,7 @@ cdef class PoolCheckpoints:
                     cursor,
                 )
         self.find_segments()
-        self.live, self.changes = Table(sizeof(SavedBlock)), bytearray()
+        self.live, self.changes = HashTable(sizeof(SavedBlock)), bytearray()
 
     cdef find_segments(self):
         """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
@@ -203,7 +203,7 @@ cdef int block_by_address(const void* a, const void* b) noexcept nogil:
     return (first > second) - (first < second)
 
 
-cdef bytearray rows_of(Table live):
+cdef bytearray rows_of(HashTable live):
     rows = bytearray(live.count * sizeof(SavedBlock))
     cdef Py_ssize_t index, place = 0
     for index in range(live.count):

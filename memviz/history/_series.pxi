@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from memviz.ledger._native cimport (
     ALLOCATE, FAILURE, FREE, PAGE_EVENTS, SAMPLE, SIZE_CLASSES, TALLY, Effect, History, PoolLedger,
-    Record, RecordBuffer, StackRow, Table, effect_of, size_class,
+    Record, RecordBuffer, StackRow, HashTable, effect_of, size_class,
 )
 from memviz.ledger.processor cimport prefetch
 
@@ -41,7 +41,7 @@ cdef class SiteSeries(Columns):
     cdef uint32_t number
     cdef readonly list failures
     cdef object slot_of
-    cdef Table named
+    cdef HashTable named
     # A stack's slot plus 1, or 0 if it has none yet. Those past these are only in `named`.
     cdef uint16_t* low_stacks
     cdef SiteSlot* slots
@@ -51,7 +51,7 @@ cdef class SiteSeries(Columns):
 
     def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound):
         self.number, self.has_segments = ledger.number, ledger.has_segments
-        self.slot_of, self.bound, self.named = slot_of, bound, Table(sizeof(Named))
+        self.slot_of, self.bound, self.named = slot_of, bound, HashTable(sizeof(Named))
         self.failures, self.used = [], 1
         self.slots = <SiteSlot*>calloc(SLOTS, sizeof(SiteSlot))
         self.columns = <Column*>calloc(bound, sizeof(Column))

@@ -16,7 +16,7 @@ cdef struct BucketRow:
 cdef class BucketCounts:
     cdef BucketRow classes[SIZE_CLASSES]
     cdef BucketRow other
-    cdef Table keys
+    cdef HashTable keys
 
     cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept nogil
     cdef void segment(self, int sign, int64_t size) noexcept nogil

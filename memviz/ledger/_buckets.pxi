@@ -40,7 +40,7 @@ cdef class BucketCounts:
     """In a keyed pool every block is a whole segment. Keys past the bound fold into `other`."""
 
     def __cinit__(self, bint keyed):
-        self.keys = Table(sizeof(BucketRow)) if keyed else None
+        self.keys = HashTable(sizeof(BucketRow)) if keyed else None
 
     cdef void block(self, int sign, int64_t size, int64_t requested, int outcome) noexcept nogil:
         cdef BucketRow* row

@@ -69,7 +69,7 @@ def unpack(bytes packed not None):
 def numbers_in(data):
     """The numbers that events refer to, as {"stacks": ..., "pools": ..., ...}."""
     cdef RecordBuffer records = RecordBuffer(data)
-    cdef Table seen = Table(sizeof(int64_t))
+    cdef HashTable seen = HashTable(sizeof(int64_t))
     cdef const Record* record
     cdef Py_ssize_t index
     cdef int group
@@ -87,7 +87,7 @@ def numbers_in(data):
     return dict(zip(("stacks", "pools", "buffers", "marks"), groups))
 
 
-cdef inline bint is_new(Table seen, int64_t group, uint32_t number) except -1:
+cdef inline bint is_new(HashTable seen, int64_t group, uint32_t number) except -1:
     cdef Py_ssize_t count = seen.count
     if seen.insert((group + 1) << 32 | number) == NULL:
         raise MemoryError

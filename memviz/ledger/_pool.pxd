@@ -40,7 +40,7 @@ cdef class PoolLedger:
     cdef Counters counts
     cdef History history
     cdef PoolLedger copy
-    cdef Table blocks, stacks
+    cdef HashTable blocks, stacks
     cdef Spans spans
     cdef BucketCounts buckets
     cdef Timeline timeline

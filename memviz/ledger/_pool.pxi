@@ -36,7 +36,7 @@ cdef class PoolLedger:
         global last_number
         last_number += number == 0
         self.number, self.history, self.has_segments = number or last_number, history, has_segments
-        self.blocks, self.stacks = Table(sizeof(BlockRow)), Table(sizeof(StackRow))
+        self.blocks, self.stacks = HashTable(sizeof(BlockRow)), HashTable(sizeof(StackRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
         self.timeline, self.stack_lows, self.contexts = Timeline(512), StackLows(self.stacks), []
         self.metric_counts = MetricCounts()

@@ -19,7 +19,7 @@ cdef struct Series:
 cdef class StackLows:
     cdef Series* series
     cdef Py_ssize_t count, room, hand
-    cdef Table stacks
+    cdef HashTable stacks
 
     cdef void end_epoch(self, StackRow* row, Epoch beginning) noexcept nogil
     cdef Series* add_series(self, StackRow* row) noexcept nogil

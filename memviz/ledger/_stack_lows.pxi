@@ -35,7 +35,7 @@ cdef void halve(Series* series) noexcept nogil:
 cdef class StackLows:
     """The epoch after the closed ones is still open, and its low is in the stack's row."""
 
-    def __cinit__(self, Table stacks not None):
+    def __cinit__(self, HashTable stacks not None):
         self.stacks = stacks
 
     def __dealloc__(self):
@@ -145,5 +145,5 @@ cdef class StackLows:
                 row.last_allocated_bytes = saved.last_allocated_bytes
 
 
-cdef StackRow* row_of(Table stacks, int64_t stack) noexcept nogil:
+cdef StackRow* row_of(HashTable stacks, int64_t stack) noexcept nogil:
     return <StackRow*>stacks.find(stack + 1) if 0 <= stack < 1LL << 32 else NULL

@@ -54,9 +54,9 @@ cdef tuple stranded_and_largest(Spans spans):
     return stranded, largest
 
 
-cdef dict survey(Table blocks, Spans spans):
+cdef dict survey(HashTable blocks, Spans spans):
     """Runs no Python code, if collections are off."""
-    cdef Table stranded = Table(sizeof(Stranded))
+    cdef HashTable stranded = HashTable(sizeof(Stranded))
     cdef int64_t releasable = 0, private = 0, largest = 0, rest
     cdef Span* span = spans.first_span(0)
     cdef Segment* segment
@@ -91,10 +91,10 @@ cdef dict survey(Table blocks, Spans spans):
     }
 
 
-cdef bytes holdings(Table blocks, Spans spans, Table stranded):
+cdef bytes holdings(HashTable blocks, Spans spans, HashTable stranded):
     """By stack and size, or by stack alone if that is too many rows. What a segment has stranded
     is shared among its blocks by their sizes."""
-    cdef Table rows = Table(sizeof(KeyedHolding))
+    cdef HashTable rows = HashTable(sizeof(KeyedHolding))
     cdef Py_ssize_t _, cursor = 0
     cdef bint sized = add_holdings(rows, blocks, spans, stranded, True)
     if not sized:
@@ -106,7 +106,9 @@ cdef bytes holdings(Table blocks, Spans spans, Table stranded):
     ])
 
 
-cdef bint add_holdings(Table rows, Table blocks, Spans spans, Table stranded, bint sized) noexcept:
+cdef bint add_holdings(
+    HashTable rows, HashTable blocks, Spans spans, HashTable stranded, bint sized
+) noexcept:
     cdef Py_ssize_t _, cursor = 0
     cdef BlockRow* block
     cdef KeyedHolding* row

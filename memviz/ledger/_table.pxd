@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 
 @cython.final
-cdef class Table:
+cdef class HashTable:
     cdef char* slots
     cdef uint64_t* last
     cdef Py_ssize_t stride, capacity, count

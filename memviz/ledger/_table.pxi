@@ -18,7 +18,7 @@ cdef inline Py_ssize_t home(uint64_t key, int shift) noexcept nogil:
 
 
 @cython.final
-cdef class Table:
+cdef class HashTable:
     """Linear probing. A row's pointer holds until the next insert or remove."""
 
     def __cinit__(self, Py_ssize_t row_bytes):

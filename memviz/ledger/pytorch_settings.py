@@ -1,12 +1,12 @@
 """The settings of PyTorch's allocator, as in `PYTORCH_CUDA_ALLOC_CONF`."""
 
-import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from memviz.ledger._native import Sizes
+from memviz.model.cached import cached_property
 from memviz.model.units import MiB
 
 SMALL_BYTES, SMALL_SEGMENT_BYTES, MIDDLING_BYTES = MiB, 2 * MiB, 10 * MiB
@@ -106,7 +106,7 @@ class PyTorchSettings:
             "roundup_power2_divisions": {str(1 << index): count for index, count in divisions},
         }
 
-    @functools.cached_property
+    @cached_property
     def _sizes(self) -> Sizes:
         return Sizes(self.as_in_a_snapshot())
 

@@ -17,6 +17,11 @@ static int is_working, is_running, must_end;
 
 static void *run(void *unused) {
     struct timespec until;
+    sigset_t all;
+    /* Not before it starts: a signal that the job's thread blocked for that moment would go to
+     * another thread, and Python 3.11 would not notice it until the GIL next changed hands. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, NULL);
     pthread_mutex_lock(&mutex);
     do {
         while (waiting_work != NULL) {
@@ -40,11 +45,7 @@ static void *run(void *unused) {
 
 static void start(void) {
     pthread_t thread;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     is_running = pthread_create(&thread, NULL, run, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (is_running) {
         pthread_detach(thread);
     }

@@ -1,12 +1,12 @@
 """What a ledger keeps for findings: its state at each failure, and each stack's floors."""
 
-import functools
 import operator
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from memviz.model.cached import cached_property
 from memviz.model.names import text
 
 EPOCHS = 32
@@ -155,7 +155,7 @@ class Evidence:
             tuple(map(FailureContext.from_ledger, contexts)), Survey.from_ledger(now), floors
         )
 
-    @functools.cached_property
+    @cached_property
     def activity(self) -> dict[int, Activity]:
         rows = ACTIVITY_ROW.iter_unpack(self._floors["activity"])
         return {row[0]: Activity._make(row[3:]) for row in rows if row[4]}

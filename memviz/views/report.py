@@ -37,13 +37,13 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_of(board: DashboardState, progress: Progress) -> bytes:
-    """The board must be final."""
-    parts = board.parts.copy()
-    pools = board.pools()
+def report_of(dashboard: DashboardState, progress: Progress) -> bytes:
+    """The dashboard must be final."""
+    parts = dashboard.parts.copy()
+    pools = dashboard.pools()
     with_blocks = [pool for pool in pools if pool["has_blocks"] and pool["has_history"]]
     count = min(
-        max(EVENTS_TO_SPEND // board.recall.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS
+        max(EVENTS_TO_SPEND // dashboard.recall.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS
     )
     # The largest pool gets most.
     wanted = [
@@ -55,9 +55,9 @@ def report_of(board: DashboardState, progress: Progress) -> bytes:
     for number, when in progress.over(wanted, "collecting moments"):
         stored = parts["moments"][str(number)]["stored"]
         if all(moment["cursor"] != when["cursor"] for moment in stored):
-            stored.append(board.moment(number, when))
+            stored.append(dashboard.moment(number, when))
     what_ifs = {
-        str(pool["id"]): board.what_if(pool["id"])
+        str(pool["id"]): dashboard.what_if(pool["id"])
         for pool in progress.over(pools[:MAX_WHAT_IFS], "replaying")
     }
     data = json.dumps({"parts": parts, "whatifs": what_ifs}, default=_as_text).encode()

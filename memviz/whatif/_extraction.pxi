@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from memviz.ledger cimport _native as events
 from memviz.ledger._native cimport (
-    EXPANDABLE, BlockRow, PoolLedger, Record, RecordBuffer, Segment, Table, effect_of,
+    EXPANDABLE, BlockRow, PoolLedger, Record, RecordBuffer, Segment, HashTable, effect_of,
 )
 from memviz.devices._native cimport is_small
 
@@ -37,7 +37,7 @@ cdef class Extraction:
     """
 
     cdef PoolLedger end, layout
-    cdef Table live
+    cdef HashTable live
     cdef list spare_slots
     cdef readonly Steps steps
     cdef readonly list earlier
@@ -46,7 +46,7 @@ cdef class Extraction:
     cdef readonly bint has_pages
 
     def __cinit__(self, PoolLedger end not None):
-        self.end, self.steps, self.live = end, Steps(), Table(sizeof(Live))
+        self.end, self.steps, self.live = end, Steps(), HashTable(sizeof(Live))
         self.earlier, self.spare_slots = [], []
 
     def read(self, data):

@@ -16,6 +16,7 @@ from memviz.allocators.direct import DirectAllocator
 from memviz.allocators.pytorch_pool import PyTorchPool
 from memviz.devices.simulated import SimulatedDevice
 from memviz.ledger.pytorch_settings import PyTorchSettings
+from memviz.model.cached import cached_property
 from memviz.model.units import parse_size
 from memviz.whatif.devices import QuietDevice
 
@@ -40,7 +41,7 @@ class Model:
         """It can release all that is not in use, so fits in any capacity above one that it does."""
         return self.family in ("bucket", "direct")
 
-    @functools.cached_property
+    @cached_property
     def pytorch(self) -> PyTorchSettings | None:
         return PyTorchSettings.parse(self.options["settings"]) if self.family == "pytorch" else None
 

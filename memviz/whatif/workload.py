@@ -6,6 +6,7 @@ from typing import TypeVar
 from memviz.analysis.case import Case
 from memviz.analysis.failures import fatal_failure
 from memviz.ledger.playback import Playback
+from memviz.model.cached import cached_property
 from memviz.model.readings import Part, PoolReading, Reading
 from memviz.model.units import Scale
 from memviz.whatif.devices import LedgerDevice, QuietDevice
@@ -56,20 +57,20 @@ class PoolWorkload:
         recorded = self.recorded
         return self.pool.traits.can_be_replaced or recorded.model is not None or recorded.is_own
 
-    @functools.cached_property
+    @cached_property
     def options(self) -> list[Model]:
         return options_for(self.case, self.floor_bytes)
 
-    @functools.cached_property
+    @cached_property
     def need(self) -> RestOfStep | None:
         """Beyond the request that ended the work. None if the history does not show it."""
         return None if self._fatal is None else need_after(self.requests.steps, self._fatal)
 
-    @functools.cached_property
+    @cached_property
     def varying_sizes(self) -> list[Variety]:
         return varying_sizes(self.requests.steps)
 
-    @functools.cached_property
+    @cached_property
     def check(self) -> ReplayOutcome | None:
         """The recorded allocator, in the room that it had."""
         return self.outcome(self.recorded.model, self.room) if self.recorded.model else None

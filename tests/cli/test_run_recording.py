@@ -147,7 +147,12 @@ def test_a_killed_jobs_file_is_kept_too(tmp_path):
 @pytest.mark.parametrize("options", [[], ["--overwrite"]])
 def test_processes_given_one_name_each_get_a_file(tmp_path, options):
     name = script(tmp_path, HOLD)
-    ranks = [{}, {}, {"RANK": "0", "WORLD_SIZE": "2"}, {"SLURM_PROCID": "1", "SLURM_NTASKS": "2"}]
+    ranks = [
+        {},
+        {},
+        {"RANK": "0", "WORLD_SIZE": "2"},
+        {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"},
+    ]
     jobs = [start(tmp_path, *options, name, str(n), **rank) for n, rank in enumerate(ranks, 1)]
     for job in jobs:
         job.communicate()
@@ -165,12 +170,11 @@ def test_a_worker_gets_a_file_of_its_own_once_it_uses_a_pool(tmp_path, method, g
         request.getfixturevalue("driver")
     ours = call([*RUN, script(tmp_path, WORKERS), method, gpu], tmp_path)
     assert ours.returncode == 0, ours.stderr
-    workers = {"run.pid.memviz": 2} if gpu or method == "spawn" else {}
-    assert held(tmp_path) == {"run.memviz": 1, **workers}
-    assert len(list(tmp_path.glob("*.memviz"))) == 1 + len(workers)
+    assert held(tmp_path) == {"run.memviz": 1, "run.pid.memviz": 2}
+    assert len(list(tmp_path.glob("*.memviz"))) == 2
     assert ours.stderr.count("memviz: summary of") == 1 + bool(gpu)
     assert "worker processes are not in" in memviz.open(tmp_path / "run.memviz").summary().notes[0]
-    assert ("Other processes recorded to run.pid" in ours.stderr) == bool(workers)
+    assert "Other processes recorded to run.pid" in ours.stderr
 
 
 def test_the_job_is_watched_before_during_and_after_a_scripts_own_watch(tmp_path):

@@ -20,7 +20,7 @@ PACKED = (DATA / "pytorch" / "oomfrag.pickle.gz").read_bytes()
 
 def zipped():
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        archive.writestr("model/data.pkl", "")
+        archive.writestr("xl/workbook.xml", "")
     return content.getvalue()
 
 

@@ -120,7 +120,7 @@ def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
         os.kill(os.getpid(), 9)
     """
     output = tmp_path / "run.memviz"
-    command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, job))]
+    command = [*MEMVIZ, "run", "--watch", "pytorch", "-o", output, tmp_path / script(tmp_path, job)]
     cuda("import subprocess; subprocess.run(sys.argv[1:])", *command)
     recording = memviz.open(output)
     pool, sites = pool_of(recording), sites_of(recording)
@@ -142,7 +142,7 @@ def test_forked_workers_are_silent_and_a_hidden_peak_stays_a_lower_bound(cuda, t
         kept = torch.empty(100, device="cuda")
     """
     output = tmp_path / "run.memviz"
-    command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, job))]
+    command = [*MEMVIZ, "run", "--watch", "pytorch", "-o", output, tmp_path / script(tmp_path, job)]
     told = cuda("import subprocess; subprocess.run(sys.argv[1:], check=True)", *command).stderr
     assert told.count("summary of process") == len(list(tmp_path.glob("*.memviz"))) == 1
     pool = pool_of(memviz.open(output))

@@ -206,12 +206,13 @@ def test_a_users_registry_gets_what_a_scrape_does_until_the_watch_stops(host, mo
             0,
         ),
         (
-            "SLURM_JOB_ID=42 SLURM_PROCID=9 SLURM_NTASKS=16 SLURM_LOCALID=1",
+            "SLURM_JOB_ID=42 SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 SLURM_LOCALID=1",
             {"rank": "9", "job_id": "42"},
             1,
         ),
         (
-            "SLURM_JOB_ID=42 SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_LOCALID=0 RANK=13 LOCAL_RANK=5",
+            "SLURM_JOB_ID=42 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=0 "
+            "RANK=13 LOCAL_RANK=5",
             {"rank": "13", "job_id": "42"},
             5,
         ),

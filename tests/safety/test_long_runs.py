@@ -10,8 +10,8 @@ from tests.support.live import scrape
 from tests.support.tools import MiB, here
 
 
-def pool_on(board):
-    return next(pool for pool in board.pools() if pool["name"] == "own")
+def pool_on(dashboard):
+    return next(pool for pool in dashboard.pools() if pool["name"] == "own")
 
 
 def churn(pool, count=3000):
@@ -62,15 +62,15 @@ def test_an_empty_segment_or_block_is_none():
 
 
 def test_a_peak_whose_events_are_gone_is_not_taken_for_an_earlier_one(host):
-    board = DashboardState(memviz.watch("numpy", history_events=1000).data)
+    dashboard = DashboardState(memviz.watch("numpy", history_events=1000).data)
     pool = memviz.DirectAllocator(host, name="own")
     pool.free(pool.allocate(MiB))
     for _ in range(3):
-        board.update()
+        dashboard.update()
     line = pool.free(pool.allocate(50 * MiB)) or here()
     churn(pool)
-    board.update()
-    moment = board.moment(pool_on(board)["id"], pool_on(board)["jumps"][0])
+    dashboard.update()
+    moment = dashboard.moment(pool_on(dashboard)["id"], pool_on(dashboard)["jumps"][0])
     assert [(site["key"], site["bytes"]) for site in moment["sites"]] == [(line, 50 * MiB)]
 
 
@@ -80,23 +80,23 @@ def test_two_overruns_of_the_history_in_a_row_leave_the_earlier_timeline(host):
         churn(pool)
         return site_of(stack)
 
-    board = DashboardState(memviz.watch("numpy", history_events=1000).data)
-    pool, sites = memviz.DirectAllocator(host, name="own"), board._run_series.sites
+    dashboard = DashboardState(memviz.watch("numpy", history_events=1000).data)
+    pool, sites = memviz.DirectAllocator(host, name="own"), dashboard._run_series.sites
     pool.free(pool.allocate(20 * MiB))
-    board.update()
+    dashboard.update()
     site_of, sites._site_of = sites._site_of, overrun_once
     churn(pool)
-    board.update()
-    assert len(board._run_series.holes) == 2
-    assert board._run_series.by_pool[pool_on(board)["id"]].highest()[0] == 20 * MiB
+    dashboard.update()
+    assert len(dashboard._run_series.holes) == 2
+    assert dashboard._run_series.by_pool[pool_on(dashboard)["id"]].highest()[0] == 20 * MiB
 
 
 def test_many_short_cells_do_not_hold_back_the_frames_of_the_next(host):
-    board, pool = DashboardState(memviz.watch("numpy").data), memviz.ArenaPool(host, name="own")
+    dashboard, pool = DashboardState(memviz.watch("numpy").data), memviz.ArenaPool(host, name="own")
     kept = [pool.allocate(1) for _ in range(50_000)]
     for _ in range(40):
         kept.append(pool.allocate(1))
-        board.update(thoroughly=True)
+        dashboard.update(thoroughly=True)
     kept.append(pool.allocate(1))
-    board.update()
-    assert not board.is_behind
+    dashboard.update()
+    assert not dashboard.is_behind

@@ -28,10 +28,10 @@ def device_of(run, device="cuda:0"):
 
 def frame_of(run):
     """The dashboard's parts, as its thread would make them next."""
-    board = run._live_view().board
+    dashboard = run._live_view().dashboard
     run.data.revision()
-    board.update()
-    return board.parts
+    dashboard.update()
+    return dashboard.parts
 
 
 def sites_of(run, name="pytorch"):

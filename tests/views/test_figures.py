@@ -62,7 +62,7 @@ def test_a_figure_has_the_colours_of_the_live_view(host):
     _, first = pool.allocate(MiB), here()
     frame_of(watch)
     _, second = pool.allocate(8 * MiB), here()
-    sites = watch._frozen_board(pool.name).pools()[0]["sites"]
+    sites = watch._frozen_dashboard(pool.name).pools()[0]["sites"]
     assert [site["key"] for site in sites[:2]] == [first, second]
 
 

@@ -50,7 +50,7 @@ def test_a_spike_is_kept_though_its_events_were_overwritten(host):
         pool.free(pool.allocate(KiB))
     drawn = pool_in(watch, pool.name)
     assert max(doubles(drawn["totals"], "high")) == 32 * MiB
-    moment = watch._live_view().board.moment(drawn["id"], drawn["jumps"][0])
+    moment = watch._live_view().dashboard.moment(drawn["id"], drawn["jumps"][0])
     assert "no longer kept" in moment["missing"]
     assert [site["bytes"] for site in moment["sites"]] == [32 * MiB]
 
@@ -76,8 +76,8 @@ def test_a_site_keeps_its_colour_when_another_overtakes_it(host):
 def test_a_frame_never_waits_for_the_stop_that_is_waiting_for_it(host):
     with memviz.watch() as watch:
         memviz.BucketPool(host).allocate(KiB)
-        board = watch._live_view().board
-    frame = threading.Thread(target=board._places, daemon=True)
+        dashboard = watch._live_view().dashboard
+    frame = threading.Thread(target=dashboard._places, daemon=True)
     with api.CHANGING:
         frame.start()
         frame.join(10)
@@ -123,6 +123,6 @@ def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
 def test_memory_from_before_the_watch_has_one_row():
     _registration = Registration(pool := Pool("library"))
     pool.ledger_on("host").sample(1, 2**30, 2**30)
-    (board := DashboardState(memviz.watch("numpy").data)).update()
-    now = board.parts[f"now_{board._slots[pool.ledger_on('host').number]}"]
+    (dashboard := DashboardState(memviz.watch("numpy").data)).update()
+    now = dashboard.parts[f"now_{dashboard._slots[pool.ledger_on('host').number]}"]
     assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]

@@ -64,12 +64,14 @@ def test_each_moment_is_what_the_ledger_held_then(seed, history_events, monkeypa
 @pytest.mark.parametrize("name", TRACES)
 def test_the_columns_and_the_moments_of_a_real_trace_agree(name):
     run = memviz.open(DATA / name)
-    board = run._frozen_board()
-    pool = board.pools()[0]
+    dashboard = run._frozen_dashboard()
+    pool = dashboard.pools()[0]
     columns = columns_in(pool)
     assert max(column.in_use[0] for column in columns) == pytest.approx(pool["peak_in_use"])
     for column in columns[:: len(columns) // 12 + 1]:
-        moment = board.moment(pool["id"], {"cursor": column.cursors[0], "time": column.peak_time})
+        moment = dashboard.moment(
+            pool["id"], {"cursor": column.cursors[0], "time": column.peak_time}
+        )
         held = {site["key"]: site["bytes"] for site in moment["sites"]}
         assert sum(held.values()) == moment["in_use"] == pytest.approx(column.in_use[0])
         drawn = [pair[0] for pair in column.sites[:-1]]
@@ -81,8 +83,8 @@ def test_the_columns_and_the_moments_of_a_real_trace_agree(name):
 
 def test_the_peak_of_a_file_has_the_sites_that_its_summary_has():
     run = memviz.open(DATA / "pytorch/varlen.pickle.gz")
-    board = run._frozen_board()
-    moment, words = board.moment_at(board.pools()[0], "peak")
+    dashboard = run._frozen_dashboard()
+    moment, words = dashboard.moment_at(dashboard.pools()[0], "peak")
     told = [site.at_peak_bytes for site in run.summary().sites if site.at_peak_bytes]
     assert (words, [s["bytes"] for s in moment["sites"]]) == ("at the peak", sorted(told)[::-1])
 
@@ -92,9 +94,9 @@ def test_the_peak_of_a_file_has_the_sites_that_its_summary_has():
 )
 def test_the_peak_is_whole_though_its_events_are_lost_or_it_was_only_counted(path):
     run = memviz.open(path)
-    board = run._frozen_board()
-    pools = [pool for pool in board.pools() if pool["has_blocks"] and pool["has_history"]]
-    assert [board.moment_at(pool, "peak")[0]["in_use"] for pool in pools] == [
+    dashboard = run._frozen_dashboard()
+    pools = [pool for pool in dashboard.pools() if pool["has_blocks"] and pool["has_history"]]
+    assert [dashboard.moment_at(pool, "peak")[0]["in_use"] for pool in pools] == [
         pool["peak_in_use"] for pool in pools
     ]
     assert pools
@@ -116,10 +118,10 @@ def test_the_map_of_very_many_blocks_is_bounded_and_loses_no_byte(host):
 
 
 def test_a_zoom_has_finer_columns_with_the_same_peak():
-    board = memviz.open(DATA / "pytorch/varlen.pickle.gz")._frozen_board()
-    pool = board.pools()[0]
+    dashboard = memviz.open(DATA / "pytorch/varlen.pickle.gz")._frozen_dashboard()
+    pool = dashboard.pools()[0]
     before, *coarse = columns_in(pool)[200:210]
-    finer = board.zoomed(pool["id"], before.cursors[1], coarse[-1].cursors[1], before.end)
+    finer = dashboard.zoomed(pool["id"], before.cursors[1], coarse[-1].cursors[1], before.end)
     columns = columns_in(finer)
     assert len(columns) > 1.5 * len(coarse)
     assert max(c.in_use[0] for c in columns[1:]) == max(c.in_use[0] for c in coarse)

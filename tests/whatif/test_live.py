@@ -15,7 +15,7 @@ from memviz.whatif.models import model_of
 from tests.allocators.test_contract import PowerOfTwoPool
 from tests.support.live import frame_of
 from tests.support.runs import DATA, MEMVIZ, call, script
-from tests.support.tools import KiB, MiB, here
+from tests.support.tools import KiB, MiB, here, run_python
 
 SPECS = [
     *("direct", "cupy", "arena:init_bytes:8MiB", "bucket", "bucket:round", "bucket:page"),
@@ -205,8 +205,8 @@ def test_a_bad_candidate_is_refused_by_name(candidate, error, words):
 
 
 def test_a_run_with_nothing_to_replay_says_why(host):
-    with pytest.raises(ValueError, match="No pool has been used"):
-        memviz.watch("numpy").what_if()
+    unused = "import memviz\ntry: memviz.watch('numpy').what_if()\nexcept ValueError as e: print(e)"
+    assert "No pool has been used" in run_python(unused).stdout
     watch = memviz.watch("numpy", history_events=0)
     memviz.BucketPool(host).allocate(1)
     with pytest.raises(ValueError, match="raise history_events"):

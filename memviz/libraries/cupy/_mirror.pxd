@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.ledger._native cimport PoolLedger, Table
+from memviz.ledger._native cimport PoolLedger, HashTable
 
 
 @cython.final
@@ -12,7 +12,7 @@ cdef class Mirror:
     cdef readonly Py_ssize_t live_blocks
     cdef object current_stream
     cdef bint sees_segments
-    cdef Table earlier_addresses
+    cdef HashTable earlier_addresses
     cdef bint unsettled
     cdef int64_t flushed_bytes, flushed_ns
     cdef int flush_cause

@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcmp
 
-from memviz.ledger._native cimport HIT, MISS, UNKNOWN, Counters, PoolLedger, Segment, Table
+from memviz.ledger._native cimport HIT, MISS, UNKNOWN, Counters, PoolLedger, Segment, HashTable
 from memviz.ledger.interpreter cimport now_ns
 from memviz.ledger.streams cimport cuda_stream_key
 
@@ -34,7 +34,7 @@ cdef class Mirror:
     ):
         self.ledger, self.pool_reference, self.device = ledger, pool_reference, device
         self.current_stream, self.sees_segments = current_stream, sees_segments
-        self.earlier_addresses = Table(sizeof(EarlierAddress))
+        self.earlier_addresses = HashTable(sizeof(EarlierAddress))
 
     cdef int64_t allocated(
         self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone

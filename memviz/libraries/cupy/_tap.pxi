@@ -14,7 +14,7 @@ from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
-from memviz.ledger._native cimport ASKED, REFUSED, Table
+from memviz.ledger._native cimport ASKED, REFUSED, HashTable
 from memviz.capture._native cimport Layer, current_stack, tell_failures
 from memviz.ledger.interpreter cimport is_finalizing, now_ns
 
@@ -67,7 +67,7 @@ cdef struct TappedBlock:
 # By the `id` of each one's `pool_reference`. They last, so that the next watch knows the blocks.
 mirrors = {}
 cdef dict by_pool = mirrors
-cdef Table live_blocks = Table(sizeof(TappedBlock))
+cdef HashTable live_blocks = HashTable(sizeof(TappedBlock))
 
 cdef object pooled_type = None, device_field, pool_field, address_field, size_field, owner_field
 cdef int unowned_kind = -1

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from memviz.ledger._native cimport PoolLedger, Table
+from memviz.ledger._native cimport PoolLedger, HashTable
 
 cdef enum TraceAction:
     IGNORED
@@ -33,7 +33,7 @@ cdef class TraceDevice:
     cdef StackNumbers stacks
     cdef dict private_pools
     cdef PoolLedger layout
-    cdef Table blocks
+    cdef HashTable blocks
     cdef TraceStep* steps
     cdef Py_ssize_t first, end
     cdef list pending_at_end

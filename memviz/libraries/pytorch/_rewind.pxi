@@ -5,7 +5,7 @@ from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
 
-from memviz.ledger._native cimport EXPANDABLE, Segment, Table, is_range
+from memviz.ledger._native cimport EXPANDABLE, Segment, HashTable, is_range
 
 from memviz.ledger._native import scratch_ledger
 
@@ -50,7 +50,7 @@ cdef class TraceDevice:
     def __cinit__(self, StackNumbers stacks not None, dict private_pools not None):
         """Each private pool that is met gets a number in `private_pools`."""
         self.stacks, self.private_pools = stacks, private_pools
-        self.blocks = Table(sizeof(TraceBlock))
+        self.blocks = HashTable(sizeof(TraceBlock))
         self.layout = scratch_ledger()
         self.knows_requested, self.pending_at_end = True, []
 

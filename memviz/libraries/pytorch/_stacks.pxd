@@ -1,12 +1,12 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from memviz.ledger._native cimport Table
+from memviz.ledger._native cimport HashTable
 
 
 @cython.final
 cdef class StackNumbers:
-    cdef Table by_identity
+    cdef HashTable by_identity
     cdef dict frame_numbers, stack_numbers
     cdef list frames, stacks, held
     cdef object renumber

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint32_t, uint64_t
 
-from memviz.ledger._native cimport Table
+from memviz.ledger._native cimport HashTable
 
 from memviz.model.names import text
 
@@ -30,7 +30,7 @@ cdef class StackNumbers:
 
     def __cinit__(self, renumber=None):
         self.renumber = renumber
-        self.by_identity = Table(sizeof(Seen))
+        self.by_identity = HashTable(sizeof(Seen))
         self.frame_numbers, self.stack_numbers = {}, {b"": 0} if renumber is None else {}
         self.frames, self.stacks, self.held = [], [(), ()], []
 

@@ -18,31 +18,31 @@ WIDTH_INCHES = 9.0
 _HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}
 
 
-def overview(board: DashboardState) -> NotebookFigure:
-    """As the dashboard first shows it. It needs no more of the board than is there already."""
-    pool = next(iter(board.pools()), None)
-    moment, name = ({}, "") if pool is None else board.first_moment(pool)
-    return _figure(board, ["timeline", "segments", "heads"], pool, moment, name)
+def overview(dashboard: DashboardState) -> NotebookFigure:
+    """As the dashboard first shows it. It needs no more of the dashboard than is there already."""
+    pool = next(iter(dashboard.pools()), None)
+    moment, name = ({}, "") if pool is None else dashboard.first_moment(pool)
+    return _figure(dashboard, ["timeline", "segments", "heads"], pool, moment, name)
 
 
-def plot(board: DashboardState, panel: str | None, ax: Axes | None, at: object) -> Figure:
+def plot(dashboard: DashboardState, panel: str | None, ax: Axes | None, at: object) -> Figure:
     if panel not in (None, *_HEIGHTS):
         raise ValueError(f"panel must be one of {', '.join(_HEIGHTS)}, not {panel!r}.")
     if ax is not None and panel is None:
         raise ValueError(f"With ax, name the one panel to draw: {', '.join(_HEIGHTS)}.")
-    pool = next(iter(board.pools()), None)
-    moment, name = ({}, "") if pool is None else board.moment_at(pool, at)
+    pool = next(iter(dashboard.pools()), None)
+    moment, name = ({}, "") if pool is None else dashboard.moment_at(pool, at)
     name = plain(name)
     if ax is None or panel is None:
-        return _figure(board, [panel] if panel else list(_HEIGHTS), pool, moment, name)
-    _drawers(board, pool, moment, name)[panel](ax)
+        return _figure(dashboard, [panel] if panel else list(_HEIGHTS), pool, moment, name)
+    _drawers(dashboard, pool, moment, name)[panel](ax)
     return cast(Figure, ax.figure)
 
 
 def _drawers(
-    board: DashboardState, pool: Part | None, moment: Part, name: str
+    dashboard: DashboardState, pool: Part | None, moment: Part, name: str
 ) -> dict[str, Callable[[Axes], None]]:
-    run = board.parts["run"]
+    run = dashboard.parts["run"]
     drawers: dict[str, Callable[[Axes], None]] = dict.fromkeys(
         _HEIGHTS, lambda ax: say_instead(ax, "memviz", "No pool has been used.")
     )
@@ -50,13 +50,13 @@ def _drawers(
         drawers["timeline"] = lambda ax: draw_timeline(ax, run, pool, moment, name)
         drawers["segments"] = lambda ax: draw_segments(ax, pool, moment, name)
         drawers["buckets"] = lambda ax: draw_buckets(ax, pool, moment, name)
-    return drawers | {"heads": lambda ax: draw_heads(ax, run, board.parts["heads"])}
+    return drawers | {"heads": lambda ax: draw_heads(ax, run, dashboard.parts["heads"])}
 
 
 def _figure(
-    board: DashboardState, panels: list[str], pool: Part | None, moment: Part, name: str
+    dashboard: DashboardState, panels: list[str], pool: Part | None, moment: Part, name: str
 ) -> NotebookFigure:
-    lanes = len(board.parts["heads"]["lanes"])
+    lanes = len(dashboard.parts["heads"]["lanes"])
     heights = _HEIGHTS | {"heads": 1.1 + 0.5 * max(lanes, 1)}
     if len(panels) > 1:
         has = {"heads": lanes, "segments": moment.get("layout", {}).get("stretches")}
@@ -65,7 +65,7 @@ def _figure(
         heights["timeline"] = heights["timeline"] if pool else 0.7
     ratios = [heights[panel] for panel in panels]
     figure = NotebookFigure(figsize=(WIDTH_INCHES, sum(ratios)), layout="constrained")
-    drawers = _drawers(board, pool, moment, name)
+    drawers = _drawers(dashboard, pool, moment, name)
     axes = figure.subplots(len(panels), squeeze=False, height_ratios=ratios)[:, 0]
     for panel, ax in zip(panels, axes, strict=True):
         drawers[panel](ax)

@@ -23,53 +23,53 @@ def show_live(view: "LiveView", shell: Any) -> None:
     widget = view.new_widget("dashboard", shell, may_sketch=True)
     _display(widget)
     view.bring_up_to_date()
-    handle = _display(_picture(view.board), raw=True, metadata=_HIDDEN, display_id=True)
-    if not view.board.is_final:
+    handle = _display(_picture(view.dashboard), raw=True, metadata=_HIDDEN, display_id=True)
+    if not view.dashboard.is_final:
         after_each_cell(view, widget, shell, handle)
 
 
 def after_each_cell(view: "LiveView", widget: "Dashboard", shell: Any, handle: Any = None) -> None:
     """Some front ends miss what a background thread sends, but none what a cell does."""
-    drawn = _pictured(view.board)
+    drawn = _pictured(view.dashboard)
 
     def refresh(result: object = None) -> None:
         nonlocal drawn
         try:
             if widget.comm is not None:
                 view.bring_up_to_date()
-                if handle is not None and drawn != (drawn := _pictured(view.board)):
-                    handle.update(_picture(view.board), raw=True, metadata=_HIDDEN)
+                if handle is not None and drawn != (drawn := _pictured(view.dashboard)):
+                    handle.update(_picture(view.dashboard), raw=True, metadata=_HIDDEN)
         except Exception as error:
             report_fault("updating the live view", error)
-        if widget.comm is None or view.board.is_final:
+        if widget.comm is None or view.dashboard.is_final:
             shell.events.unregister("post_run_cell", refresh)
 
     shell.events.register("post_run_cell", refresh)
 
 
-def show_still(board: DashboardState, summary: Summary) -> None:
-    _display(_picture(board), raw=True, metadata=_SHOWN)
+def show_still(dashboard: DashboardState, summary: Summary) -> None:
+    _display(_picture(dashboard), raw=True, metadata=_SHOWN)
     if findings := told(summary.findings):
         text, page = findings[0].text(), untypeset(findings[0].html())
         _display({"text/plain": text, "text/html": page}, raw=True)
 
 
-def _pictured(board: DashboardState) -> list[object]:
+def _pictured(dashboard: DashboardState) -> list[object]:
     """What the picture shows. Parts that have not changed are the same objects, so compare fast."""
     return [
         part
-        for name, part in sorted(board.all_parts().items())
+        for name, part in sorted(dashboard.all_parts().items())
         if name not in ("run", "findings", "moments")
     ]
 
 
-def _picture(board: DashboardState) -> dict[str, object]:
+def _picture(dashboard: DashboardState) -> dict[str, object]:
     from memviz.capture.own_arrays import own_arrays
 
     with own_arrays():
         from memviz.views.figures.overview import overview
 
-        png = overview(board)._repr_png_()
+        png = overview(dashboard)._repr_png_()
     return {
         "image/png": base64.b64encode(png).decode(),
         "text/plain": "memviz's picture of the run",

@@ -28,7 +28,7 @@ class LiveView:
     """Its thread runs only while the run is live and one of its widgets is on a page."""
 
     def __init__(self, run: RunData) -> None:
-        self._run, self.board, self._id = run, DashboardState(run), uuid.uuid4().hex
+        self._run, self.dashboard, self._id = run, DashboardState(run), uuid.uuid4().hex
         self._mine: list[Dashboard] = []
         self._stopped = threading.Event()
         self._lock = threading.RLock()
@@ -45,10 +45,10 @@ class LiveView:
                 del _widgets[old]
                 old.close()
                 old.layout.close()
-        if (sketch := self.board.sketch() if may_sketch else None) is None:
+        if (sketch := self.dashboard.sketch() if may_sketch else None) is None:
             self.bring_up_to_date()
-        parts = sketch or self.board.all_parts()
-        widget = Dashboard(panel, self._id, parts, self.board.answer, self._wake)
+        parts = sketch or self.dashboard.all_parts()
+        widget = Dashboard(panel, self._id, parts, self.dashboard.answer, self._wake)
         _widgets[widget] = origin
         self._mine = [*(mine for mine in self._mine if mine.comm is not None), widget]
         self._wake()
@@ -60,12 +60,12 @@ class LiveView:
 
     def bring_up_to_date(self) -> None:
         """At whatever cost."""
-        if not self.board.is_final:
+        if not self.dashboard.is_final:
             self._run.catch_up()
             revision = self._run.revision()
-            if revision != self._revision or self.board.is_behind or not self._run.is_live:
+            if revision != self._revision or self.dashboard.is_behind or not self._run.is_live:
                 self._revision = revision
-                self.board.update(thoroughly=True)
+                self.dashboard.update(thoroughly=True)
         self._send()
 
     def stop(self) -> None:
@@ -101,16 +101,16 @@ class LiveView:
             deadline.clear()
 
     def _frame(self) -> None:
-        if (revision := self._run.revision()) != self._revision or self.board.is_behind:
+        if (revision := self._run.revision()) != self._revision or self.dashboard.is_behind:
             self._revision = revision
-            self.board.update()
-        elif self.board.has_jumps_to_keep:
-            self.board.keep_jumps()
+            self.dashboard.update()
+        elif self.dashboard.has_jumps_to_keep:
+            self.dashboard.keep_jumps()
         self._send()
 
     def _send(self) -> None:
         with self._lock:
-            parts = self.board.all_parts()
+            parts = self.dashboard.all_parts()
             for widget in self._mine:
                 if widget.is_on_a_page and parts:
                     widget.show_parts(parts)

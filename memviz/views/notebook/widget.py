@@ -32,19 +32,19 @@ _WithParts: Any = type(
 
 
 class Dashboard(_WithParts):  # type: ignore[misc]
-    """Widgets with one `board` share their pool, moment and zoom in the browser."""
+    """Widgets with one `dashboard_id` share their pool, moment and zoom in the browser."""
 
     _esm = script("widget.js")
     _css = styles()
 
     panel = traitlets.Unicode().tag(sync=True)
-    board = traitlets.Unicode().tag(sync=True)
+    dashboard_id = traitlets.Unicode().tag(sync=True)
     answers = traitlets.Dict().tag(sync=True)
 
     def __init__(
         self,
         panel: str,
-        board: str,
+        dashboard_id: str,
         parts: Mapping[str, Part],
         answer: Callable[[dict[str, Any]], Part],
         on_shown: Callable[[], None],
@@ -52,7 +52,9 @@ class Dashboard(_WithParts):  # type: ignore[misc]
         self._names = [name for name in PARTS if name.startswith(PANELS[panel])]
         self._answer, self._on_shown = answer, on_shown
         self._views: set[str] | None = None
-        super().__init__(panel=panel, board=board, **{n: parts.get(n) for n in self._names})
+        super().__init__(
+            panel=panel, dashboard_id=dashboard_id, **{n: parts.get(n) for n in self._names}
+        )
         self.on_msg(self._receive)
 
     @property

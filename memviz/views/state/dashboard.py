@@ -42,7 +42,7 @@ class DashboardState:
     """`parts` holds the latest of each. A part that has not changed stays the very same object.
 
     It has the largest pools, or the largest of those numbered in `only`. Sites keep the colours
-    that they have on the board it is `like`.
+    that they have on the dashboard it is `like`.
     """
 
     def __init__(
@@ -274,7 +274,7 @@ class DashboardState:
         ], "at the end" if self.is_final else "now"
 
     def moment_at(self, pool: Part, at: object) -> tuple[Part, str]:
-        """Of a board that is final. Also gives words for it."""
+        """Of a dashboard that is final. Also gives words for it."""
         if at == "failure" and len(pool["jumps"]) < 2:
             raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
         if at not in ("peak", "failure", "end"):

@@ -34,8 +34,8 @@ function newStore() {
 }
 
 // Each widget loads its own copy of this module, so they meet on the window.
-export function storeOf(board) {
+export function storeOf(dashboardId) {
   const stores = (globalThis[Symbol.for("memviz.stores")] ??= new Map());
-  if (!stores.has(board)) stores.set(board, newStore());
-  return stores.get(board);
+  if (!stores.has(dashboardId)) stores.set(dashboardId, newStore());
+  return stores.get(dashboardId);
 }

@@ -18,7 +18,7 @@ function partsOf(model) {
 }
 
 function render({ model, el }) {
-  const [id, store] = [Math.random().toString(36).slice(2), storeOf(model.get("board"))];
+  const [id, store] = [Math.random().toString(36).slice(2), storeOf(model.get("dashboard_id"))];
   const source = { id, parts: () => partsOf(model), isDark: () => hasLightText(el), ask: (question) => model.send(question) };
   const view = mount(el, model.get("panel"), store, source);
   const onChange = () => {

@@ -7,9 +7,9 @@ import memviz
 from memviz.views.state.dashboard import DashboardState
 
 shell = InteractiveShell.instance(compiler_class=XCachingCompiler, ipython_dir=sys.argv[1])
-board = DashboardState(memviz.watch("numpy").data)
+dashboard = DashboardState(memviz.watch("numpy").data)
 for cell in ["import numpy as np", "x = np.zeros(2**22)", "pass", "x = np.zeros(2**22)"]:
     shell.run_cell(cell, store_history=True)
-    board.update(thoroughly=True)
-for sites in (board.parts["now_0"]["sites"], board.parts["pool_0"]["sites"]):
+    dashboard.update(thoroughly=True)
+for sites in (dashboard.parts["now_0"]["sites"], dashboard.parts["pool_0"]["sites"]):
     assert [site["key"] for site in sites if site] == ["Cell [4], line 1"], sites
