@@ -18,7 +18,7 @@ cdef class Addresses:
     cdef readonly int64_t _reserved_bytes, _peak_bytes, _calls, _most_granted, _least_refused
     cdef readonly bint _was_asked_for_room
     cdef public bint _is_a_cap, _goes_up
-    cdef int64_t low, high, next_range
+    cdef int64_t low, high
     cdef Aim aims[2]
     cdef Ordered placed
 

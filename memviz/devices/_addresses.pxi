@@ -1,7 +1,8 @@
 """Addresses with nothing behind them, counted against a capacity.
 
 New segments go below all earlier ones, as CUDA's mostly do. Above `RECORDED` lie those that a
-replay keeps in the order of the recorded run's, and above `RANGES` the expandable ones.
+replay keeps in the order of the recorded run's. Expandable ones go up from the bottom, as CUDA's
+do.
 """
 
 from libc.stdint cimport INT64_MAX, int64_t
@@ -13,10 +14,10 @@ from memviz.model.errors import OutOfMemoryError
 cdef struct Placed:
     int64_t address, size
 
-cdef int64_t RECORDED = <int64_t>1 << 61, RANGES = <int64_t>3 << 60
+cdef int64_t RECORDED = <int64_t>1 << 61, RECORDED_END = <int64_t>3 << 60
 
 RANGE_BYTES = 2**44
-FOR_RECORDED = range(RECORDED, RANGES)
+FOR_RECORDED = range(RECORDED, RECORDED_END)
 
 
 cdef class Addresses:
@@ -32,7 +33,7 @@ cdef class Addresses:
 
     def __init__(self, int64_t capacity_bytes):
         self.capacity_bytes, self._least_refused = capacity_bytes, INT64_MAX
-        self.low, self.high, self.next_range = 1 << 21, RECORDED, RANGES
+        self.low, self.high = 1 << 21, RECORDED
 
     cpdef int _claim(self, int64_t nbytes) except -1:
         """Raises unless there is room for so much more."""
@@ -83,7 +84,7 @@ cdef class Addresses:
         cdef int64_t last = address + nbytes - 1
         cdef Placed* below = <Placed*>self.placed.floor(&last)
         cdef Placed new = Placed(address, nbytes)
-        if address < RECORDED or address + nbytes > RANGES:
+        if address < RECORDED or address + nbytes > RECORDED_END:
             return False
         if below != NULL and below.address + below.size > address:
             return False
@@ -96,10 +97,11 @@ cdef class Addresses:
 
     def _new_range(self):
         """The start of `RANGE_BYTES` of addresses, for pages to be mapped at."""
-        if self.next_range + RANGE_BYTES > 2 * RECORDED:
+        start = (self.low // RANGE_BYTES + 1) * RANGE_BYTES
+        if start + RANGE_BYTES > self.high:
             raise OutOfMemoryError("the simulated device has run out of addresses")
-        self.next_range += RANGE_BYTES
-        return self.next_range - RANGE_BYTES
+        self.low = start + RANGE_BYTES
+        return start
 
     def _map(self, int64_t nbytes):
         if not self._is_a_cap:

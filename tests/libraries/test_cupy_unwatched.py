@@ -38,10 +38,10 @@ def test_of_the_runtimes_errors_only_running_out_is_a_failure(cp, status, failur
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["direct", "managed", "async", "async pool"])
-def test_a_failure_is_counted_under_each_of_cupys_allocators(kind):
+@pytest.mark.parametrize("kind", ["direct", "async", "async pool"])
+def test_a_failure_is_counted_under_cupys_other_allocators(kind):
+    """Managed memory is left out, since asking for more than the device has can hang it."""
     import cupy
 
-    allocators = {"managed": cupy.cuda.malloc_managed, "async": cupy.cuda.malloc_async}
-    allocator = cupy.cuda.MemoryAsyncPool().malloc if kind == "async pool" else allocators.get(kind)
-    assert failures_under(cupy, allocator) == 1
+    allocators = {"async": cupy.cuda.malloc_async, "async pool": cupy.cuda.MemoryAsyncPool().malloc}
+    assert failures_under(cupy, allocators.get(kind)) == 1

@@ -131,7 +131,7 @@ def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
     assert (levels.iloc[0], levels.max(), levels.iloc[-1]) == (0, 20 * MiB, 5 * MiB)
 
 
-def test_forked_workers_are_silent_and_a_hidden_peak_stays_a_lower_bound(cuda, tmp_path):
+def test_forked_workers_are_silent_and_a_scripts_watch_leaves_the_jobs_peak(cuda, tmp_path):
     job = """
         import memviz, torch
         torch.empty(2**27, device="cuda")
@@ -146,9 +146,7 @@ def test_forked_workers_are_silent_and_a_hidden_peak_stays_a_lower_bound(cuda, t
     told = cuda("import subprocess; subprocess.run(sys.argv[1:], check=True)", *command).stderr
     assert told.count("summary of process") == len(list(tmp_path.glob("*.memviz"))) == 1
     pool = pool_of(memviz.open(output))
-    assert pool.allocations == 2
-    # A poll may have happened to see it.
-    assert "peak_in_use_bytes" in pool.lower_bounds or pool.peak_in_use_bytes == 2**27
+    assert (pool.allocations, pool.peak_in_use_bytes, pool.lower_bounds) == (3, 2**29, ())
 
 
 def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):

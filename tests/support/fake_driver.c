@@ -158,7 +158,7 @@ int cudaEventQuery(void) {
 
 /* For expandable segments. A page's handle is its size, plus its GPU. */
 int cuMemAddressReserve(uint64_t *address, uint64_t size) {
-    static uint64_t next = BASE(4);
+    static uint64_t next = BASE(0) / 64; /* below cudaMalloc's, as a real driver's are */
     *address = next, next += (size + 2 * MiB - 1) / (2 * MiB) * (2 * MiB);
     return 0;
 }
