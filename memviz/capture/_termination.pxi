@@ -6,14 +6,20 @@ from libc.stdlib cimport calloc
 
 cdef extern from * nogil:
     """
+    void memviz_own_sigterm(void);
     void memviz_chain_sigterm(void);
+    int memviz_is_ending(void);
+    int memviz_main_thread_has_begun(void);
     void memviz_die_by_sigterm(void);
     void memviz_note_that_the_end_has_begun(void);
     void memviz_set_stand_in(char** strings);
     int memviz_wait_for_sigterm(void);
     """
     sighandler_t PyOS_getsig(int number)
+    void memviz_own_sigterm()
     void memviz_chain_sigterm()
+    bint memviz_is_ending()
+    bint memviz_main_thread_has_begun()
     void memviz_die_by_sigterm()
     void memviz_note_that_the_end_has_begun()
     void memviz_set_stand_in(char** strings)
@@ -26,6 +32,20 @@ cdef list stand_ins = []
 def has_sigterm_handler():
     """Also one that C code has set, which Python does not know of."""
     return <size_t>PyOS_getsig(SIGTERM) != <size_t>SIG_DFL
+
+
+def own_sigterm():
+    memviz_own_sigterm()
+
+
+def is_ending_by_sigterm():
+    return memviz_is_ending()
+
+
+def main_thread_has_begun():
+    with nogil:
+        has_begun = memviz_main_thread_has_begun()
+    return has_begun
 
 
 def chain_sigterm():
@@ -42,8 +62,8 @@ def note_that_the_end_has_begun():
 
 def wait_for_sigterm():
     with nogil:
-        is_ours_to_do = memviz_wait_for_sigterm()
-    return is_ours_to_do
+        has_come = memviz_wait_for_sigterm()
+    return has_come
 
 
 def set_stand_in(arguments, environment):

@@ -18,13 +18,31 @@
 #define TICKS_TO_END 200
 
 static void (*pythons_handler)(int);
+static struct sigaction last_action; /* the default, or a library's handler that ends the process */
+static siginfo_t received;
 static sem_t signalled;
-static int has_semaphore;
-static volatile int has_begun;
+static volatile pid_t owner;
+static volatile int is_signalled, has_begun;
 static char **volatile stand_in; /* its arguments, NULL, its environment, NULL */
+
+/* It returns only in a container's first process, which the default action leaves alone. */
+void memviz_die_by_sigterm(void) {
+    if (last_action.sa_flags & SA_SIGINFO) {
+        last_action.sa_sigaction(SIGTERM, &received, NULL);
+    }
+    signal(SIGTERM, SIG_DFL);
+    kill(getpid(), SIGTERM);
+    usleep(5 * TICK_US);
+    is_signalled = 0;
+}
 
 static void on_sigterm(int number) {
     int error = errno;
+    if (getpid() != owner) { /* a child that has yet to take over, and has only its parent's work */
+        memviz_die_by_sigterm();
+        return;
+    }
+    is_signalled = 1;
     sem_post(&signalled);
     if (pythons_handler != SIG_DFL) {
         pythons_handler(number);
@@ -32,24 +50,53 @@ static void on_sigterm(int number) {
     errno = error;
 }
 
-/* Puts our handler in front of the present one, which is Python's or the default. */
-void memviz_chain_sigterm(void) {
-    struct sigaction action;
-    has_semaphore = has_semaphore || sem_init(&signalled, 0, 0) == 0;
-    sigaction(SIGTERM, NULL, &action);
-    if (has_semaphore && action.sa_handler != on_sigterm) {
-        pythons_handler = action.sa_handler;
-        action.sa_handler = on_sigterm;
-        sigaction(SIGTERM, &action, NULL);
+/* Only for a library's handler: C code may save the other, and call it with one argument. */
+static void on_sigterm_with_info(int number, siginfo_t *info, void *context) {
+    received = *info;
+    on_sigterm(number);
+}
+
+/* Unwatched, the parent would have died before it could fork. */
+static void end_a_late_child(void) {
+    if (is_signalled) {
+        signal(SIGTERM, SIG_DFL);
+        raise(SIGTERM);
+        _exit(128 + SIGTERM);
     }
 }
 
-/* It returns only in a container's first process, which the default action leaves alone. */
-void memviz_die_by_sigterm(void) {
-    signal(SIGTERM, SIG_DFL);
-    kill(getpid(), SIGTERM);
-    usleep(5 * TICK_US);
+/* Makes the signal this process's own to handle. */
+void memviz_own_sigterm(void) {
+    if (owner == 0 && sem_init(&signalled, 0, 0) == 0) {
+        pthread_atfork(NULL, NULL, end_a_late_child);
+    } else if (owner == 0) {
+        return;
+    }
+    owner = getpid();
 }
+
+/* Puts our handler in front of the present one. Python's is called at once, and a library's last. */
+void memviz_chain_sigterm(void) {
+    static const struct sigaction none;
+    struct sigaction action;
+    sigaction(SIGTERM, NULL, &action);
+    if (owner == 0 || action.sa_handler == on_sigterm ||
+        action.sa_sigaction == on_sigterm_with_info) {
+        return;
+    }
+    if (action.sa_flags & SA_SIGINFO) {
+        last_action = action;
+        pythons_handler = SIG_DFL;
+        action.sa_sigaction = on_sigterm_with_info;
+    } else {
+        last_action = none;
+        pythons_handler = action.sa_handler;
+        action.sa_handler = on_sigterm;
+    }
+    sigaction(SIGTERM, &action, NULL);
+}
+
+int memviz_is_ending(void) { return is_signalled; }
 
 void memviz_note_that_the_end_has_begun(void) { has_begun = 1; }
 
@@ -81,10 +128,10 @@ static void *keep_time(void *unused) {
     return NULL;
 }
 
-/* Gives whether the main thread has yet to begin, a moment after the signal. */
+/* Gives false if it can't wait. */
 int memviz_wait_for_sigterm(void) {
     pthread_t thread;
-    if (!has_semaphore) {
+    if (owner == 0) {
         return 0;
     }
     while (sem_wait(&signalled) != 0) {
@@ -92,6 +139,11 @@ int memviz_wait_for_sigterm(void) {
     if (pthread_create(&thread, NULL, keep_time, NULL) == 0) {
         pthread_detach(thread);
     }
-    usleep(5 * TICK_US);
-    return !has_begun;
+    return 1;
+}
+
+/* Gives the main thread a moment, if it has been told. */
+int memviz_main_thread_has_begun(void) {
+    usleep(pythons_handler != SIG_DFL ? 5 * TICK_US : 0);
+    return has_begun;
 }

@@ -8,7 +8,13 @@ from pathlib import Path
 from memviz.capture.origin import is_restart, this_process
 from memviz.capture.window import Window
 from memviz.formats.recording.capped import CappedFile
-from memviz.formats.recording.claims import claim, claim_beside, for_this_rank, remove_earlier_run
+from memviz.formats.recording.claims import (
+    claim,
+    claim_beside,
+    for_this_rank,
+    join_the_run_of,
+    remove_earlier_run,
+)
 from memviz.formats.recording.live import LiveRecording
 from memviz.formats.recording.writer import opening
 from memviz.job.messages import explain, say
@@ -27,7 +33,9 @@ class JobRecording:
 
     def begin_as_first(self, overwrite: bool) -> None:
         """Raises OSError for what the user should put right before the job starts."""
-        if overwrite and not is_restart():
+        if is_restart():
+            join_the_run_of(self._wanted)
+        elif overwrite:
             with suppress(OSError):
                 remove_earlier_run(self._output)
         try:

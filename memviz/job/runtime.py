@@ -96,10 +96,10 @@ class Job:
         self.is_first, self._forked = False, True
         self._watch.data.start_again_in_child(can_use_a_gpu=not self._had_started_cuda)
         self._reset()
-        self._termination.start_thread()
         if self._watch.data.libraries:
             self._start_updates()
         self._note_leftovers()
+        self._termination.after_fork()
 
     def _server_at(self, port: int, host: str, sites: int) -> "MetricsServer | None":
         return self._metrics.server_at(port, host, sites) if self._metrics else None

@@ -7,15 +7,30 @@ takes the place of ours until it puts the default back.
 import functools
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from memviz.capture import _native
 from memviz.capture.background import start_with_no_signals
+from memviz.capture.imports import when_imported
+from memviz.capture.patches import Patches
+from memviz.model.traits import libraries
 
 # The compiled module, whose functions `signal` looks up at each call.
 _signal: Any = sys.modules["_signal"]
+
+_STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty")
+_ending_threads: set[int] = set()
+
+
+def _hold_back_new_processes(event: str, arguments: object) -> None:
+    """The job's other threads run on while memviz finishes. What they started would outlive it."""
+    if event in _STARTS_A_PROCESS and threading.get_ident() not in _ending_threads:
+        while _native.is_ending_by_sigterm():
+            time.sleep(0.1)
 
 
 class Termination:
@@ -38,10 +53,24 @@ class Termination:
 
         _signal.signal, _signal.getsignal = set_handler, get_handler
         self._has_thread = False
+        _native.own_sigterm()
+        for library in libraries().values():
+            if library.sigterm_setter is not None:
+                when_imported(
+                    library.module, functools.partial(self._follow, library.sigterm_setter)
+                )
         if self._get(signal.SIGTERM) == _signal.SIG_DFL and not _native.has_sigterm_handler():
             with suppress(ValueError):  # only the main thread may give Python a handler
                 self._set(signal.SIGTERM, self._handler)
             self._chain()
+
+    def _follow(self, setter: str) -> None:
+        def set_and_chain(original: Callable[[], None]) -> None:
+            original()
+            self._chain()
+
+        module, _, name = setter.rpartition(".")
+        Patches().around(sys.modules.get(module), name, set_and_chain)
 
     def _as_seen(self, handler: object) -> object:
         return _signal.SIG_DFL if handler is self._handler else handler
@@ -55,16 +84,28 @@ class Termination:
         _native.chain_sigterm()
         if not self._has_thread:
             self._has_thread = True
-            self.start_thread()
+            self._start_thread()
 
-    def start_thread(self) -> None:
-        """A forked child needs a new one."""
+    def after_fork(self) -> None:
+        """Until this is called, the signal kills a forked child at once."""
+        _native.own_sigterm()
         if self._has_thread:
-            with suppress(RuntimeError):  # Python is ending, or there is no room for a thread
-                start_with_no_signals(lambda: self._end() if _native.wait_for_sigterm() else None)
+            self._start_thread()
+
+    def _start_thread(self) -> None:
+        with suppress(RuntimeError):  # Python is ending, or there is no room for a thread
+            start_with_no_signals(self._wait)
+
+    def _wait(self) -> None:
+        if _native.wait_for_sigterm():
+            sys.addaudithook(_hold_back_new_processes)
+            if not _native.main_thread_has_begun():
+                self._end()
 
     def _end(self, *signal_and_frame: object) -> None:
         _native.note_that_the_end_has_begun()
+        _ending_threads.add(threading.get_ident())
+        sys.addaudithook(_hold_back_new_processes)
         is_finished = True
         try:
             is_finished = self._finish()

@@ -56,6 +56,8 @@ class Library:
     can_serve_others: bool = True
     """Another library may take its memory from this one's pool."""
     read_error: Callable[[str], FailedRequest | None] = lambda message: None
+    sigterm_setter: str | None = None
+    """The function by which it gives its workers a C handler that ends them at SIGTERM."""
 
 
 @functools.cache

@@ -91,3 +91,14 @@ def test_overwriting_with_fewer_ranks_removes_those_that_the_job_lacks(tmp_path)
     files = sorted(tmp_path.glob("*.memviz"))
     assert [file.name for file in files] == ["run.rank0.memviz", "run.rank1.memviz"]
     assert not any(memviz.open(file).summary().cut_short for file in files)
+
+
+@pytest.mark.slow
+def test_overwriting_removes_the_files_of_that_runs_restarts(tmp_path):
+    (tmp_path / "job.py").write_text("import numpy; kept = numpy.ones(9)")
+    counts = []
+    for restarts in "0120":
+        command = [*RUN, "-o", "run.memviz", "--overwrite", "job.py"]
+        assert call(command, tmp_path, SLURM_RESTART_COUNT=restarts).returncode == 0
+        counts.append(len([*tmp_path.glob("*.memviz")]))
+    assert counts == [1, 2, 3, 1]

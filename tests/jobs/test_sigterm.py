@@ -1,15 +1,18 @@
 """SIGTERM, by which schedulers end jobs. What the job does alone is the truth."""
 
+import contextlib
+import os
 import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import memviz
-from tests.support.runs import MEMVIZ
+from tests.support.runs import MEMVIZ, call
 from tests.support.scraping import at, finish, get, pushgateway, running, values
-from tests.support.tools import MiB, figures, wait_for
+from tests.support.tools import MiB, figures, needs, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -86,4 +89,40 @@ def test_a_pools_workers_count_only_their_own_arrays_and_end_whole(method, gatew
     assert left_behind(tmp_path, gateway) == 0, get(at(gateway))
     workers = [memviz.open(path) for path in tmp_path.glob("run.pid*.memviz")]
     assert [figures(each, "numpy").in_use_bytes for each in workers] == [MiB, MiB]
+    assert not any(each.summary().cut_short for each in workers)
+
+
+def test_a_child_that_is_terminated_as_it_is_forked_leaves_its_parents_work_alone(tmp_path):
+    options = ["--metrics-port", 0, "--metrics-file-sd", "out"]
+    job = call([*RUN, *options, PROGRAMS / "terminates_new_children.py"], tmp_path)
+    assert (job.stdout, job.stderr.count("memviz: summary")) == ("1\n", 1), job.stderr
+    assert not memviz.open(tmp_path / "run.memviz").summary().cut_short
+
+
+@pytest.mark.parametrize("how", ["pool", "subprocesses"])
+def test_nothing_outlives_a_job_whose_whole_group_is_signalled(how, tmp_path):
+    def survivors():
+        alive = (p for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie")
+        return [p for p in alive if group_of(p.pid) == job.pid]
+
+    with running([*RUN, PROGRAMS / "starts_processes.py", how], tmp_path) as job:
+        wait_for(lambda: "ready" in job.log.read_text())
+        assert len(survivors()) > 2
+        os.killpg(job.pid, signal.SIGTERM)
+        assert job.wait(30) == -signal.SIGTERM
+        wait_for(lambda: not survivors(), 10)
+
+
+def group_of(pid):
+    with contextlib.suppress(ProcessLookupError):
+        return os.getpgid(pid)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_data_loaders_workers_finish_their_recordings(method, tmp_path):
+    needs("torch")
+    job = call([*RUN, PROGRAMS / "persistent_loader.py", method], tmp_path)
+    assert (job.returncode, "Error" in job.stderr) == (0, False), job.stderr
+    workers = [memviz.open(path) for path in tmp_path.glob("run.pid*.memviz")]
+    assert [figures(each, "numpy").peak_in_use_bytes // MiB for each in workers] == [16, 16]
     assert not any(each.summary().cut_short for each in workers)

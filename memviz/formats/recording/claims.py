@@ -72,6 +72,12 @@ def _names_beside(path: Path) -> Iterator[Path]:
     yield from (tagged(path, f"pid{os.getpid()}-{number}") for number in itertools.count(2))
 
 
+def join_the_run_of(path: Path) -> None:
+    """Makes a restarted process, and its workers, part of the run that began this recording."""
+    with suppress(*_UNREADABLE):
+        os.environ[origin.RUN_ID] = _writer_of(path)["run"]
+
+
 def remove_earlier_run(output: Path) -> None:
     """Removes the files of the run whose recording this process is about to replace.
 

@@ -27,4 +27,10 @@ _CACHING_ALLOCATOR = Traits(
     reset_peak_call="torch.cuda.reset_peak_memory_stats()",
 )
 
-LIBRARY = Library("pytorch", "torch", {"pytorch": _CACHING_ALLOCATOR}, read_error=_read_error)
+LIBRARY = Library(
+    "pytorch",
+    "torch",
+    {"pytorch": _CACHING_ALLOCATOR},
+    read_error=_read_error,
+    sigterm_setter="torch.utils.data._utils.signal_handling._set_worker_signal_handlers",
+)
