@@ -3,7 +3,7 @@
 Python forces a switch only after a thread has waited a whole switch interval with no release. A
 loop that lets go for a microsecond every millisecond, say to print, restarts that wait each time
 and takes the GIL back before the waiter wakes. So the main thread is asked to pause between two
-bytecodes, and any thread that allocates shortens the interval for a moment. No thread
+bytecodes, and any thread that allocates shortens the interval meanwhile. No thread
 gives up the GIL inside an allocator.
 """
 
@@ -27,6 +27,8 @@ cdef enum:
     SHORT_FOR_US = 2_000
     LEAST_SLEEP_US = 3_000
     MOST_SLEEP_US = 100_000
+    # A thread that stays overdue for longer is more likely waiting for a disk or a network.
+    BUSY_FOR_US = 2_000_000
 
 cdef int64_t due_us = INT64_MAX
 cdef bint wants_short = False, is_short = False, is_pending = False
@@ -78,6 +80,7 @@ def set_due(seconds):
 
 def request_gil_when_due(begun):
     """Runs with no GIL, until no thread is due at any time."""
+    global wants_short
     cdef int64_t late_us, sleep_us
     begun.release()
     with nogil:
@@ -86,10 +89,13 @@ def request_gil_when_due(begun):
             if late_us >= 0:
                 ask(True)
                 usleep(SHORT_FOR_US)
+            if 0 <= late_us < BUSY_FOR_US:
+                continue
+            if wants_short:
                 ask(False)
-            # One that stays overdue is more likely waiting for a disk or a network.
             sleep_us = max(-late_us, late_us // 20, <int64_t>LEAST_SLEEP_US)
             usleep(min(sleep_us, <int64_t>MOST_SLEEP_US))
+        wants_short = False
     adjust_interval()
 
 
