@@ -19,7 +19,7 @@ cdef extern from * nogil:
     #include <sched.h>
 
     void memviz_init_worker(void);
-    void memviz_begin_work(void (*work)(void));
+    int memviz_begin_work(void (*work)(void));
     void memviz_finish_work(void);
 
     static __thread struct { uint32_t id, of_event; } memviz_thread;
@@ -33,7 +33,7 @@ cdef extern from * nogil:
     }
     """
     void init_worker "memviz_init_worker"()
-    void begin_work "memviz_begin_work"(void (*work)() noexcept nogil)
+    bint begin_work "memviz_begin_work"(void (*work)() noexcept nogil)
     void finish_work "memviz_finish_work"()
     void lock_queue "memviz_lock_queue"() noexcept
     void unlock_queue "memviz_unlock_queue"() noexcept
@@ -56,7 +56,7 @@ cdef struct Batch:
     Py_ssize_t count, room
 
 cdef Batch filling, taken
-cdef bint is_lent = False
+cdef bint is_lent = False, has_just_started = False, is_nudged = False
 
 
 cdef inline uint32_t thread_id() noexcept nogil:
@@ -122,10 +122,21 @@ cdef void take_batch() noexcept nogil:
 
 cdef void hand_over() noexcept:
     """Has the worker thread give the queued events to their ledgers."""
-    global is_lent
+    global is_lent, has_just_started, is_nudged
     take_batch()
     is_lent = True
-    begin_work(apply_batch)
+    cdef bint had_just_started = has_just_started
+    has_just_started = begin_work(apply_batch)
+    # Signals go to other threads while this one starts a thread. Before 3.13, Python overlooks such
+    # a signal until the GIL changes hands or a call is made pending.
+    if (has_just_started or had_just_started) and not is_nudged:
+        is_nudged = Py_AddPendingCall(on_nudge, NULL) == 0
+
+
+cdef int on_nudge(void* unused) except -1:
+    global is_nudged
+    is_nudged = False
+    return 0
 
 
 cdef void drain() noexcept nogil:

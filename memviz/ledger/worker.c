@@ -18,8 +18,6 @@ static int is_working, is_running, must_end;
 static void *run(void *unused) {
     struct timespec until;
     sigset_t all;
-    /* Not before it starts: a signal that the job's thread blocked for that moment would go to
-     * another thread, and Python 3.11 would not notice it until the GIL next changed hands. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, NULL);
     pthread_mutex_lock(&mutex);
@@ -51,15 +49,17 @@ static void start(void) {
     }
 }
 
-/* The last piece of work must have been finished. */
-void memviz_begin_work(void (*work)(void)) {
+/* The last piece of work must have been finished. Gives whether it had to start the thread. */
+int memviz_begin_work(void (*work)(void)) {
     pthread_mutex_lock(&mutex);
+    int must_start = !is_running && !must_end;
     waiting_work = work;
-    if (!is_running && !must_end) {
+    if (must_start) {
         start();
     }
     pthread_mutex_unlock(&mutex);
     pthread_cond_broadcast(&changed);
+    return must_start;
 }
 
 void memviz_finish_work(void) {

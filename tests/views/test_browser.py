@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 COUNT = """
 import threading, time, ipywidgets
-widgets = [w for w in ipywidgets.widgets.widget._instances.values() if hasattr(w, "dashboard")]
+widgets = [w for w in ipywidgets.widgets.widget._instances.values() if hasattr(w, "dashboard_id")]
 sent = []
 time.sleep(1)
 for widget in widgets:
