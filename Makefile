@@ -42,7 +42,8 @@ lint: $(VENV)/.lint node_modules/.bin/eslint
 	node_modules/.bin/eslint memviz/views/web
 
 # The tests of the compiled code, on a copy that is built with AddressSanitizer. Needs GCC.
-SANITIZED := tests/ledger tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
+SANITIZED := tests/capture/test_queue.py \
+	tests/ledger tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
 	tests/libraries/test_numpy.py tests/libraries/test_cupy.py tests/libraries/test_cupy_pools.py \
 	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py
 sanitize: $(VENV)/.test
