@@ -37,7 +37,7 @@ def _collector(families: list[Family], labels: Labels) -> Collector:
 class Gateway:
     """Each process is a group of its own."""
 
-    def __init__(self, url: str, seconds: float = PUSH_SECONDS) -> None:
+    def __init__(self, url: str, seconds: float | None = None) -> None:
         parts = urlsplit(url)
         self.name = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self.labels = identity(among_others=True)
@@ -48,7 +48,7 @@ class Gateway:
         )
         self._options: dict[str, Any] = {
             "job": "memviz",
-            "timeout": seconds,
+            "timeout": seconds or PUSH_SECONDS,
             "handler": handler,
         }
 
