@@ -9,6 +9,7 @@ cdef extern from * nogil:
     void memviz_own_sigterm(void);
     void memviz_chain_sigterm(void);
     int memviz_is_ending(void);
+    double memviz_signal_time(void);
     int memviz_main_thread_has_begun(void);
     void memviz_die_by_sigterm(void);
     void memviz_note_that_the_end_has_begun(void);
@@ -19,6 +20,7 @@ cdef extern from * nogil:
     void memviz_own_sigterm()
     void memviz_chain_sigterm()
     bint memviz_is_ending()
+    double memviz_signal_time()
     bint memviz_main_thread_has_begun()
     void memviz_die_by_sigterm()
     void memviz_note_that_the_end_has_begun()
@@ -40,6 +42,11 @@ def own_sigterm():
 
 def is_ending_by_sigterm():
     return memviz_is_ending()
+
+
+def sigterm_time():
+    """On the clock of `time.monotonic()`."""
+    return memviz_signal_time()
 
 
 def main_thread_has_begun():

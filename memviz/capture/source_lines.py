@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from memviz.capture._native import hash_of
+from memviz.capture.processes import age_of
 from memviz.model.cached import cached_property
 from memviz.model.sites import ipython_shell
 
@@ -20,10 +21,8 @@ MAX_FILES, MAX_VERSIONS = 512, 4
 
 def _process_start() -> float:
     """Allows for the coarse clock. Where the system does not tell, it is now."""
-    with suppress(OSError, AttributeError), open("/proc/self/stat", "rb") as file:
-        ticks = int(file.read().rpartition(b")")[2].split()[19])
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-        return time.time() - age + 0.02
+    with suppress(OSError, AttributeError):
+        return time.time() - age_of(os.getpid()) + 0.02
     return time.time()
 
 

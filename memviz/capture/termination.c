@@ -11,6 +11,7 @@
 #include <spawn.h>
 #include <stddef.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define TICK_US 20000
@@ -21,6 +22,7 @@ static void (*pythons_handler)(int);
 static struct sigaction last_action; /* the default, or a library's handler that ends the process */
 static siginfo_t received;
 static sem_t signalled;
+static struct timespec signalled_at;
 static volatile pid_t owner;
 static volatile int is_signalled, has_begun;
 static char **volatile stand_in; /* its arguments, NULL, its environment, NULL */
@@ -41,6 +43,9 @@ static void on_sigterm(int number) {
     if (getpid() != owner) { /* a child that has yet to take over, and has only its parent's work */
         memviz_die_by_sigterm();
         return;
+    }
+    if (!is_signalled) {
+        clock_gettime(CLOCK_MONOTONIC, &signalled_at);
     }
     is_signalled = 1;
     sem_post(&signalled);
@@ -97,6 +102,8 @@ void memviz_chain_sigterm(void) {
 }
 
 int memviz_is_ending(void) { return is_signalled; }
+
+double memviz_signal_time(void) { return signalled_at.tv_sec + signalled_at.tv_nsec / 1e9; }
 
 void memviz_note_that_the_end_has_begun(void) { has_begun = 1; }
 

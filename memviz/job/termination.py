@@ -5,6 +5,7 @@ takes the place of ours until it puts the default back.
 """
 
 import functools
+import os
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from memviz.capture import _native
 from memviz.capture.background import start_with_no_signals
 from memviz.capture.imports import when_imported
 from memviz.capture.patches import Patches
+from memviz.capture.processes import age_of, children_of
 from memviz.model.traits import libraries
 
 # The compiled module, whose functions `signal` looks up at each call.
@@ -24,6 +26,8 @@ _signal: Any = sys.modules["_signal"]
 
 _STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty")
 _ending_threads: set[int] = set()
+# How long the kernel may take to run the main thread, which is where the signal is noticed.
+_DELIVERY_SECONDS = 0.1
 
 
 def _hold_back_new_processes(event: str, arguments: object) -> None:
@@ -31,6 +35,21 @@ def _hold_back_new_processes(event: str, arguments: object) -> None:
     if event in _STARTS_A_PROCESS and threading.get_ident() not in _ending_threads:
         while _native.is_ending_by_sigterm():
             time.sleep(0.1)
+
+
+def _end_late_children() -> None:
+    """Signals what other threads started before they could be held back, as when one starts its
+    next process because the same signal has ended the last."""
+    late = []
+    for thread, child in children_of(os.getpid()):
+        with suppress(OSError):
+            started = time.monotonic() - age_of(child)
+            if thread != os.getpid() and started > _native.sigterm_time() - _DELIVERY_SECONDS:
+                late.append(child)
+    for child in late:
+        late += [grandchild for _, grandchild in children_of(child)]
+        with suppress(OSError):
+            os.kill(child, signal.SIGTERM)
 
 
 class Termination:
@@ -111,4 +130,5 @@ class Termination:
             is_finished = self._finish()
         finally:
             if is_finished:
+                _end_late_children()
                 _native.die_by_sigterm()
