@@ -16,8 +16,8 @@ def extension(path: Path) -> Extension:
     return Extension(
         ".".join(path.with_suffix("").parts),
         [source.as_posix() for source in (path, *path.parent.glob("*.c"))],
-        include_dirs=["memviz/ledger", numpy.get_include()],
-        depends=["memviz/ledger/interpreter.h"],
+        include_dirs=["memviz/ledger", "memviz/capture", numpy.get_include()],
+        depends=["memviz/ledger/interpreter.h", "memviz/capture/frames.h"],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),

@@ -1,18 +1,20 @@
-"""What watching PyTorch costs on a launch-bound training step: `python benchmarks/training.py`.
+"""What watching PyTorch costs a training step: `python benchmarks/training.py`.
 
-Full detail gets long turns, and none of the time that it may save up for pulls, so that its figures
-are those of a long run.
+With no GPU, run it over the faked driver (docs/benchmarks.md), whose kernels take no time.
 """
 
+import gc
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import timing
 import torch
-from timing import Setting, compare, describe_machine, recorded, scraped
+from timing import Loop, Setting, compare, describe_machine, in_service, scraped
 
 import memviz
-from memviz.libraries.pytorch import allocator as pytorch_allocator
+
+LIVE_TENSORS = 100_000
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def watched(detail: str) -> Iterator[memviz.Watch]:
         yield watch
     # A watch that saw nothing would look wonderfully cheap.
     assert watch.summary().pools[0].allocations
-    assert (len(watch.summary().sites) > 1) == (detail == "full")
+    assert (len(watch.breakdown().layers) > 1) == (detail == "full")
 
 
 @contextmanager
@@ -40,46 +42,64 @@ def viewed() -> Iterator[None]:
 
 
 @contextmanager
-def to_a_file() -> Iterator[None]:
-    with watched("full") as watch, recorded(watch), scraped(watch):
-        yield
-
-
-@contextmanager
-def own_recorder(**options: str) -> Iterator[None]:
-    torch.cuda.memory._record_memory_history(**options)
+def own_recorder() -> Iterator[None]:
+    torch.cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=10**5)
     yield
     torch.cuda.memory._record_memory_history(None)
 
 
-def main() -> None:
-    layer = torch.nn.TransformerEncoderLayer(256, 4, 512, batch_first=True)
+def trainer(width: int, batch: int, length: int) -> Loop:
+    layer = torch.nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
 
     def train(steps: int) -> None:
         for _ in range(steps):
             optimizer.zero_grad()
-            model(torch.randn(8, 64, 256, device="cuda")).square().mean().backward()
+            model(torch.randn(batch, length, width, device="cuda")).square().mean().backward()
             optimizer.step()
         torch.cuda.synchronize()
 
-    train(30)
+    train(10)
+    return train
+
+
+def longest_pause_ms(seconds: float) -> float:
+    last, end, longest = time.perf_counter(), time.perf_counter() + seconds, 0.0
+    while last < end:
+        torch.empty(128, device="cuda")
+        last, before = time.perf_counter(), last
+        longest = max(longest, last - before)
+    return longest * 1000
+
+
+def pauses() -> None:
+    print(f"\nThe longest pause in 10 s, with {LIVE_TENSORS:,} live tensors")
+    for name, setting in (("unwatched", nullcontext()), ("full", in_service("pytorch"))):
+        with setting:
+            kept = [torch.empty(128, device="cuda") for _ in range(LIVE_TENSORS)]
+            gc.collect()
+            gc.freeze()
+            print(f"  {name:<38}{longest_pause_ms(10):10.1f} ms")
+            del kept
+
+
+def main() -> None:
     print(f"{describe_machine()}, PyTorch {torch.__version__}")
-    pytorch_allocator.RECORDING = (pytorch_allocator.RECORDING[0], 0.01)
-    pytorch_allocator.VIEW = (pytorch_allocator.VIEW[0], 0.01)
+    timing.TURN_SECONDS = 2
     ways: dict[str, Setting] = {
         "unwatched": nullcontext,
+        "full, recorded and scraped": lambda: in_service("pytorch"),
+        "full, with the view": viewed,
         "counters, scraped": only_metrics,
-        "PyTorch's recorder, as memviz sets it": lambda: own_recorder(
-            context="alloc", stacks="python"
-        ),
-        "PyTorch's recorder, by default": own_recorder,
+        "PyTorch's recorder at its cheapest": own_recorder,
     }
-    compare("A step", {name: (way, train) for name, way in ways.items()})
-    timing.TURN_SECONDS = 5
-    ways = {"unwatched": nullcontext, "full, with the view": viewed, "full, to a file": to_a_file}
-    compare("A step, in long turns", {name: (way, train) for name, way in ways.items()}, 3)
+    train = trainer(256, 8, 64)
+    compare("A launch-bound step", {name: (way, train) for name, way in ways.items()})
+    if timing.has_gpu():
+        train = trainer(2048, 32, 256)
+        compare("A large step", {name: (ways[name], train) for name in list(ways)[:2]}, 5)
+    pauses()
 
 
 if __name__ == "__main__":

@@ -1,16 +1,29 @@
-"""Who held what in one pool at one moment: by site, by phase, by library frame, and as a tree."""
+"""Who held what in one pool at one moment: by role, layer, site, phase and library frame."""
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from memviz.analysis.phases import OTHER, describe, library_frame, phase_of, stackless_is_backward
+from memviz.analysis.layers import LayerNames, LayerNode, LayerShare, RoleShare, role_shares
+from memviz.analysis.phases import (
+    BACKWARD,
+    FORWARD,
+    LOAD,
+    OPTIMISER,
+    OTHER,
+    describe,
+    library_frame,
+    phase_of,
+    stackless_is_backward,
+)
 from memviz.analysis.pools import summarize_pool
+from memviz.model.evidence import FailureContext
+from memviz.model.labels import Layer, Role
 from memviz.model.readings import PoolReading
 from memviz.model.site_totals import ranked
-from memviz.model.sites import UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
+from memviz.model.sites import BACKWARD_FRAME, UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
 from memviz.model.tables import Table, Tabular, with_lists
 from memviz.model.units import format_bytes
 
@@ -19,6 +32,13 @@ MAX_TREE_ROWS = 40
 LEAST_SHARE_PRINTED = 0.02
 MAX_DEPTH = 200
 UNATTRIBUTED = UNATTRIBUTED_SITE.label
+
+_LIKELY_ROLES = {
+    LOAD: Role.PARAMETER,
+    FORWARD: Role.ACTIVATION,
+    BACKWARD: Role.GRADIENT,
+    OPTIMISER: Role.OPTIMIZER_STATE,
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +59,7 @@ class CallNode:
 
 @dataclass(frozen=True, repr=False)
 class Breakdown(Tabular):
-    """Each of `sites`, `phases`, `frames` and `tree` adds up to `in_use_bytes`."""
+    """Its `roles`, `layers`, `sites`, `phases`, `frames` and `tree` each add up to the total."""
 
     pool: str
     device: str
@@ -52,18 +72,48 @@ class Breakdown(Tabular):
     tree: tuple[CallNode, ...]
     notes: tuple[str, ...]
     """Why the figures may not be exact."""
+    roles: tuple[RoleShare, ...]
+    roles_are_estimates: bool
+    """They are then guessed from the phases, since the run's own process was not watched."""
+    layers: tuple[LayerShare, ...]
+    _groups: tuple[LayerNode, ...] = dataclasses.field(default=(), compare=False)
+    """Empty unless a block has a layer."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
-        return dataclasses.asdict(self, dict_factory=with_lists)
+        data = dataclasses.asdict(dataclasses.replace(self, _groups=()), dict_factory=with_lists)
+        del data["_groups"]
+        data["layers"] = [
+            {"name": layer.name, "class": layer.class_name, "bytes": layer.bytes}
+            for layer in self.layers
+        ]
+        return data
 
     def _tables(self) -> list[Table]:
         title = f"{self.pool} on {self.device} {self.moment}: {format_bytes(self.in_use_bytes)}"
         by_site = self._table(f"{title}, by site", "site", self.sites)
-        tables = [dataclasses.replace(by_site, notes=self.notes), *self._finer_tables()]
+        tables = [*self._model_tables(f"{title}, by role", "By layer"), by_site]
+        if self._groups:
+            tables[-1] = dataclasses.replace(by_site, title="By site")
+        tables = [
+            dataclasses.replace(tables[0], notes=self.notes),
+            *tables[1:],
+            *self._finer_tables(),
+        ]
         rows = list(self._tree_rows(self.tree, ""))
         notes = [f"Showing {MAX_TREE_ROWS} of {len(rows):,} rows."] * (len(rows) > MAX_TREE_ROWS)
-        return [*tables, Table("CallNode tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
+        return [*tables, Table("Call tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
+
+    def _model_tables(self, roles: str, layers: str, most: int = MAX_ROWS_PRINTED) -> list[Table]:
+        """Takes their titles."""
+        if not self._groups:
+            return []
+        named = tuple(Share(Role[role.name.upper()].plural, role.bytes) for role in self.roles)
+        groups = tuple(Share(node.name, node.bytes) for node in self._groups)
+        by_layer = self._table(layers, "layer", groups, most)
+        notes = [*(node.about for node in self._groups[:most]), ""]
+        rows = [[*row, note] for row, note in zip(by_layer.rows, notes, strict=False)]
+        return [self._table(roles, "role", named), Table(layers, [*by_layer.columns, "what"], rows)]
 
     def _finer_tables(self, suffix: str = "", most: int = MAX_ROWS_PRINTED) -> list[Table]:
         tables = []
@@ -103,6 +153,16 @@ class Holdings(NamedTuple):
     in_use_bytes: int
     by_stack: Mapping[int, int]
     doubt: str | None = None
+    labelled: Sequence[tuple[int, int, int]] = ()
+    """Labels, each with some bytes in use and requested."""
+
+    def by_label(self) -> Counter[int]:
+        """What has no label is under 0."""
+        totals: Counter[int] = Counter()
+        for label, nbytes, _ in self.labelled:
+            totals[label] += nbytes
+        totals[0] = self.in_use_bytes - totals.total()
+        return +totals
 
 
 def at_peak(pool: PoolReading) -> Holdings:
@@ -114,13 +174,24 @@ def at_peak(pool: PoolReading) -> Holdings:
     ):
         if "peak_in_use_bytes" in fields:
             doubt = f"The peak of {pool.name} on {pool.device} is {what}; its summary says why."
-    return Holdings(
-        pool.counters.peak_in_use_bytes, {r.stack: r.at_peak_bytes for r in rows}, doubt
-    )
+    labelled = [(r.label, r.at_peak_bytes, r.requested_at_peak_bytes) for r in pool.labels]
+    by_stack = {r.stack: r.at_peak_bytes for r in rows}
+    return Holdings(pool.counters.peak_in_use_bytes, by_stack, doubt, labelled)
 
 
 def at_end(pool: PoolReading) -> Holdings:
-    return Holdings(pool.counters.in_use_bytes, {r.stack: r.in_use_bytes for r in pool.stacks})
+    labelled = [(r.label, r.in_use_bytes, r.requested_bytes) for r in pool.labels]
+    by_stack = {r.stack: r.in_use_bytes for r in pool.stacks}
+    return Holdings(pool.counters.in_use_bytes, by_stack, None, labelled)
+
+
+def at_failure(context: FailureContext) -> Holdings:
+    by_stack: Counter[int] = Counter()
+    for row in context.survey.holdings if context.survey else ():
+        by_stack[row.stack] += row.in_use_bytes
+    rows = context.survey.labelled if context.survey else ()
+    labelled = [(row.label, row.in_use_bytes, row.requested_bytes) for row in rows]
+    return Holdings(context.in_use_bytes, by_stack, None, labelled)
 
 
 def break_down(
@@ -128,6 +199,7 @@ def break_down(
     held: Holdings,
     moment: str,
     stack_of: Callable[[int], Stack],
+    layers: Mapping[int, Layer],
     *,
     with_tree: bool = True,
 ) -> Breakdown:
@@ -152,6 +224,14 @@ def break_down(
         paths.append(((UNATTRIBUTED,), unattributed))
     shares = (tuple(Share(*pair) for pair in ranked(c.items())) for c in (sites, phases, frames))
     by_site, by_phase, by_frame = shares
+    names, by_label = LayerNames(layers if held.labelled else {}), held.by_label()
+    requested: Counter[int] = Counter()
+    for label_number, _, nbytes in held.labelled:
+        requested[label_number] += nbytes
+    is_guess = (
+        not any(by_label) and pool.traits.has_autograd and bool(phases.keys() & _LIKELY_ROLES)
+    )
+    has_layers = any(map(names.layer, by_label))
     return Breakdown(
         pool.name,
         pool.device,
@@ -162,7 +242,18 @@ def break_down(
         by_frame,
         _tree(paths) if with_tree else (),
         (held.doubt,) if held.doubt else (),
+        _guessed_roles(phases) if is_guess else tuple(role_shares(by_label, requested)),
+        is_guess,
+        names.shares(by_label),
+        tuple(names.groups(by_label)) if has_layers else (),
     )
+
+
+def _guessed_roles(phases: Counter[str]) -> tuple[RoleShare, ...]:
+    totals: Counter[str] = Counter()
+    for phase, nbytes in phases.items():
+        totals[_LIKELY_ROLES.get(phase, Role.OTHER).key] += nbytes
+    return tuple(RoleShare(name, nbytes, None) for name, nbytes in ranked(totals.items()))
 
 
 def path_of(stack: Stack) -> tuple[str, ...]:
@@ -177,6 +268,8 @@ def path_of(stack: Stack) -> tuple[str, ...]:
 def _is_worth_a_row(frame: Frame) -> bool:
     if frame[2].endswith("_call_impl"):  # PyTorch has two of these between any two modules
         return False
+    if frame == BACKWARD_FRAME:
+        return True
     return frame[1] > 0 and (frame[0].endswith(".py") or frame[0].startswith("<") or is_cell(frame))
 
 

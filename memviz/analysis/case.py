@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from memviz.analysis.finding import Finding, Kind, as_site
+from memviz.analysis.layers import LayerNames, LayerNode
 from memviz.analysis.phases import phase_of, stackless_is_backward
 from memviz.ledger.pytorch_settings import PyTorchSettings
 from memviz.model.cached import cached_property
 from memviz.model.events import SHARED_STREAM
-from memviz.model.evidence import Evidence
+from memviz.model.evidence import Evidence, LabelledHolding
+from memviz.model.labels import layer_in
 from memviz.model.readings import Gpu, PoolReading, Reading, StackRow
 from memviz.model.site_totals import ranked
 from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
@@ -81,6 +83,17 @@ class Case:
     @cached_property
     def phase(self) -> Callable[[int], str]:
         return functools.cache(lambda n: phase_of(self.stack_of(n), self.stackless_is_backward))
+
+    @cached_property
+    def layers(self) -> LayerNames:
+        return LayerNames(self.reading.layers)
+
+    def by_layer(self, rows: Iterable[LabelledHolding]) -> list[LayerNode]:
+        """The groups of layers that hold those blocks, largest first."""
+        by_label: Counter[int] = Counter()
+        for row in rows:
+            by_label[row.label] += row.in_use_bytes * bool(layer_in(row.label))
+        return self.layers.groups(+by_label)
 
     def passes_through(self, stack: int, pattern: str) -> bool:
         """Whether a frame, written as `folder/file.py:function`, matches a regular expression."""

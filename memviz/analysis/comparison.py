@@ -1,4 +1,4 @@
-"""What changed between two moments or two runs, by site."""
+"""What changed between two moments or two runs, by site, role and layer."""
 
 import dataclasses
 import re
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memviz.analysis.breakdown import UNATTRIBUTED, Holdings
+from memviz.analysis.layers import NO_LAYER, LayerNames
+from memviz.model.labels import Role, role_in
 from memviz.model.sites import Site, shorten
 from memviz.model.tables import Table, Tabular, with_lists
 from memviz.model.units import format_bytes, format_change
@@ -19,6 +21,9 @@ class Side(NamedTuple):
     sizes: Counter[tuple[str, Site]]
     """Of each pool and site."""
     doubts: list[str]
+    roles: Counter[tuple[str, str]]
+    layers: Counter[tuple[str, str]]
+    """Of each pool that has labels, and each group of layers."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,17 @@ class SiteChange:
     pool: str
     site: str | None
     """None for a pool's total. Where the two runs name a site differently, it is the second's."""
+    before_bytes: int
+    after_bytes: int
+    change_bytes: int
+
+
+@dataclass(frozen=True)
+class ShareChange:
+    """Of a role, or of a group of layers."""
+
+    pool: str
+    name: str
     before_bytes: int
     after_bytes: int
     change_bytes: int
@@ -41,13 +57,16 @@ class Comparison(Tabular):
     sites: tuple[SiteChange, ...]
     """Those that changed, the largest change first."""
     notes: tuple[str, ...]
+    roles: tuple[ShareChange, ...] = ()
+    layers: tuple[ShareChange, ...] = ()
+    """Those that changed, in the pools that know them on both sides."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
         return dataclasses.asdict(self, dict_factory=with_lists)
 
     def _tables(self) -> list[Table]:
-        def sizes(change: SiteChange) -> list[str]:
+        def sizes(change: SiteChange | ShareChange) -> list[str]:
             signed = format_change(change.change_bytes)
             return [format_bytes(change.before_bytes), format_bytes(change.after_bytes), signed]
 
@@ -57,6 +76,13 @@ class Comparison(Tabular):
             notes.append(f"Showing {len(shown)} of {len(self.sites):,} sites.")
         title = f"In use, from {self.before} to {self.after}"
         sites = [[shorten(change.site or ""), change.pool, *sizes(change)] for change in shown]
+        shares = [
+            Table(
+                f"{kind.title()}s that changed", [kind, "pool", *columns], rows[:MAX_ROWS_PRINTED]
+            )
+            for kind, changes in (("role", self.roles), ("layer", self.layers))
+            if (rows := [[change.name, change.pool, *sizes(change)] for change in changes])
+        ]
         return [
             Table(
                 title,
@@ -64,18 +90,24 @@ class Comparison(Tabular):
                 [[each.pool, *sizes(each)] for each in self.pools],
                 self.notes,
             ),
+            *shares,
             Table("Sites that changed", ["site", "pool", *columns], sites, notes),
         ]
 
 
-def side_of(pools: Iterable[tuple[str, Holdings]], site_of: Callable[[int], Site]) -> Side:
-    side = Side(Counter(), [])
+def side_of(
+    pools: Iterable[tuple[str, Holdings]], site_of: Callable[[int], Site], names: LayerNames
+) -> Side:
+    side = Side(Counter(), [], Counter(), Counter())
     described: dict[str, Site] = {}
     for name, held in pools:
         for stack, nbytes in held.by_stack.items():
             site = site_of(stack)
             side.sizes[name, described.setdefault(site.label, site)] += nbytes
         side.sizes[name, Site(UNATTRIBUTED)] += held.in_use_bytes - sum(held.by_stack.values())
+        for label, nbytes in held.by_label().items() if held.labelled else ():
+            side.roles[name, role_in(label).key] += nbytes
+            side.layers[name, names.group_of(label)] += nbytes
         side.doubts.extend(filter(None, [held.doubt]))
     return side
 
@@ -94,7 +126,22 @@ def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
     sites = tuple(change for change in changes if change.site and change.change_bytes)
     sides = (("Before", before), ("After", after))
     notes = tuple(f"{which}: {doubt}" for which, side in sides for doubt in side.doubts)
-    return Comparison(*names, pools, sites, notes)
+    lacking = {pool.pool for pool in pools if pool.before_bytes} - {p for p, _ in before.roles}
+    lacking |= {pool.pool for pool in pools if pool.after_bytes} - {p for p, _ in after.roles}
+    roles = _changes(before.roles, after.roles, lacking)
+    layers = _changes(before.layers, after.layers, lacking)
+    if all(change.name == NO_LAYER for change in layers):
+        layers = ()
+    is_telling = any(change.name != Role.OTHER.key for change in roles)
+    return Comparison(*names, pools, sites, notes, roles if is_telling else (), layers)
+
+
+def _changes(
+    was: Counter[tuple[str, str]], now: Counter[tuple[str, str]], lacking: set[str]
+) -> tuple[ShareChange, ...]:
+    keys = (key for key in {*was, *now} if key[0] not in lacking and was[key] != now[key])
+    changes = (ShareChange(*key, was[key], now[key], now[key] - was[key]) for key in keys)
+    return tuple(sorted(changes, key=lambda each: (-abs(each.change_bytes), each.pool, each.name)))
 
 
 class _Line(NamedTuple):

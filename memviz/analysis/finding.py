@@ -38,6 +38,8 @@ class Finding:
     """The evidence, for programs. None means unknown."""
     cause: Literal["full", "fragmentation"] | None = None
     capped: bool | None = None
+    layer: str | None = None
+    """Where a request failed, or the group of layers that a leak's blocks are from."""
 
     def is_of(self, kind: str) -> bool:
         """Running out of memory through fragmentation is of both kinds."""

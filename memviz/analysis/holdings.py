@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from memviz.analysis.breakdown import Holdings, at_end, at_peak
+from memviz.analysis.breakdown import Holdings, at_end, at_failure, at_peak
 from memviz.analysis.choices import time_of
 from memviz.analysis.comparison import Side, side_of
+from memviz.analysis.layers import LayerNames
 from memviz.history.past import Past
 from memviz.ledger.ledger_set import read_pools
 from memviz.ledger.playback import Playback
+from memviz.model.evidence import FailureContext
 from memviz.model.readings import PoolReading, Reading
 
 
@@ -24,15 +26,35 @@ def holdings(
         return list(map(at_peak, pools)), "at the peak"
     if moment == "end":
         return list(map(at_end, pools)), "at the end"
-    time_ns, words = time_of(moment, reading, '"peak", "end"', first=first)
+    if moment == "failure" and all(mark.name != moment for mark in reading.marks):
+        return _at_the_last_failure(playback, pools), "at the failure"
+    time_ns, words = time_of(moment, reading, '"peak", "failure", "end"', first=first)
     return _holdings_at(playback, pools, time_ns), words
+
+
+def _at_the_last_failure(playback: Playback, pools: Sequence[PoolReading]) -> list[Holdings]:
+    """The pool that failed has its own account of that moment, however long ago it was."""
+    numbers = {pool.number for pool in pools}
+    failures = [
+        (FailureContext.from_ledger(place.ledger.contexts[-1]), place.ledger.number)
+        for place in playback.places
+        if place.ledger.number in numbers and place.ledger.contexts
+    ]
+    if not failures:
+        names = " or ".join(f"{pool.name} on {pool.device}" for pool in pools)
+        raise ValueError(f"No failure of {names or 'any pool'} is known in this run.")
+    context, number = max(failures, key=lambda pair: pair[0].time_ns)
+    others = [pool for pool in pools if pool.number != number]
+    held = iter(_holdings_at(playback, others, context.time_ns))
+    return [at_failure(context) if pool.number == number else next(held) for pool in pools]
 
 
 def side_at(playback: Playback, moment: object, *, first: bool = False) -> tuple[Side, str]:
     reading = playback.read("stacks")
     pools = [pool for pool in reading.pools if "in_use_bytes" not in pool.unknown]
     held, words = holdings(playback, reading, pools, moment, first=first)
-    return side_of(zip((pool.name for pool in pools), held, strict=True), playback.site_of), words
+    named = zip((pool.name for pool in pools), held, strict=True)
+    return side_of(named, playback.site_of, LayerNames(reading.layers)), words
 
 
 def _holdings_at(playback: Playback, pools: Sequence[PoolReading], time_ns: int) -> list[Holdings]:

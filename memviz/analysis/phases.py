@@ -4,7 +4,15 @@ import re
 from collections.abc import Callable
 
 from memviz.model.readings import PoolReading
-from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack, is_cell, shorten
+from memviz.model.sites import (
+    BACKWARD_FRAME,
+    BACKWARD_PASS,
+    NO_SITE,
+    Frame,
+    Stack,
+    is_cell,
+    shorten,
+)
 
 LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
 
@@ -41,6 +49,8 @@ def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
     label, frames = stack.site.label, stack.frames
     if label == BACKWARD_PASS.label or (label == NO_SITE.label and stackless_is_backward):
         return BACKWARD
+    if BACKWARD_FRAME in frames:
+        return BACKWARD
     python = [frame for frame in frames if frame[0].endswith(".py")]
     if any(_is_backward_call(frame) for frame in python if frame[2].endswith("backward")):
         return BACKWARD
@@ -69,6 +79,8 @@ def library_frame(stack: Stack) -> Frame | None:
 
 
 def describe(frame: Frame) -> str:
+    if frame == BACKWARD_FRAME:
+        return BACKWARD_PASS.label
     if is_cell(frame):
         return f"{frame[0]}, line {frame[1]} in {frame[2]}".removesuffix(" in <module>")
     return f"{shorten(f'{frame[0]}:{frame[1]}')} in {frame[2]}"

@@ -29,6 +29,8 @@ class PoolSummary:
     """The part of `in_use_bytes` that was allocated before the watch."""
     unattributed_bytes: int | None
     """The part of `in_use_bytes` whose allocation memviz did not see."""
+    private_bytes: int | None
+    """The part of `reserved_bytes` that is in the private pools of CUDA graphs and `MemPool`s."""
     allocations: int | None
     frees: int | None
     hits: int | None
@@ -80,6 +82,7 @@ def summarize_pool(pool: PoolReading, site_of: Callable[[int], Site] | None = No
         limit_bytes=counters.limit_bytes or None,
         before_watch_bytes=None if pool.detail == "counters" else before_watch,
         unattributed_bytes=max(counters.unattributed_bytes, 0),
+        private_bytes=pool.private_bytes if pool.detail != "counters" else None,
         allocations=counters.allocations,
         frees=counters.frees,
         hits=counters.hits if pool.knows_hits else None,
@@ -131,6 +134,11 @@ def _notes(
         notes.append(
             f"cached FFT plans hold {format_bytes(counters.plan_cache_bytes)} of what is in use. "
             "cupy.fft.config.get_plan_cache().clear() frees those of the thread that calls it"
+        )
+    if pool.private_bytes:
+        notes.append(
+            f"{format_bytes(pool.private_bytes)} of what it reserves is in the private pools of "
+            "CUDA graphs or MemPools, which nothing else can use or release"
         )
     if counters.gaps:
         gaps = "a gap" if counters.gaps == 1 else f"{counters.gaps:,} gaps"

@@ -12,6 +12,7 @@ from memviz.analysis.buffers import BufferSummary, summarize_buffer
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.finding import Finding
 from memviz.analysis.pools import PoolSummary, summarize_pool
+from memviz.model.labels import layer_in
 from memviz.model.readings import PoolReading, Reading
 from memviz.model.site_totals import SiteSummary, summarize_sites, weight
 from memviz.model.sites import Site, Stack, shorten
@@ -42,30 +43,34 @@ class Summary(Tabular):
     findings: tuple[Finding, ...]
     """Out-of-memory errors first, and then by the bytes at stake."""
     _peak: Breakdown | None = dataclasses.field(default=None, compare=False)
-    """Of the largest pool, where its sites say little."""
+    """Of the largest pool, if it has layers or its sites say little."""
+    _sites_say_little: bool = dataclasses.field(default=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
         data = dataclasses.asdict(dataclasses.replace(self, _peak=None), dict_factory=with_lists)
-        del data["_peak"]
+        del data["_peak"], data["_sites_say_little"]
         return data
 
     def _brief(self, sites: int) -> str:
         """The findings, the pools and only so many sites, for the end of a job's log."""
-        tables = [self._pool_table(), *self._gpu_tables()]
-        if self.sites:
-            tables.append(self._site_table(sites))
+        tables = [self._pool_table(), *self._gpu_tables(), *self._holder_tables(sites)]
         return "\n\n".join(table.text() for table in [*told(self.findings), *tables])
 
     def _tables(self) -> list[Table]:
-        tables = [self._pool_table(), *self._gpu_tables()]
-        if self.sites:
-            tables.append(self._site_table(MAX_ROWS_PRINTED))
-        if self._peak is not None:
+        tables = [self._pool_table(), *self._gpu_tables(), *self._holder_tables(MAX_ROWS_PRINTED)]
+        if self._peak is not None and not self._peak._groups:
             tables += self._peak._finer_tables(f", at the peak of {self._peak.pool}", 6)
         if self.buffers:
             tables.append(self._buffer_table())
         return [*told(self.findings), *tables]
+
+    def _holder_tables(self, most: int) -> list[Table]:
+        sites, model = [self._site_table(most)] if self.sites else [], []
+        if (peak := self._peak) is not None:
+            when = f"at the peak of {peak.pool} on {peak.device}"
+            model = peak._model_tables(f"By role, {when}", f"By layer, {when}", most)
+        return [*model, *sites] if self._sites_say_little else [*sites, *model]
 
     def _pools_worth_a_row(self) -> list[PoolSummary]:
         def peak(pool: PoolSummary) -> int:
@@ -189,6 +194,10 @@ def summarize(
 
     pools = sorted(reading.pools, key=lambda pool: -pool.counters.peak_reserved_bytes)
     sites = [site for pool in pools for site in summarize_sites(pool, site_of)]
+    say_little, peak = bool(pools) and _sites_say_little(pools[0], sites), None
+    if say_little or (pools and any(layer_in(row.label) for row in pools[0].labels)):
+        held = at_peak(pools[0])
+        peak = break_down(pools[0], held, "at its peak", stack_of, reading.layers, with_tree=False)
     return Summary(
         duration_ns=reading.time_ns - reading.start_ns if reading.remarks.timed else None,
         pools=tuple(summarize_pool(pool, site_of) for pool in pools),
@@ -199,21 +208,18 @@ def summarize(
         cut_short=reading.remarks.cut_short,
         notes=reading.remarks.notes,
         findings=tuple(findings),
-        _peak=_finer_peak(pools[0], sites, stack_of) if pools else None,
+        _peak=peak,
+        _sites_say_little=say_little,
     )
 
 
-def _finer_peak(
-    pool: PoolReading, sites: list[SiteSummary], stack_of: Callable[[int], Stack]
-) -> Breakdown | None:
+def _sites_say_little(pool: PoolReading, sites: list[SiteSummary]) -> bool:
     """Under a framework, one line such as `trainer.train()` and the backward pass hold it all."""
     own = [site for site in sites if (site.pool, site.device) == (pool.name, pool.device)]
     lines = sorted(site.at_peak_bytes for site in own if not site.site.startswith("("))
     if not pool.traits.has_autograd and len(pool.stacks) < 4 * len(own):
-        return None
-    if sum(lines[:-1]) > pool.counters.peak_in_use_bytes / 4:
-        return None
-    return break_down(pool, at_peak(pool), "at its peak", stack_of, with_tree=False)
+        return False
+    return sum(lines[:-1]) <= pool.counters.peak_in_use_bytes / 4
 
 
 def _clip(code: str) -> str:

@@ -15,7 +15,7 @@ from memviz.libraries.outside import account_for_gpus
 from memviz.model.errors import is_out_of_memory
 from memviz.model.traits import FailedRequest, libraries
 
-# A failure that is older than this, as from a history pulled late, gets no context.
+# A failure that is told later than this gets no context.
 FRESH_NS = 2 * 10**9
 CENSUS_SECONDS = 1.0
 
@@ -42,6 +42,8 @@ def _add_surroundings(data: LiveData, number: int, context: dict[str, Any]) -> N
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
     context["plan_cache_bytes"] = failed.counters.plan_cache_bytes
+    if steps_so_far := getattr(SAMPLER.sources().get(failed.name), "steps_so_far", None):
+        context["steps"] = steps_so_far()
     place = failed.device, failed.host_number
     context["neighbours"] = [
         [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]

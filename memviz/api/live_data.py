@@ -33,8 +33,8 @@ class LiveData:
     def __init__(
         self, libraries: Collection[str], options: SourceOptions, history_events: int
     ) -> None:
-        self.libraries, self._options = tuple(libraries), options
-        self._sources = {
+        self.libraries = tuple(libraries)
+        sources = {
             name: cast(Source, importlib.import_module(f"memviz.libraries.{name}.source"))
             for name in libraries
         }
@@ -43,7 +43,7 @@ class LiveData:
         self._last_reading: Reading | None = None
         try:
             SAMPLER.sample(libraries, "history")  # what another watch has yet to see is not ours
-            SAMPLER.follow(self, self._sources, options)
+            SAMPLER.follow(self, sources, options)
             self.window = Window(self.libraries, history_events)
         except BaseException:
             SAMPLER.leave(self)
@@ -70,10 +70,6 @@ class LiveData:
         self.window.close()
         self.window = Window(self.libraries, self.window.history_events, for_a_child=True)
 
-    def set_only_metrics(self, only_metrics: bool) -> None:
-        self._options = replace(self._options, only_metrics=only_metrics)
-        SAMPLER.follow(self, self._sources, self._options)
-
     def note_the_programs_end(self) -> None:
         self.window.remarks = replace(self.window.remarks, ends_at_exit=True)
 
@@ -92,7 +88,7 @@ class LiveData:
         return self.window.read().pools
 
     def read(self, *parts: Part) -> Reading:
-        self.refresh("history" if "stacks" in parts or "layout" in parts else "buckets")
+        self.refresh("history" if "stacks" in parts or "layout" in parts else "counters")
         return self.peek(*parts)
 
     def peek(self, *parts: Part) -> Reading:
@@ -104,7 +100,7 @@ class LiveData:
         self.refresh("history")
 
     def revision(self) -> object:
-        self.refresh("view")
+        self.refresh("counters")
         return self.window.revision, self.cell_times.revision
 
     def stack(self, number: int) -> Stack:

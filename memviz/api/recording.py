@@ -75,18 +75,23 @@ class Run:
     def breakdown(
         self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
     ) -> Breakdown:
-        """Who held what in a pool, by site, phase and library frame, and as a call tree.
+        """Who held what in a pool, by role, layer, site, phase and library frame, and as a tree.
 
-        `at` is "peak", "end", seconds from the start, or a mark's name. Left out, the pool is the
-        one with the highest peak.
+        `at` is "peak", the last "failure", "end", seconds from the start, or a mark's name. Left
+        out, the pool is the one with the highest peak, or at a failure the one that failed.
         """
         from memviz.analysis.holdings import holdings
 
         playback = self.data.freeze()
         reading = playback.read("stacks")
         chosen = choose_pool(reading.pools, pool, device)
+        if at == "failure":
+            pools = matching_pools(reading.pools, pool, device)
+            chosen = max(chosen, *pools, key=lambda each: each.counters.failure_ns)
         (held,), words = holdings(playback, reading, [chosen], at)
-        return break_down(chosen, held, words, functools.cache(playback.names.stack))
+        return break_down(
+            chosen, held, words, functools.cache(playback.names.stack), reading.layers
+        )
 
     def diff(self, before: "Run | str | float", after: str | float | None = None) -> Comparison:
         """What each site holds `after`, against `before`. Each is a moment, as in `breakdown()`.
@@ -135,8 +140,8 @@ class Run:
     def widget(self, panel: str = "dashboard") -> "ipywidgets.DOMWidget":
         """The dashboard or one panel of it, to put in an ipywidgets layout.
 
-        The panels are "devices", "findings", "timeline", "sites", "segments", "buckets", "heads"
-        and "whatif". Those of one run share their pool, moment and zoom.
+        The panels are "devices", "findings", "timeline", "layers", "sites", "segments", "buckets",
+        "heads" and "whatif". Those of one run share their pool, moment and zoom.
         """
         from memviz.views.notebook import display as notebook
         from memviz.views.notebook.widget import PANELS

@@ -86,7 +86,7 @@ class Watch(Run):
         history_events: int = HISTORY_EVENTS,
     ) -> None:
         """Starts a watch beside any others, as a job, a magic and the pytest marker do."""
-        self._detail, self._endings = detail, ExitStack()
+        self._endings = ExitStack()
         self._exports: Exports | None = None
         self._last_summary: Summary | None = None
         options = SourceOptions(sites=detail != "counters", cupy_pools=targets.cupy_pools)
@@ -197,7 +197,6 @@ class Watch(Run):
             sites = self._checked_sites(sites)
             of_jobs = filter(None, (server_at(port, host, sites) for server_at in job_servers))
             server = next(of_jobs, None) or self._exported(sites).serve(port, host)
-            self._suit_detail_to_metrics(sites)
             return server
 
     def register_metrics(
@@ -219,14 +218,10 @@ class Watch(Run):
         with CHANGING:
             sites = self._checked_sites(sites)
             self._exported(sites).register(REGISTRY if registry is None else registry)
-            self._suit_detail_to_metrics(sites)
 
     def _checked_sites(self, sites: int) -> int:
         self._check_running()
         return whole_number("sites", sites, 0, MOST_SITES)
-
-    def _suit_detail_to_metrics(self, sites: int) -> None:
-        self.data.set_only_metrics(not (sites or self._detail or ipython_shell()))
 
     def _exported(self, sites: int) -> "Exports":
         from memviz.metrics.exports import Exports

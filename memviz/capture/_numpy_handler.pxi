@@ -61,7 +61,9 @@ cdef Allocate allocate_with_gil = <Allocate><void*>allocate
 
 
 cdef inline bint tell(Kind kind, void* data, size_t size, uint32_t stack) noexcept nogil:
-    cdef Record event = Record(0, <int64_t>data, size, size, 0, 0, stack, 0, kind, UNKNOWN, 0, 0)
+    cdef Record event = Record(
+        0, <int64_t>data, size, size, 0, 0, stack, 0, kind, UNKNOWN, 0, 0, 0, 0
+    )
     return enqueue(<PyObject*>ledger, &event)
 
 

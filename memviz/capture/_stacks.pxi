@@ -1,7 +1,9 @@
 """Call stacks, as small numbers. Only strings and numbers are kept, never frames or code."""
 
 import os
+import sys
 import sysconfig
+from types import CodeType
 
 from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
@@ -11,7 +13,7 @@ from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.model.events import EARLIER_STACK
 from memviz.model.faults import report_fault
-from memviz.model.sites import BACKWARD_PASS
+from memviz.model.sites import BACKWARD_FRAME
 
 
 cdef extern from *:
@@ -49,9 +51,11 @@ cdef enum:
 # How good a site a file makes, best first.
 cdef enum Rank:
     USER
-    GENERATED
+    # The program itself, where it was given as text.
+    TYPED
     LIBRARY
     FOUNDATION
+    GENERATED
     MEMVIZ
     NATIVE
 
@@ -59,7 +63,7 @@ NO_STACK = 0
 OTHER = 1
 BACKWARD = 2
 EARLIER = EARLIER_STACK
-BACKWARD_SITE = (BACKWARD_PASS.label, 0, "")
+BACKWARD_SITE = BACKWARD_FRAME
 
 cdef bint usable = memviz_frames_init()
 cdef bint capturing = usable
@@ -69,6 +73,8 @@ cdef KnownStack recent_stacks[RECENT_STACKS]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}, code_hashes = {}
 
+cdef tuple LITERALS = (bool, int, float, complex, str, bytes)
+LITERALS += (slice,) * (sys.hexversion >= 0x30E0000)
 cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 cdef str DEMO = os.path.join(PACKAGE, "cli", "demo.py")
 cdef str STDLIB = os.path.dirname(os.__file__) + os.sep
@@ -77,6 +83,7 @@ cdef tuple ARRAY_LIBRARIES = (
     "numpy/", "scipy/", "cupy/", "cupyx/", "cupy_backends/", "torch/", "triton/", "rmm/", "numba/",
     "numba_cuda/",
 )
+cdef bint IS_TYPED = "-c" in sys.orig_argv
 cdef tuple PROMPTS = ("<stdin", "<console", "<python-input", "<ipython-input")
 
 
@@ -89,7 +96,16 @@ cdef int rank_of(file) except -1:
     return rank
 
 
+cdef int rank_of_frame(tuple frame) except -1:
+    """`python -c` gives its program the name that generated code has."""
+    if frame[0] == "<string>" and IS_TYPED and not frame[2].startswith("__create_fn__"):
+        return TYPED
+    return rank_of(frame[0])
+
+
 cdef Rank new_rank(str file) except *:
+    if file == BACKWARD_SITE[0]:
+        return NATIVE
     if file.startswith(PACKAGE):
         return USER if file == DEMO else MEMVIZ
     for folder in ("/site-packages/", "/dist-packages/"):
@@ -115,7 +131,7 @@ cdef uint32_t identify(int depth) except? 0:
         left -= 1
         code = frame.f_code
         entry = (code.co_filename, frame.f_lineno or 0, code.co_qualname)
-        rank = rank_of(entry[0])
+        rank = rank_of_frame(entry)
         if rank < best:
             site, site_code, best = entry, code, rank
         if len(stack) < MAX_DEPTH:
@@ -130,10 +146,18 @@ cdef uint32_t identify(int depth) except? 0:
 
 cpdef hash_of(code):
     """Gives a value that is the same for code compiled from the same lines of the same text."""
-    try:
-        return hash((code, code.co_code, code.co_firstlineno, code.co_linetable))
-    except TypeError:  # a compiler of a library's own has put any object among its constants
+    if not is_literal(code):
         return None
+    return hash((code, code.co_code, code.co_firstlineno, code.co_linetable))
+
+
+cdef bint is_literal(constant) except -1:
+    """A library's own compiler may put any object among the constants, whose hash runs Python."""
+    if type(constant) is CodeType:
+        return is_literal(constant.co_consts)
+    if type(constant) is tuple or type(constant) is frozenset:
+        return all([is_literal(item) for item in constant])
+    return constant is None or constant is ... or type(constant) in LITERALS
 
 
 def code_hash_at(site):
@@ -150,7 +174,7 @@ def number_frames(list python_frames, bint in_backward_pass, is_installed):
     """Numbers a stack that a library has captured in this process, innermost first."""
     site, best = None, NATIVE
     for entry in python_frames:
-        rank = rank_of(entry[0])
+        rank = rank_of_frame(entry)
         if rank == USER and best != USER and is_installed(entry[0]):
             rank = LIBRARY
         if rank < best:
@@ -211,12 +235,16 @@ cdef uint32_t stack_by_fingerprint(int depth) except? 0:
     finally:
         if collecting:
             PyGC_Enable()
+    remember_stack(fingerprint, stack)
+    return stack
+
+
+cdef void remember_stack(uint64_t fingerprint, uint32_t stack) noexcept:
     if seen.count >= MAX_SEEN:
         seen.clear()
-    row = <KnownStack*>seen.insert(fingerprint)
+    cdef KnownStack* row = <KnownStack*>seen.insert(fingerprint)
     if row != NULL:
         row.stack = stack
-    return stack
 
 
 def capture_stacks(bint on):

@@ -16,6 +16,9 @@
 #include <Python.h>
 #include <stdint.h>
 
+#include "frames.h"
+#include "interpreter.h"
+
 #if KNOWN_LAYOUT && PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe.h>
 #elif KNOWN_LAYOUT
@@ -139,4 +142,85 @@ uint64_t memviz_stack_quick_hash(int depth) {
     }
 #endif
     return memviz_stack_fingerprint(depth);
+}
+
+/* What follows reads the calling thread's own frames without the GIL. They stand still while the
+ * thread is in C, and they keep their code and arguments alive. No reference count is touched. */
+
+uint64_t memviz_code_deaths(void) { return deaths; }
+
+int memviz_walks_own_frames(void) { return walks_own_frames; }
+
+uint64_t memviz_raw_fingerprint(const RawFrame *frames, int count) {
+    uint64_t hash = ~SEED;
+    for (int index = 0; index < count; index++) {
+        hash = mix(hash, serial_of((PyCodeObject *)frames[index].code) + frames[index].offset);
+    }
+    return hash;
+}
+
+#if KNOWN_LAYOUT
+static _PyInterpreterFrame *own_innermost_frame(void) {
+    PyThreadState *thread = memviz_is_finalizing() ? NULL : PyGILState_GetThisThreadState();
+    return thread != NULL ? INNERMOST(thread) : NULL;
+}
+
+/* Also where a closure has put it in a cell, or the function takes `*args`. */
+static void *first_argument(_PyInterpreterFrame *frame) {
+    uintptr_t bits;
+    memcpy(&bits, frame->localsplus, sizeof bits);
+    PyObject *argument = (PyObject *)(bits & ~(uintptr_t)3); /* from 3.14, these are a tag */
+    if (argument != NULL && PyCell_Check(argument)) {
+        argument = ((PyCellObject *)argument)->ob_ref;
+    }
+    if (argument != NULL && PyTuple_CheckExact(argument)) {
+        argument = PyTuple_GET_SIZE(argument) ? PyTuple_GET_ITEM(argument, 0) : NULL;
+    }
+    return argument;
+}
+#endif
+
+void memviz_walk(const Landmarks *landmarks, Walk *walk) {
+    *walk = (Walk){.hash = SEED, .innermost = -1};
+#if KNOWN_LAYOUT
+    _PyInterpreterFrame *frame = own_innermost_frame();
+    for (; frame != NULL && walk->depth < MAX_WALK; frame = frame->previous, walk->depth++) {
+        const void *code = CODE_OF(frame);
+        walk->hash = mix(walk->hash, PLACE_OF(frame));
+        if (!(landmarks->filter & LANDMARK_BIT(code))) {
+            continue;
+        }
+        for (int index = 0; index < landmarks->count; index++) {
+            if (landmarks->codes[index] != code || _PyFrame_IsIncomplete(frame)) {
+                continue;
+            }
+            if (index == LANDMARK_END) {
+                walk->has_ended = 1;
+                return;
+            }
+            void *self = first_argument(frame);
+            walk->innermost = walk->innermost < 0 ? index : walk->innermost;
+            walk->outermost_self[index] = self;
+            if (index == LANDMARK_CALL) {
+                walk->caller = frame->previous ? PLACE_OF(frame->previous) : 0;
+                if (walk->calls < MAX_CALLS) {
+                    walk->called[walk->calls++] = self;
+                }
+            }
+        }
+    }
+#endif
+}
+
+int memviz_copy_frames(RawFrame *out, int depth) {
+    int count = 0;
+#if KNOWN_LAYOUT
+    for (_PyInterpreterFrame *frame = own_innermost_frame(); depth--; frame = frame->previous) {
+        if (!_PyFrame_IsIncomplete(frame)) {
+            int offset = _PyInterpreterFrame_LASTI(frame) * sizeof(_Py_CODEUNIT);
+            out[count++] = (RawFrame){(PyObject *)CODE_OF(frame), offset};
+        }
+    }
+#endif
+    return count;
 }

@@ -107,12 +107,10 @@ class Meter:
         if requested.last.current != ledger.counters["requested_bytes"]:
             tally(ledger, now, Tally.REQUESTED, requested.last.current)
 
-    def write_counts(self, ledger: PoolLedger, now: int, *, may_be_ahead: bool = False) -> None:
-        """A ledger `may_be_ahead` if it has had events from after the last poll."""
+    def write_counts(self, ledger: PoolLedger, now: int) -> None:
         counters = ledger.counters
         for name in filter(COUNTED.__contains__, self.counts):
-            missing = self.counts[name] - counters[name]
-            if missing > 0 or (missing and not may_be_ahead):
+            if missing := self.counts[name] - counters[name]:
                 tally(ledger, now, COUNTED[name], missing)
 
     def write(self, ledger: PoolLedger) -> None:

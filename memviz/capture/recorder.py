@@ -12,11 +12,13 @@ from memviz.capture._native import current_stack
 from memviz.capture.sites import stack_of
 from memviz.ledger._native import BufferLedger, HeadTotals, History, PoolLedger
 from memviz.ledger.ledger_set import MAX_RETIRED, Buffer, Names, Place, read_pools
+from memviz.model.labels import Layer
 from memviz.model.readings import Detail, Mark, Part, PoolFacts, PoolReading
 from memviz.model.traits import libraries
 
 HISTORY_EVENTS = 1_000_000
 MAX_NAMES = 4096
+MAX_LAYERS = 200_000
 
 
 @dataclass(eq=False)
@@ -58,17 +60,6 @@ class Pool:
         return self.ledgers[device]
 
 
-class Preview(Protocol):
-    """What has been polled of a pool whose ledger is behind."""
-
-    @property
-    def counters(self) -> dict[str, int]:
-        """Empty if only its layout is newer."""
-
-    def __call__(self, pool: PoolReading) -> PoolReading:
-        """Brings a reading up to date."""
-
-
 class Observer(Protocol):
     """What the recorder asks of each open window."""
 
@@ -87,7 +78,8 @@ class Recorder:
         self.history, self.last_start_ns = History(HISTORY_EVENTS), time.monotonic_ns()
         self.windows: tuple[Observer, ...] = ()
         self.buffers: dict[int, Buffer] = {}
-        self.previews: dict[int, Preview] = {}
+        self._layer_numbers: dict[Layer, int] = {}
+        self.layers: dict[int, Layer] = {}
         self._totals = HeadTotals()
         self._pools: dict[Pool, None] = {}
         self._names: dict[str, Pool] = {}
@@ -100,7 +92,7 @@ class Recorder:
     @property
     def revision(self) -> object:
         """Changes whenever a ledger does."""
-        return self.history.cursor, len(self._pools), len(self.buffers), self.previews.copy()
+        return self.history.cursor, len(self._pools), len(self.buffers)
 
     def add_window(self, window: Observer) -> None:
         self.history.resize(max(each.history_events for each in (*self.windows, window)))
@@ -189,6 +181,13 @@ class Recorder:
             window.keep_mark(mark)
         self.history.mark(mark.time_ns, number, stack)
 
+    def number_layer(self, layer: Layer) -> int:
+        """Past a bound it gives 0, which is no layer."""
+        if layer not in self._layer_numbers and len(self.layers) < MAX_LAYERS:
+            self.layers[len(self.layers) + 1] = layer
+            self._layer_numbers[layer] = len(self.layers)
+        return self._layer_numbers.get(layer, 0)
+
     def pools(self, libraries: Collection[str]) -> list[Pool]:
         """All of memviz's own pools, and those of the given libraries."""
         return [p for p in self._pools.copy() if p.library is None or p.library in libraries]
@@ -214,6 +213,7 @@ class Recorder:
             pools={p.ledger.number: (p.facts.name, p.facts.device) for p in places},
             buffers=dict(self._buffer_names.copy()) | buffers,
             marks=dict(self._mark_names.copy()),
+            layers=self.layers,
         )
 
 

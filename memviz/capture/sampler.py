@@ -102,10 +102,8 @@ class Sampler:
 
 
 def _merged(wanted: list[SourceOptions]) -> SourceOptions:
-    with_sites = [options for options in wanted if options.sites]
     return SourceOptions(
-        sites=bool(with_sites),
-        only_metrics=bool(with_sites) and all(options.only_metrics for options in with_sites),
+        sites=any(options.sites for options in wanted),
         cupy_pools=tuple(pool for options in wanted for pool in options.cupy_pools),
     )
 

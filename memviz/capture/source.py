@@ -6,21 +6,19 @@ from typing import Literal, Protocol
 
 DetailLevel = Literal["full", "counters"]
 
-ReadLevel = Literal["counters", "buckets", "view", "recording", "history"]
+ReadLevel = Literal["counters", "recording", "history"]
 """What a reader is about to use. Only "history" may take as long as it needs."""
 
 
 @dataclass(frozen=True)
 class SourceOptions:
     sites: bool
-    only_metrics: bool = False
-    """No detail was asked for, and nothing shows sites, so a library may save what they cost."""
     cupy_pools: tuple[object, ...] = ()
 
 
 class Source(Protocol):
     """It may also have `is_counting()`, if other pools can sit on it, and `failures_so_far()` by
-    device, if its library counts them."""
+    device, and `steps_so_far()`, if its library counts them."""
 
     def start(self, options: SourceOptions) -> None:
         """Begins to follow the library. It must not import it, or start CUDA."""

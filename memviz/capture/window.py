@@ -13,8 +13,8 @@ from memviz.capture.recorder import RECORDER
 from memviz.ledger._native import BufferLedger, History, PoolLedger, add_copy, remove_copy
 from memviz.ledger.ledger_set import Buffer, LedgerSet, Names, Place
 from memviz.ledger.playback import Playback, batches_of
-from memviz.model.events import COUNTED
-from memviz.model.readings import PEAKS, Part, PoolReading, Reading
+from memviz.model.labels import Layer
+from memviz.model.readings import PEAKS, Part, Reading
 
 
 class Window(LedgerSet):
@@ -46,7 +46,6 @@ class Window(LedgerSet):
                     self._copies[ledger] = add_copy(ledger, time.monotonic_ns(), True)
                 else:
                     ledger.begin_window(time.monotonic_ns())
-                    RECORDER.previews.pop(ledger.number, None)
         for buffer in () if for_a_child else RECORDER.buffers.copy().values():
             self.add_buffer(buffer)
 
@@ -78,6 +77,9 @@ class Window(LedgerSet):
     def now_ns(self) -> int:
         return time.monotonic_ns()
 
+    def layers(self) -> Mapping[int, Layer]:
+        return RECORDER.layers
+
     def names(self) -> Names:
         return RECORDER.names()
 
@@ -90,34 +92,7 @@ class Window(LedgerSet):
         return [p for p in places if p.ledger not in self._inherited or _is_used(p.ledger)]
 
     def read(self, *parts: Part) -> Reading:
-        """Stacks and the layout come from the ledgers alone, so that they add up to the totals."""
-        reading = self.read_places(self.places(), parts)
-        if "stacks" in parts or "layout" in parts or not RECORDER.previews:
-            return reading
-        return replace(reading, pools=tuple(map(self._previewed, reading.pools)))
-
-    def _previewed(self, pool: PoolReading) -> PoolReading:
-        if (preview := RECORDER.previews.get(pool.number)) is None:
-            return pool
-        pool = preview(pool)
-        counts = self._own_counts(pool.number, preview.counters)
-        return replace(pool, counters=pool.counters._replace(**counts))
-
-    def polled_counters(self) -> dict[int, dict[str, int]]:
-        """Of each pool whose ledger is behind its library's counters."""
-        return {
-            number: counters | self._own_counts(number, counters)
-            for number, preview in RECORDER.previews.copy().items()
-            if (counters := preview.counters)
-        }
-
-    def _own_counts(self, number: int, polled: Mapping[str, int]) -> dict[str, int]:
-        """A poll counts from where the pool's own ledger began, which is before a copy did."""
-        for ledger, copy in self._copies.items():
-            if ledger.number == number and polled:
-                whole, own = ledger.counters, copy.counters
-                return {name: polled[name] - whole[name] + own[name] for name in COUNTED}
-        return {}
+        return self.read_places(self.places(), parts)
 
     def as_playback(self) -> Playback:
         """Gives a copy of the ledgers as they are, which shares the history's pages."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from memviz.analysis.case import Case
 from memviz.analysis.finding import Finding, as_site, at, listed
+from memviz.analysis.layers import LayerNode
+from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER
 from memviz.findings import fragmentation, surroundings
 from memviz.findings.advisor import Advisor, Fix
 from memviz.findings.leak_rules import has_moved_on
@@ -12,6 +14,7 @@ from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
 from memviz.model.evidence import FailureContext, Neighbour
+from memviz.model.sites import shorten
 from memviz.model.traits import traits_of
 from memviz.model.units import counted, format_bytes
 
@@ -62,17 +65,33 @@ def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
         plan_cache_bytes=plans or None,
         predicted_saving_bytes=fix.saving_bytes,
     )
-    return dataclasses.replace(finding, cause=verdict.cause, capped=verdict.capped)
+    layer = case.layers.layer(context.label)
+    return dataclasses.replace(
+        finding, cause=verdict.cause, capped=verdict.capped, layer=layer and layer.name
+    )
 
 
 def _headline(case: Case, verdict: Verdict, why: str) -> str:
     context, request = verdict.context, "a request"
     if context.requested_bytes is not None:
         request = "a segment of " * context.is_rounded + format_bytes(context.requested_bytes)
-    where = " before the watch began" if context.is_earlier else at(case.label(context.stack))
+    where = " before the watch began" if context.is_earlier else _place(case, context)
     cap = f"its cap of {format_bytes(context.limit_bytes)}" if context.limit_bytes else "a cap"
     why += f", at {cap}" * bool(verdict.capped)
     return f"{case.place} could not give {request}{where}: {why}."
+
+
+def _place(case: Case, context: FailureContext) -> str:
+    label, layer = case.label(context.stack), case.layers.layer(context.label)
+    phase = case.phase(context.stack)
+    if not context.label or not (layer or phase in (BACKWARD, OPTIMISER)):
+        return at(label)
+    doing = {BACKWARD: "the backward pass", OPTIMISER: "the optimiser's step", LOAD: "loading"}
+    what = doing.get(phase, "the forward pass") + (f" of {layer.title}" if layer else "")
+    facts = [shorten(label)] if as_site(label) else []
+    if context.steps or (context.steps == 0 and phase in (BACKWARD, OPTIMISER)):
+        facts.append(f"step {context.steps + 1:,}")
+    return f" in {what}" + f" ({', '.join(facts)})" * bool(facts)
 
 
 def _state(case: Case, context: FailureContext, *, knows_layout: bool) -> str:
@@ -102,7 +121,9 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
     if held := list(context.holders) or _lines(case, context, "in_use_bytes"):
         yield f"Held most by: {listed(held)}."
     if roles.held:
-        yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 7)}."
+        yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 10)}."
+    if groups := case.by_layer(context.survey.labelled if context.survey else ()):
+        yield f"By layer: {', '.join(map(_sized, groups[:4]))}."
     if plans:
         yield f"Cached FFT plans hold {format_bytes(plans)} of what is in use."
     if roles.to_come:
@@ -128,6 +149,10 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
         yield f"Live blocks pin {segments}. Stranded by: {listed(pins)}."
     if (others := _others(context)) and not verdict.capped:
         yield f"Also on the device: {listed(others, 5)}."
+
+
+def _sized(node: LayerNode) -> str:
+    return f"{node.name} {format_bytes(node.bytes)}" + f" ({node.about})" * (len(node.repeats) > 1)
 
 
 def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:

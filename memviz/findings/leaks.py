@@ -1,5 +1,6 @@
 """Leaks: their rates, the time until the pool is full, and what to say of them."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -100,7 +101,8 @@ def _finding(
     def until_full(own: float, whole: float) -> int | None:
         return round(room / whole) if own and room is not None else None
 
-    return case.finding(
+    layers = _layers_of(leak, failure)
+    finding = case.finding(
         "leak",
         leak.label,
         leak.top_bytes,
@@ -109,6 +111,7 @@ def _finding(
         f"It went from {format_bytes(start)} to {format_bytes(leak.top_bytes)}{ending}. "
         f"{outlook}".rstrip(),
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,
+        f"Its blocks are made in {listed(layers)}." if layers else None,
         leak.evidence if has_line else "No line is known for it.",
         f"Fix: {leak.fix}. In a live process, watch.holders() names what keeps them.",
         bytes_per_step=round(rate.per_step) or None,
@@ -116,6 +119,17 @@ def _finding(
         steps_until_full=until_full(rate.per_step, filling.per_step),
         seconds_until_full=until_full(rate.per_second, filling.per_second),
     )
+    return dataclasses.replace(finding, layer=layers[0][0] if layers else None)
+
+
+def _layers_of(leak: GrowthCause, failure: FailureContext | None) -> list[tuple[str, int]]:
+    """A group that has only one of its layers in the leak is named by that one."""
+    case, stacks = leak.case, leak.stacks
+    survey = failure.survey if failure and failure.survey else case.evidence.now
+    rows = [row for row in survey.labelled if row.stack in stacks]
+    groups = [node for node in case.by_layer(rows) if node.bytes > leak.top_bytes / 20]
+    named = [(n, min(n.repeats) if len(n.repeats) == 1 else n.name) for n in groups]
+    return [(name or node.name, node.bytes) for node, name in named]
 
 
 def _outlook(rate: Rate, filling: Rate, room: int | None) -> str:

@@ -1,7 +1,7 @@
 """Splits a training job's memory into parameters, gradients, optimiser state and activations.
 
-From stacks and sizes this is an estimate: a gradient is a block of the backward pass that has the
-size of a parameter.
+Blocks that have labels tell this exactly. For a snapshot it is an estimate from stacks and sizes: a
+gradient is a block of the backward pass that has the size of a parameter.
 """
 
 from collections import Counter
@@ -11,13 +11,23 @@ from dataclasses import dataclass, field
 from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, FORWARD, LOAD, OPTIMISER, OTHER
 from memviz.findings.growth import StepTimes
-from memviz.model.evidence import FailureContext, Holding
+from memviz.model.evidence import FailureContext, Holding, LabelledHolding, Survey
+from memviz.model.labels import Role, role_in
 
 PARAMETERS, GRADIENTS = "parameters", "gradients"
 STATE, ACTIVATIONS = "optimiser state", "activations"
 TEMPORARIES, OTHERS = "optimiser temporaries", "other tensors"
 KV_CACHE, LOADED = "KV cache", "a copy from torch.load"
+WORKSPACES = "workspaces"
 EARLIER = "from before memviz looked"
+
+_COUNTED_AS = {
+    Role.PARAMETER: PARAMETERS,
+    Role.BUFFER: PARAMETERS,
+    Role.GRADIENT: GRADIENTS,
+    Role.OPTIMIZER_STATE: STATE,
+    Role.WORKSPACE: WORKSPACES,
+}
 
 ADAMS_STATE = 2
 """Times the size of the gradients."""
@@ -36,6 +46,8 @@ class Roles:
     to_come: Counter[str] = field(default_factory=Counter)
     """What the first step of training has yet to make. The state is taken to be Adam's."""
     is_exact: bool = False
+    labelled: Counter[str] = field(default_factory=Counter)
+    """The same bytes by their blocks' own roles, which are finer than advice needs."""
 
     @property
     def fixed_bytes(self) -> int:
@@ -45,7 +57,10 @@ class Roles:
 
     def largest_first(self) -> list[tuple[str, int]]:
         always = () if self.held[EARLIER] else (PARAMETERS, GRADIENTS, STATE, ACTIVATIONS)
-        return sorted((dict.fromkeys(always, 0) | +self.held).items(), key=lambda role: -role[1])
+        return sorted(
+            (dict.fromkeys(always, 0) | +(self.labelled or self.held)).items(),
+            key=lambda role: -role[1],
+        )
 
 
 def roles_at(case: Case, context: FailureContext, growing: Mapping[int, str]) -> Roles:
@@ -53,6 +68,8 @@ def roles_at(case: Case, context: FailureContext, growing: Mapping[int, str]) ->
     if context.roles or not case.pool.traits.has_autograd or context.survey is None:
         return Roles(Counter(dict(context.roles)), is_exact=True)
     holdings = context.survey.holdings
+    if any(role_in(row.label) != Role.OTHER for row in context.survey.labelled):
+        return _by_labels(case, context, context.survey, growing)
     if {case.phase(stack) for stack in (context.stack, *(h.stack for h in holdings))} == {OTHER}:
         return Roles()
     held: Counter[str] = Counter()
@@ -67,6 +84,47 @@ def roles_at(case: Case, context: FailureContext, growing: Mapping[int, str]) ->
     if held[OTHERS] < held.total() / 200:
         held[ACTIVATIONS] += held.pop(OTHERS, 0)
     return Roles(held, _to_come(case, context, held, by_role.get(PARAMETERS, [])))
+
+
+def _by_labels(
+    case: Case, context: FailureContext, survey: Survey, growing: Mapping[int, str]
+) -> Roles:
+    stacks = (row.stack for row in survey.holdings)
+    guesses = dict(zip(stacks, _roles_by_stack(case, survey.holdings, growing), strict=True))
+    knows_weights = any(role_in(row.label) == Role.PARAMETER for row in survey.labelled)
+    unlabelled: Counter[int] = Counter()
+    for holding in survey.holdings:
+        unlabelled[holding.stack] += holding.in_use_bytes
+    for row in survey.labelled:
+        unlabelled[row.stack] -= row.in_use_bytes
+    rest = [LabelledHolding(stack, 0, 0, nbytes, nbytes) for stack, nbytes in (+unlabelled).items()]
+    held: Counter[str] = Counter()
+    labelled: Counter[str] = Counter()
+    weights = []
+    for row in (*survey.labelled, *rest):
+        role, guess = role_in(row.label), guesses.get(row.stack, OTHERS)
+        name, phase = role.plural, case.phase(row.stack)
+        if role in _COUNTED_AS:
+            counted = _COUNTED_AS[role]
+        elif role == Role.TEMPORARY:
+            counted = TEMPORARIES if phase == OPTIMISER else ACTIVATIONS
+        elif role == Role.ACTIVATION:
+            counted = growing.get(row.stack, ACTIVATIONS)
+        elif guess == PARAMETERS and (not knows_weights or case.phase(context.stack) == LOAD):
+            counted, name = guess, "weights being loaded"
+        elif case.passes_through(row.stack, TORCH_LOAD):
+            counted = LOADED
+        else:
+            counted = guess if guess in (EARLIER, ACTIVATIONS, KV_CACHE) else OTHERS
+        held[counted] += row.in_use_bytes
+        labelled[counted if counted in (KV_CACHE, LOADED, EARLIER) else name] += row.in_use_bytes
+        if counted == PARAMETERS and role != Role.BUFFER:
+            weights.append(Holding(row.stack, 0, *row[2:], 0))
+    if knows_weights:
+        held[OTHERS] += held.pop(EARLIER, 0)
+    is_first_step = not held[STATE] or case.phase(context.stack) == OPTIMISER
+    to_come = _to_come(case, context, held, weights) if is_first_step else Counter()
+    return Roles(held, to_come, True, labelled)
 
 
 def _roles_by_stack(

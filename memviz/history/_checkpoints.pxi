@@ -8,7 +8,7 @@ from libc.stdlib cimport qsort
 from memviz.ledger._native cimport (
     ALLOCATE, EXPANDABLE, FOUND, FOUND_SEGMENT, FREE, GAP, LOST, PENDING, RELEASE, RESERVE, UNKNOWN,
     BlockRow, Effect, PoolLedger, Record, RecordBuffer, Segment, HashTable, apply, effect_of,
-    is_of_a_pool,
+    is_of_a_pool, relabel, RELABEL,
 )
 
 from memviz.ledger._native import scratch_ledger
@@ -19,8 +19,12 @@ cdef enum:
 
 cdef struct SavedBlock:
     int64_t address, requested, size, stream, time_ns
-    uint32_t stack
+    uint32_t stack, label
     bint pending
+
+cdef struct NewLabel:
+    int64_t cursor, address, made_ns
+    uint32_t label
 
 # One that was there before the first event, and that no event tells of up to the cursor `until`.
 cdef struct EarlierBlock:
@@ -52,14 +56,14 @@ cdef class PoolCheckpoints:
 
     cdef PoolLedger end
     cdef HashTable live
-    cdef bytearray earlier, changes
+    cdef bytearray earlier, changes, new_labels
     cdef readonly list points
     cdef int64_t in_use, reserved, nbytes, drops, every
     cdef bint has_gap
 
     def __cinit__(self, PoolLedger end not None):
         self.end, self.live, self.points, self.every = end, HashTable(sizeof(SavedBlock)), [], 1
-        self.earlier, self.changes = bytearray(), bytearray()
+        self.earlier, self.changes, self.new_labels = bytearray(), bytearray(), bytearray()
 
     def read(self, data, int64_t first):
         cdef RecordBuffer records = RecordBuffer(data)
@@ -87,6 +91,14 @@ cdef class PoolCheckpoints:
                 block.pending = True
             else:
                 self.live.remove(block)
+        elif kind == RELABEL:
+            block = <SavedBlock*>self.live.find(record.address)
+            if block != NULL:
+                block.label = record.label
+            if not record.code:
+                (<NewLabel*>append(self.new_labels, sizeof(NewLabel)))[0] = NewLabel(
+                    cursor, record.address, record.stream, record.label
+                )
         elif kind in (RESERVE, RELEASE, FOUND_SEGMENT, GAP):
             (<SegmentChange*>append(self.changes, sizeof(SegmentChange)))[0] = SegmentChange(
                 cursor, record.address, record.size, record.stream,
@@ -106,7 +118,7 @@ cdef class PoolCheckpoints:
             raise MemoryError
         block[0] = SavedBlock(
             record.address, record.amount, record.size, record.stream, time_ns, record.stack,
-            pending,
+            record.label, pending,
         )
         return block
 
@@ -132,7 +144,7 @@ cdef class PoolCheckpoints:
                 (<EarlierBlock*>append(self.earlier, sizeof(EarlierBlock)))[0] = EarlierBlock(
                     SavedBlock(
                         row.address, row.requested, row.size, row.stream, row.time_ns, row.stack,
-                        row.pending,
+                        row.label, row.pending,
                     ),
                     cursor,
                 )
@@ -166,18 +178,34 @@ cdef class PoolCheckpoints:
         cdef RecordBuffer records
         cdef const Record* record
         cdef Py_ssize_t index
+        cdef int64_t cursor = point.cursor
         self.restore(point, ledger)
         ledger.sample(1, in_use, reserved)
         for _, data in runs:
             records = RecordBuffer(data)
+            cursor += records.count
             for index in range(records.count):
                 record = records.first + index
                 if record.subject == ledger.number and is_of_a_pool(record):
                     apply(record, ledger)
                     effect = effect_of(record, ledger.has_segments)
                     in_use, reserved = in_use + effect.in_use, reserved + effect.reserved
+        self.label_ahead(ledger, cursor)
         # Before a gap the point may lack a segment, whose release the ledger then passed over.
         ledger.sample(1, in_use, reserved)
+
+    cdef void label_ahead(self, PoolLedger ledger, int64_t cursor) noexcept:
+        """Gives the blocks the labels that they were later found to have."""
+        cdef NewLabel* rows = <NewLabel*>PyByteArray_AS_STRING(self.new_labels)
+        cdef BlockRow* block
+        cdef Py_ssize_t index
+        for index in range(len(self.new_labels) // sizeof(NewLabel)):
+            block = <BlockRow*>ledger.blocks.find(rows[index].address)
+            if block != NULL and rows[index].cursor >= cursor and (
+                block.time_ns == rows[index].made_ns
+                or (block.time_ns == 0 and rows[index].made_ns <= ledger.counts.changed_ns)
+            ):
+                relabel(ledger, 1, block.address, rows[index].label, False)
 
     cdef restore(self, PoolCheckpoint point, PoolLedger ledger):
         cdef bytearray rows = point.blocks.copy()
@@ -214,7 +242,7 @@ cdef bytearray rows_of(HashTable live):
 cdef void add_block(PoolLedger ledger, SavedBlock* block) noexcept:
     ledger.allocate(
         block.time_ns, block.address, block.requested, block.size, block.stream, block.stack,
-        UNKNOWN,
+        UNKNOWN, block.label,
     )
     if block.pending:
         ledger.defer(block.time_ns, block.address)

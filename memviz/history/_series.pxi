@@ -7,8 +7,9 @@ from libc.string cimport memcpy, memset
 
 from memviz.ledger._native cimport (
     ALLOCATE, FAILURE, FREE, PAGE_EVENTS, SAMPLE, SIZE_CLASSES, TALLY, Effect, History, PoolLedger,
-    Record, RecordBuffer, StackRow, HashTable, effect_of, size_class,
+    RELABEL, LabelRow, Record, RecordBuffer, StackRow, HashTable, effect_of, size_class,
 )
+from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 from memviz.ledger.processor cimport prefetch
 
 from memviz.model.events import Tally
@@ -35,7 +36,8 @@ cdef class SiteSeries(Columns):
     """Fills its columns from a pool's events.
 
     `slot_of(stack)` numbers the sites from 1. Slot 0 is what no block explains. Sums run from the
-    first event read, until `settle` makes them agree with the ledger.
+    first event read, until `settle` makes them agree with the ledger. If it goes `by_label`, the
+    blocks' labels take the place of their stacks.
     """
 
     cdef uint32_t number
@@ -47,9 +49,10 @@ cdef class SiteSeries(Columns):
     cdef SiteSlot* slots
     cdef int64_t in_use, reserved, peak, offset
     cdef int64_t classes[SIZE_CLASSES]
-    cdef bint has_segments, knows_offset
+    cdef bint has_segments, knows_offset, by_label
 
-    def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound):
+    def __cinit__(self, PoolLedger ledger not None, slot_of, Py_ssize_t bound, bint by_label=False):
+        self.by_label = by_label
         self.number, self.has_segments = ledger.number, ledger.has_segments
         self.slot_of, self.bound, self.named = slot_of, bound, HashTable(sizeof(Named))
         self.failures, self.used = [], 1
@@ -99,20 +102,22 @@ cdef class SiteSeries(Columns):
         cdef SiteSlot* slot
         cdef Py_ssize_t index = 0
         cdef int exponent
+        cdef uint32_t key
         while index < count:
             record = records + index
+            key = record.label if self.by_label else record.stack
             prefetch(record + 24)
             if (
                 record.subject != self.number
                 or not (record.kind == ALLOCATE) | (record.kind == FREE) & (record.code == 0)
                 or record.time_ns >= until
-                or record.stack >= LOW_STACKS
-                or self.low_stacks[record.stack] == 0
+                or key >= LOW_STACKS
+                or self.low_stacks[key] == 0
             ):
                 break
             index += 1
             change = record.size * (2 * (record.kind == ALLOCATE) - 1)
-            slot = self.slots + self.low_stacks[record.stack] - 1
+            slot = self.slots + self.low_stacks[key] - 1
             if slot.peak != peak:
                 slot.at_peak, slot.peak = slot.nbytes, peak
             slot.nbytes += change
@@ -136,11 +141,14 @@ cdef class SiteSeries(Columns):
         """`cursor` counts this event. Only `slot` runs Python code, and before any change."""
         cdef Effect effect = effect_of(record, self.has_segments)
         cdef int kind = record.kind, exponent
+        if kind == RELABEL and self.by_label:
+            return self.move(record, self.slot(record.old_label), self.slot(record.label))
         if not (
             effect.sign or effect.reserved or kind in (SAMPLE, FAILURE) or self.is_spike(record)
         ):
             return 0
-        cdef Py_ssize_t slot = self.slot(record.stack) if effect.sign else 0
+        cdef uint32_t key = record.label if self.by_label else record.stack
+        cdef Py_ssize_t slot = self.slot(key) if effect.sign else 0
         cdef Column* column = self.column_at(record.time_ns)
         cdef int64_t of_block = effect.sign * record.size
         self.charge(slot, of_block)
@@ -162,6 +170,42 @@ cdef class SiteSeries(Columns):
             self.failures = self.failures[1 - MAX_FAILURES:]
             self.failures.append((record.time_ns, cursor, record.amount))
         return 0
+
+    cdef int move(self, const Record* record, Py_ssize_t before, Py_ssize_t after) except -1:
+        """Moves a block to another slot, in all the columns in which its new label holds."""
+        if before == after or self.count == 0:
+            return 0
+        cdef int64_t since = record.time_ns if record.code else record.stream, size = record.size
+        cdef Column* column = self.columns + self.count - 1
+        self.charge(before, -size)
+        self.charge(after, size)
+        if column.peak_ns >= since:
+            self.slots[before].at_peak -= size
+            self.slots[after].at_peak += size
+        while column != self.columns and column[-1].last_ns >= since:
+            column -= 1
+            widen(column, self.used)
+            for side in range(column.peak_ns < since, 2):
+                column.held[2 * before + side] -= size
+                column.held[2 * after + side] += size
+        return 0
+
+    cdef list held_in(self, PoolLedger ledger):
+        """Pairs of a stack or a label, and its bytes in use."""
+        cdef Py_ssize_t _, cursor = 0
+        cdef StackRow* stack
+        cdef LabelRow* label
+        cdef int64_t unlabelled = ledger.counts.in_use_bytes - ledger.counts.unattributed_bytes
+        cdef list held = []
+        for _ in range(0 if self.by_label else ledger.stacks.count):
+            stack = <StackRow*>ledger.stacks.next(&cursor)
+            if stack.in_use_bytes:
+                held.append((stack.key - 1, stack.in_use_bytes))
+        for _ in range(ledger.labels.count if self.by_label else 0):
+            label = <LabelRow*>ledger.labels.next(&cursor)
+            unlabelled -= label.in_use_bytes
+            held.append((label.label, label.in_use_bytes))
+        return held + [(0, unlabelled)] if self.by_label else held
 
     cdef inline bint is_spike(self, const Record* record) noexcept:
         return record.kind == TALLY and record.code == PEAK_IN_USE and self.knows_offset
@@ -216,21 +260,17 @@ cdef class SiteSeries(Columns):
 
     cdef bint knows_stacks_of(self, PoolLedger ledger) except -1:
         """If it did not, Python code has run."""
-        cdef Py_ssize_t _, cursor = 0
-        cdef StackRow* row
-        cdef list unknown = []
-        for _ in range(ledger.stacks.count):
-            row = <StackRow*>ledger.stacks.next(&cursor)
-            if row.in_use_bytes and self.named.find(row.key) == NULL:
-                unknown.append(row.key - 1)
+        cdef bint collecting = PyGC_Disable()
+        unknown = [key for key, _ in self.held_in(ledger) if self.named.find(key + 1) == NULL]
+        if collecting:
+            PyGC_Enable()
         for stack in unknown:
             self.name(stack)
         return not unknown
 
     cpdef settle(self, PoolLedger ledger):
         """The ledger must hold the state after the last event read."""
-        cdef Py_ssize_t _, index, slot, cursor = 0
-        cdef StackRow* row
+        cdef Py_ssize_t index, slot
         cdef Column* column
         self.knows_stacks_of(ledger)
         if self.count == self.settled:
@@ -242,10 +282,12 @@ cdef class SiteSeries(Columns):
         if lacking == NULL:
             raise MemoryError
         lacking[0] = ledger.counts.unattributed_bytes
-        for _ in range(ledger.stacks.count):
-            row = <StackRow*>ledger.stacks.next(&cursor)
-            if row.in_use_bytes:
-                lacking[(<Named*>self.named.find(row.key)).slot] += row.in_use_bytes
+        cdef bint collecting = PyGC_Disable()
+        for key, nbytes in self.held_in(ledger):
+            named = <Named*>self.named.find(key + 1)
+            lacking[named.slot if named != NULL else 0] += nbytes
+        if collecting:
+            PyGC_Enable()
         for slot in range(self.used):
             lacking[slot] -= self.slots[slot].nbytes
             self.slots[slot].nbytes += lacking[slot]

@@ -18,10 +18,10 @@ EVENTS_FOR_THREADS = 2**20
 
 
 class Past:
-    """Reads the events once. `run_series` are brought up to the end on the way."""
+    """Reads the events once. `all_series` are brought up to the end on the way."""
 
     def __init__(
-        self, playback: Playback, places: Sequence[Place], run_series: RunSeries | None = None
+        self, playback: Playback, places: Sequence[Place], all_series: Sequence[RunSeries] = ()
     ) -> None:
         self.playback, self._pieces = playback, playback.latest_pieces()
         self.first = self._pieces[0].first if self._pieces else playback.cursor
@@ -30,21 +30,22 @@ class Past:
             number: PoolCheckpoints(p.ledger) for number, p in self._places.items()
         }
         ledgers = [place.ledger for place in places]
-        if run_series is not None:
+        for run_series in all_series:
             run_series.keep(ledgers)
             if run_series.cursor < self.first:
-                run_series.skip_to(self.first, self._first_time_ns(), ledgers)
+                run_series.skip_to(self.first, self._first_time_ns())
         self._drop(dropped := self.first)
         for piece, records in _unpacked(self._pieces):
             if piece.first - dropped >= EVENTS_BETWEEN_CHECKPOINTS:
                 self._drop(dropped := piece.first)
             for checkpoints in self._checkpoints.values():
                 checkpoints.read(records, piece.first)
-            if run_series is not None and run_series.cursor < piece.first + piece.events:
-                run_series.read(records, piece.first)
+            for run_series in all_series:
+                if run_series.cursor < piece.first + piece.events:
+                    run_series.read(records, piece.first)
         for checkpoints in self._checkpoints.values():
             checkpoints.finish(playback.cursor)
-        if run_series is not None:
+        for run_series in all_series:
             run_series.settle(ledgers)
 
     def _first_time_ns(self) -> int:

@@ -42,10 +42,13 @@ class Sites:
 
 
 class RunSeries:
-    """`holes` are the stretches of time whose events were not there to read."""
+    """`holes` are the stretches of time whose events were not there to read. If it goes
+    `by_label`, it leaves out the pools that have no labels."""
 
-    def __init__(self, sites: Sites, columns: int, cursor: int, start_ns: int) -> None:
-        self.sites, self._columns = sites, columns
+    def __init__(
+        self, sites: Sites, columns: int, cursor: int, start_ns: int, *, by_label: bool = False
+    ) -> None:
+        self.sites, self._columns, self.by_label = sites, columns, by_label
         self.by_pool: dict[int, SiteSeries] = {}
         self.holes: list[tuple[int, int]] = []
         self.cursor, self._time_ns = cursor, start_ns
@@ -56,42 +59,49 @@ class RunSeries:
         self.by_pool = {
             ledger.number: self.by_pool.get(ledger.number) or self._new(ledger)
             for ledger in ledgers
+            if ledger.has_labels or not self.by_label
         }
+        self._unsettled &= self.by_pool.keys()
 
     def _new(self, ledger: PoolLedger) -> SiteSeries:
-        site_series = SiteSeries(ledger, self.sites.slot_of, self._columns)
+        site_series = SiteSeries(ledger, self.sites.slot_of, self._columns, self.by_label)
         site_series.begin(self._time_ns, self.cursor)
         self._unsettled.add(ledger.number)
         return site_series
 
-    def skip_to(self, cursor: int, time_ns: int, ledgers: Sequence[PoolLedger]) -> None:
+    def skip_to(self, cursor: int, time_ns: int) -> None:
         """Past events that are lost."""
         if len(self.holes) >= MAX_HOLES:
             self.holes[:2] = [(self.holes[0][0], self.holes[1][1])]
         self.holes.append((self._time_ns, time_ns))
         self.cursor, self._time_ns = cursor, time_ns
-        for ledger in ledgers:
-            if ledger.number in self._unsettled:
-                self.by_pool[ledger.number].drop_unsettled()
-            self.by_pool[ledger.number].begin(time_ns, cursor)
-            self._unsettled.add(ledger.number)
+        for number, site_series in self.by_pool.items():
+            if number in self._unsettled:
+                site_series.drop_unsettled()
+            site_series.begin(time_ns, cursor)
+            self._unsettled.add(number)
 
     def follow(self, history: History, ledgers: Sequence[PoolLedger], now_ns: int) -> None:
+        cursor_before = history.cursor
         self.keep(ledgers)
+        if self.by_label and not self.by_pool:
+            self.cursor, self._time_ns = cursor_before, now_ns
+            return
         while True:
             unsettled = [ledger for ledger in ledgers if ledger.number in self._unsettled]
             if (cursor := follow(history, self.cursor, self.by_pool, unsettled)) is not None:
                 break
             # Some way in, or a busy thread could overwrite the oldest again before they are read.
             cursor, time_ns = oldest(history, history.cursor - history.capacity * 7 // 8)
-            self.skip_to(cursor, time_ns or now_ns, ledgers)
+            self.skip_to(cursor, time_ns or now_ns)
         self.cursor, self._time_ns = cursor, now_ns
         self._unsettled.clear()
 
     def read(self, records: Records, first: int) -> None:
         """Events that follow on from the cursor, or that start before it."""
         records = memoryview(records)[(self.cursor - first) * RECORD.size :]
-        read_events(records, self.cursor, self.by_pool)
+        if self.by_pool:
+            read_events(records, self.cursor, self.by_pool)
         self.cursor += len(records) // RECORD.size
 
     def settle(self, ledgers: Iterable[PoolLedger]) -> None:

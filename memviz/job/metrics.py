@@ -100,7 +100,6 @@ class JobMetrics:
             say(f"warning: the job serves port {port} on {our_host}, so it is not on {host}.")
         if self._feed is not None and sites:
             self._feed.sites = max(self._feed.sites, sites)
-            self._watch.data.set_only_metrics(False)
         return self._port.server if self._port else None
 
     def follow_rank(self) -> None:

@@ -57,7 +57,6 @@ class Job:
         self._settings, self.is_first, self._started = settings, is_first, time.time()
         self._forked = self._had_started_cuda = False
         self._watch = api.Watch(choose(tuple(settings.watch)), settings.detail)
-        self._watch.data.set_only_metrics(settings.only_metrics)
         self._reset()
 
     def _reset(self) -> None:

@@ -38,11 +38,6 @@ class Settings:
     def has_metrics(self) -> bool:
         return self.metrics_port is not None or bool(self.metrics_push or self.metrics_textfile)
 
-    @property
-    def only_metrics(self) -> bool:
-        """Nothing that is asked for needs call sites."""
-        return self.has_metrics and not (self.detail or self.output or self.metrics_sites)
-
 
 def _output(text: str) -> str:
     if text == "-":

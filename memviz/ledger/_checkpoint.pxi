@@ -9,12 +9,18 @@ from libc.stdint cimport int64_t
 
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
+import struct
+
 from memviz.model.evidence import FailureContext, stacks_in_evidence
+
+LABEL_ROW = struct.Struct("<6q")
 
 cdef enum:
     BEFORE_WINDOW = 1
     IN_A_SEGMENT = 2
     IS_PENDING = 4
+    AT_PEAK = 8
+    LABEL_SHIFT = 16
 
 cdef struct SavedBlock:
     int64_t address, requested, size, stream, time_ns, stack, flags
@@ -88,6 +94,7 @@ cdef dict dump(PoolLedger ledger):
         "segments": dump_segments(ledger),
         "blocks": dump_blocks(ledger),
         "stacks": dump_stacks(ledger),
+        "labels": b"".join([LABEL_ROW.pack(*row) for row in read_labels(ledger)]),
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
         "scenes": [dict(context) for context in ledger.contexts],
@@ -117,7 +124,9 @@ cdef bytes dump_blocks(PoolLedger ledger):
             block.address, block.requested, block.size, block.stream, block.time_ns, block.stack,
             BEFORE_WINDOW * (block.serial <= ledger.window_serial)
             + IN_A_SEGMENT * (block.layout == ledger.layout)
-            + IS_PENDING * block.pending,
+            + IS_PENDING * block.pending
+            + AT_PEAK * (block.peak < ledger.peak)
+            + (<int64_t>block.label << LABEL_SHIFT),
         )
     return table
 
@@ -189,6 +198,7 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_segments(ledger, state["segments"])
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
+    restore_labels(ledger, state.get("labels", b""))
     ledger.stack_lows.restore(state["floors"])
     for context in state.get("scenes", ())[-64:]:
         FailureContext.from_ledger(context)
@@ -237,6 +247,7 @@ cdef restore_blocks(PoolLedger ledger, bytes table):
         block[0] = BlockRow(
             saved.address, saved.requested, saved.size, saved.stream, saved.time_ns,
             1 if saved.flags & BEFORE_WINDOW else 2, saved.stack, 0, saved.flags & IS_PENDING != 0,
+            saved.flags >> LABEL_SHIFT, 0 if saved.flags & AT_PEAK else ledger.peak,
         )
         if saved.flags & IN_A_SEGMENT and ledger.spans.carve(saved.address, saved.size, 0):
             block.layout = ledger.layout
@@ -257,6 +268,18 @@ cdef restore_stacks(PoolLedger ledger, bytes table):
         row.allocations, row.allocated_bytes = saved.allocations, saved.allocated_bytes
         row.at_peak_bytes, row.peak = saved.at_peak_bytes, ledger.peak
         ledger.allocated_bytes = saturating_sum(ledger.allocated_bytes, saved.allocated_bytes)
+
+
+cdef restore_labels(PoolLedger ledger, bytes table):
+    cdef LabelRow* row
+    rows_in(table, LABEL_ROW.size)
+    for label, blocks, in_use, requested, at_peak, requested_then in LABEL_ROW.iter_unpack(table):
+        if not 0 < label < 2**32:
+            raise ValueError("a label is out of range")
+        row = <LabelRow*>ledger.labels.insert(label)
+        if row == NULL:
+            raise MemoryError
+        row[0] = LabelRow(label, blocks, in_use, requested, at_peak, requested_then, ledger.peak)
 
 
 cdef restore_buckets(PoolLedger ledger, bytes table, bint keyed):

@@ -21,6 +21,7 @@ cdef enum Kind:
     FOUND
     FOUND_SEGMENT
     TALLY
+    RELABEL
 
 cdef enum Cause:
     ASKED = 1
@@ -38,6 +39,7 @@ cdef struct Record:
     int64_t time_ns, address, size, amount, stream
     uint32_t subject, stack, thread
     uint8_t kind, code, before, after
+    uint32_t label, old_label
 
 
 cdef inline bint is_of_a_pool(const Record* record) noexcept nogil:

@@ -108,14 +108,6 @@ cdef class History:
         cdef Record* record = self.add(MARK, time_ns, number)
         record.stack, record.code = stack, edge
 
-    def clear_threads(self, int64_t cursor, uint32_t subject):
-        """Notes that a pool's events from a cursor on were made by other threads than this."""
-        cdef int64_t index, start = max(cursor, self.first_kept())
-        for index in range(start, self.count):
-            record = self.record_at(index)
-            if record.subject == subject and is_of_a_pool(record):
-                record.thread = 0
-
     @property
     def cursor(self):
         """How many events have ever been added."""

@@ -16,7 +16,7 @@ cdef struct Counters:
     int64_t forced_flushes, forced_bytes, forced_ns, forced_stack, releasing_ns, refilling_ns
     int64_t changed_ns
     int64_t failure_ns, failure_stack, failure_requested_bytes, failure_device_free_bytes
-    int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded
+    int64_t failure_in_use_bytes, failure_reserved_bytes, failure_is_rounded, failure_label
 
 
 cdef inline bint is_range(int64_t address, int64_t size) noexcept nogil:
@@ -31,7 +31,7 @@ cdef inline int64_t saturating_sum(int64_t total, int64_t size) noexcept nogil:
 
 cdef inline void describe(Record* record, BlockRow* block) noexcept nogil:
     record.address, record.size, record.amount = block.address, block.size, block.requested
-    record.stream, record.stack = block.stream, block.stack
+    record.stream, record.stack, record.label = block.stream, block.stack, block.label
 
 
 @cython.final
@@ -40,7 +40,7 @@ cdef class PoolLedger:
     cdef Counters counts
     cdef History history
     cdef PoolLedger copy
-    cdef HashTable blocks, stacks
+    cdef HashTable blocks, stacks, labels
     cdef Spans spans
     cdef BucketCounts buckets
     cdef Timeline timeline
@@ -53,7 +53,7 @@ cdef class PoolLedger:
 
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
-        uint32_t stack, int outcome,
+        uint32_t stack, int outcome, uint32_t label=*,
     ) noexcept nogil
     cpdef void defer(self, int64_t now, int64_t address) noexcept nogil
     cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept nogil
@@ -65,11 +65,11 @@ cdef class PoolLedger:
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept nogil
     cpdef void failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free=*,
-        bint is_rounded=*,
+        bint is_rounded=*, uint32_t label=*,
     ) noexcept
     cdef void count_failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free,
-        bint is_rounded,
+        bint is_rounded, uint32_t label,
     ) noexcept nogil
     cdef void add_contexts(self) noexcept
     cdef inline void pass_on(self, const Record* record) noexcept nogil

@@ -37,6 +37,7 @@ cdef class PoolLedger:
         last_number += number == 0
         self.number, self.history, self.has_segments = number or last_number, history, has_segments
         self.blocks, self.stacks = HashTable(sizeof(BlockRow)), HashTable(sizeof(StackRow))
+        self.labels = HashTable(sizeof(LabelRow))
         self.spans, self.buckets = Spans(False), BucketCounts(keyed)
         self.timeline, self.stack_lows, self.contexts = Timeline(512), StackLows(self.stacks), []
         self.metric_counts = MetricCounts()
@@ -48,7 +49,7 @@ cdef class PoolLedger:
 
     cpdef int64_t allocate(
         self, int64_t now, int64_t address, int64_t requested, int64_t size, int64_t stream,
-        uint32_t stack, int outcome,
+        uint32_t stack, int outcome, uint32_t label=0,
     ) noexcept nogil:
         """Gives the block's serial number."""
         if address == 0:  # an empty request has no block
@@ -63,7 +64,10 @@ cdef class PoolLedger:
             counters.lost_events += 1
             return 0
         self.serial += 1
-        block[0] = BlockRow(address, requested, size, stream, now, self.serial, stack, 0, False)
+        block[0] = BlockRow(
+            address, requested, size, stream, now, self.serial, stack, 0, False, label, self.peak
+        )
+        charge_label(self, block, 1)
         if not self.has_segments:
             counters.reserved_bytes += size
         elif self.spans.carve(address, size, 0):
@@ -139,6 +143,7 @@ cdef class PoolLedger:
             counters.earlier_bytes -= block.size
         self.buckets.block(-1, block.size, block.requested, UNKNOWN)
         self.charge(block.stack, -1, block.size)
+        charge_label(self, block, -1)
 
     cpdef void reserve(
         self, int64_t now, int64_t address, int64_t size, int64_t stream, uint32_t stack,
@@ -216,15 +221,15 @@ cdef class PoolLedger:
 
     cpdef void failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack,
-        int64_t device_free=-1, bint is_rounded=False,
+        int64_t device_free=-1, bint is_rounded=False, uint32_t label=0,
     ) noexcept:
         drain()
-        self.count_failure(now, requested, stream, stack, device_free, is_rounded)
+        self.count_failure(now, requested, stream, stack, device_free, is_rounded, label)
         self.add_contexts()
 
     cdef void count_failure(
         self, int64_t now, int64_t requested, int64_t stream, uint32_t stack, int64_t device_free,
-        bint is_rounded,
+        bint is_rounded, uint32_t label,
     ) noexcept nogil:
         cdef Record* record = self.history.add(FAILURE, now, self.number)
         record.amount, record.stream, record.stack = requested, stream, stack
@@ -233,6 +238,7 @@ cdef class PoolLedger:
         c.failures += 1
         c.failure_is_rounded = record.before = is_rounded
         c.failure_ns, c.failure_stack = now, stack
+        c.failure_label = record.label = label
         c.failure_requested_bytes, c.failure_device_free_bytes = requested, device_free
         c.failure_in_use_bytes, c.failure_reserved_bytes = c.in_use_bytes, c.reserved_bytes
         self.pass_on(record)
@@ -249,7 +255,8 @@ cdef class PoolLedger:
             if self.history.live:
                 new_failures.append((self.number, *failure))
             while ledger is not None:
-                ledger.add_context(*failure, c.failure_device_free_bytes, c.failure_is_rounded)
+                more = c.failure_device_free_bytes, c.failure_is_rounded, c.failure_label
+                ledger.add_context(*failure, *more)
                 ledger = ledger.copy
         except Exception as error:
             report_fault("recording an out-of-memory error", error)
@@ -258,7 +265,8 @@ cdef class PoolLedger:
                 PyGC_Enable()
 
     def add_context(
-        self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded
+        self, int64_t now, int64_t requested, uint32_t stack, int64_t device_free, bint is_rounded,
+        uint32_t label=0,
     ):
         """See evidence.FailureContext. Failures that come too thick get no survey."""
         cdef Counters* c = &self.counts
@@ -270,7 +278,7 @@ cdef class PoolLedger:
             same = [context for context in self.contexts if context["stack"] == stack]
             context = {
                 "time_ns": now, "stack": stack, "repeats": same[0]["repeats"] + 1 if same else 1,
-                "requested_bytes": requested, "is_rounded": is_rounded,
+                "requested_bytes": requested, "is_rounded": is_rounded, "label": label,
                 "device_free_bytes": device_free, "in_use_bytes": c.in_use_bytes,
                 "reserved_bytes": c.reserved_bytes, "peak_reserved_bytes": c.peak_reserved_bytes,
                 "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
@@ -357,6 +365,10 @@ cdef class PoolLedger:
             self.copy.tell_driver_calls(reserves, releases)
 
     @property
+    def has_labels(self):
+        return self.labels.count > 0
+
+    @property
     def counters(self):
         drain()
         return self.counts
@@ -398,10 +410,10 @@ cdef class PoolLedger:
         """Plain data for readings.PoolReading. Call it through `read_together`."""
         return (
             self.counts,
-            self.spans.releasable_bytes,
+            releasable_and_private(self.spans),
             self.buckets.read_classes(self.spans),
             self.buckets.read_keys() if "buckets" in parts else None,
-            self.read_stacks() if "stacks" in parts else (),
+            (self.read_stacks(), read_labels(self)) if "stacks" in parts else ((), ()),
             self.timeline.read() if "timeline" in parts else b"",
             self.read_layout() if "layout" in parts else ((), ()),
             (
@@ -415,7 +427,7 @@ cdef class PoolLedger:
     cdef tuple read_metric_counts(self):
         cdef bint in_sight = not (self.counts.unattributed_reserved_bytes or self.unplaced_bytes)
         cache = stranded_and_largest(self.spans) if in_sight else (None, None)
-        return self.metric_counts.read() + cache
+        return self.metric_counts.read() + cache + (bytes_by_role(self),)
 
     cdef list read_stacks(self):
         cdef Py_ssize_t cursor = 0
@@ -443,7 +455,7 @@ cdef class PoolLedger:
         while block != NULL:
             blocks.append((
                 block.address, block.size, block.requested, block.stream, block.time_ns,
-                block.stack, block.pending,
+                block.stack, block.pending, block.label,
             ))
             block = <BlockRow*>self.blocks.next(&cursor)
         return segments, blocks

@@ -21,12 +21,14 @@ cdef class Sizes:
         max_split = settings.get("max_split_size", -1)
         self.max_split = max_split if 0 < max_split < INT64_MAX else INT64_MAX
         self.expandable = settings.get("expandable_segments", False)
-        self.no_split_pools = frozenset(settings.get("no_split_pools", ()))
+        self.no_split_pools = HashTable(sizeof(int64_t))
+        for pool in settings.get("no_split_pools", ()):
+            self.no_split_pools.insert(pool + 1)
         by_mebibytes = settings.get("roundup_power2_divisions", {})
         for index in range(<int>INTERVALS):
             self.divisions[index] = min(max(by_mebibytes.get(str(1 << index), 0), 0), 2**32)
 
-    cdef int64_t rounded(self, int64_t requested) noexcept:
+    cdef int64_t rounded(self, int64_t requested) noexcept nogil:
         cdef int exponent = size_class(requested + 1) - 1
         cdef int64_t divisions = self.divisions[min(max(exponent - 20, 0), INTERVALS - 1)]
         cdef int64_t step = LEAST
@@ -40,13 +42,13 @@ cdef class Sizes:
     def would_split(self, int64_t requested, int64_t free_bytes):
         return self.taken(self.rounded(requested), free_bytes, False) < free_bytes
 
-    cdef bint never_splits(self, int64_t private_pool) noexcept:
-        return len(self.no_split_pools) and private_pool in self.no_split_pools
+    cdef bint never_splits(self, int64_t private_pool) noexcept nogil:
+        return self.no_split_pools.count and self.no_split_pools.find(private_pool + 1) != NULL
 
-    cdef bint always_splits(self, int64_t rounded, bint expandable) noexcept:
+    cdef bint always_splits(self, int64_t rounded, bint expandable) noexcept nogil:
         return rounded <= SMALL or expandable or self.expandable
 
-    cdef int64_t taken(self, int64_t rounded, int64_t free_bytes, bint expandable) noexcept:
+    cdef int64_t taken(self, int64_t rounded, int64_t free_bytes, bint expandable) noexcept nogil:
         """What a request takes of the free block that it is given."""
         cdef int64_t rest = free_bytes - rounded
         if self.always_splits(rounded, expandable):

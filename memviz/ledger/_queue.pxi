@@ -10,65 +10,74 @@ from libc.stdint cimport uint32_t
 from libc.stdlib cimport realloc
 
 from memviz.ledger.interpreter cimport now_ns
-from memviz.ledger.processor cimport prefetch, prefetch_to_write
+from memviz.ledger.processor cimport (
+    add_fork_handlers, lock_briefly, prefetch, prefetch_to_write, unlock,
+)
 
 
 cdef extern from * nogil:
     """
-    #include <pthread.h>
-    #include <sched.h>
-
     void memviz_init_worker(void);
     int memviz_begin_work(void (*work)(void));
     void memviz_finish_work(void);
 
     static __thread struct { uint32_t id, of_event; } memviz_thread;
-    static char memviz_queue_is_locked __attribute__((aligned(128)));
-
-    static inline void memviz_lock_queue(void) {
-        while (__atomic_test_and_set(&memviz_queue_is_locked, __ATOMIC_ACQUIRE)) sched_yield();
-    }
-    static inline void memviz_unlock_queue(void) {
-        __atomic_clear(&memviz_queue_is_locked, __ATOMIC_RELEASE);
-    }
+    static char memviz_queue_lock __attribute__((aligned(128)));
     """
     void init_worker "memviz_init_worker"()
     bint begin_work "memviz_begin_work"(void (*work)() noexcept nogil)
     void finish_work "memviz_finish_work"()
-    void lock_queue "memviz_lock_queue"() noexcept
-    void unlock_queue "memviz_unlock_queue"() noexcept
+    char queue_lock "memviz_queue_lock"
     uint32_t own_thread "memviz_thread.id"
     # While this thread gives a batch to the ledgers: the thread that made the present event.
     uint32_t thread_of_event "memviz_thread.of_event"
 
     unsigned long PyThread_get_thread_native_id()
-    int pthread_atfork(void (*)() noexcept, void (*)() noexcept, void (*)() noexcept)
 
 cdef enum:
     BATCH_EVENTS = 4096
-
-cdef struct Queued:
-    Record record
-    PyObject* ledger
 
 cdef struct Batch:
     Queued* events
     Py_ssize_t count, room
 
 cdef Batch filling, taken
+cdef BatchHook batch_hook = NULL
 cdef bint is_lent = False, has_just_started = False, is_nudged = False
 
 
-cdef inline uint32_t thread_id() noexcept nogil:
+cdef void lock_queue() noexcept nogil:
+    lock_briefly(&queue_lock)
+
+
+cdef void unlock_queue() noexcept nogil:
+    unlock(&queue_lock)
+
+
+cdef class Translator:
+    """Turns a library's own records into events, for which it may need to read a ledger."""
+
+    cdef void take(self, const Record* record, const Record* following) noexcept nogil:
+        """`following` is its next record, if that is next in this batch, or else NULL."""
+
+
+cdef void before_each_batch(BatchHook hook) noexcept:
+    """The hook has the GIL, must run no Python code, and may change the records."""
+    global batch_hook
+    batch_hook = hook
+
+
+cdef uint32_t thread_id() noexcept nogil:
     global own_thread
     if own_thread == 0:
         own_thread = PyThread_get_thread_native_id()
     return own_thread
 
 
-cdef bint enqueue(PyObject* ledger, Record* record) noexcept nogil:
-    """Appends an event with the time and the thread, for a ledger that never dies. Gives whether a
-    batch is ready for `hand_over`. Until that is called the queue grows, so nothing is lost."""
+cdef bint enqueue(PyObject* target, Record* record) noexcept nogil:
+    """Appends an event with the time and the thread, for a ledger or a translator that never dies.
+    Gives whether a batch is ready for `hand_over`. Until then the queue grows, and loses nothing.
+    """
     cdef Queued* events
     record.thread = thread_id()
     lock_queue()
@@ -79,7 +88,7 @@ cdef bint enqueue(PyObject* ledger, Record* record) noexcept nogil:
             filling.events, filling.room = events, 2 * filling.room
     if filling.count < filling.room:
         prefetch_to_write(filling.events + filling.count + 8)  # the worker's core has read it last
-        filling.events[filling.count] = Queued(record[0], ledger)
+        filling.events[filling.count] = Queued(record[0], target)
         filling.count += 1
     else:
         filling.events[filling.count - 1].record.after = True
@@ -101,8 +110,23 @@ cdef void apply_batch() noexcept nogil:
     while event != end:
         prefetch(event + 8)
         thread_of_event = event.record.thread
-        apply_queued(&event.record, <PoolLedger>event.ledger)
+        if event.record.kind != RAW:
+            apply_queued(&event.record, <PoolLedger>event.target)
+        elif event + 1 != end and event[1].target == event.target:
+            (<Translator>event.target).take(&event.record, &event[1].record)
+        else:
+            (<Translator>event.target).take(&event.record, NULL)
         event += 1
+    thread_of_event = 0
+
+
+cdef void translate_at_once(Translator translator, Record* records, Py_ssize_t count) noexcept:
+    """For records that it has held back, which go before any that is queued."""
+    global thread_of_event
+    cdef Py_ssize_t index
+    for index in range(count):
+        thread_of_event = records[index].thread
+        translator.take(records + index, records + index + 1 if index + 1 < count else NULL)
     thread_of_event = 0
 
 
@@ -118,6 +142,8 @@ cdef void take_batch() noexcept nogil:
     lock_queue()
     filling, taken = taken, filling
     unlock_queue()
+    if batch_hook != NULL:
+        batch_hook(taken.events, taken.count)
 
 
 cdef void hand_over() noexcept:
@@ -168,5 +194,5 @@ cdef Batch new_batch() except *:
 
 
 filling, taken = new_batch(), new_batch()
-pthread_atfork(lock_queue, unlock_queue, unlock_in_child)
+add_fork_handlers(lock_queue, unlock_queue, unlock_in_child)
 init_worker()

@@ -19,8 +19,8 @@ def check(data):
         raise ValueError("the events end in the middle of one")
     for offset in range(records.count):
         record = records.first + offset
-        good = ALLOCATE <= record.kind <= TALLY and record.time_ns > 0 and record.subject > 0
-        if record.kind in (ALLOCATE, PENDING, FREE, LOST, FOUND):
+        good = ALLOCATE <= record.kind <= RELABEL and record.time_ns > 0 and record.subject > 0
+        if record.kind in (ALLOCATE, PENDING, FREE, LOST, FOUND, RELABEL):
             good &= is_range(record.address, record.size) and record.code <= LAST_OUTCOME
         elif record.kind in (RESERVE, RELEASE, FOUND_SEGMENT):
             good &= is_range(record.address, record.size) and record.size > 0
@@ -91,7 +91,10 @@ cdef void apply(const Record* record, PoolLedger ledger) noexcept nogil:
     """Gives a ledger an event from the queue, from a file, or from the ledger that it copies."""
     cdef int64_t now = record.time_ns, address = record.address, size = record.size
     if record.kind == ALLOCATE:
-        ledger.allocate(now, address, record.amount, size, record.stream, record.stack, record.code)
+        ledger.allocate(
+            now, address, record.amount, size, record.stream, record.stack, record.code,
+            record.label,
+        )
     elif record.kind == FREE:
         ledger.free(now, address, 0)
     elif record.kind == PENDING:
@@ -108,7 +111,7 @@ cdef void apply(const Record* record, PoolLedger ledger) noexcept nogil:
     elif record.kind == FAILURE:
         ledger.count_failure(
             now, record.amount, record.stream, record.stack, address if record.code else -1,
-            record.before != 0,
+            record.before != 0, record.label,
         )
     elif record.kind == SAMPLE:
         ledger.sample(now, size, record.amount)
@@ -118,7 +121,8 @@ cdef void apply(const Record* record, PoolLedger ledger) noexcept nogil:
         lose(ledger, now, address)
     elif record.kind == FOUND:
         find(ledger, now, BlockRow(
-            address, record.amount, size, record.stream, 0, 0, record.stack, 0, record.code != 0
+            address, record.amount, size, record.stream, 0, 0, record.stack, 0, record.code != 0,
+            record.label, 0,
         ))
     elif record.kind == FOUND_SEGMENT:
         find_segment(
@@ -126,3 +130,5 @@ cdef void apply(const Record* record, PoolLedger ledger) noexcept nogil:
         )
     elif record.kind == TALLY:
         tally(ledger, now, record.code, size)
+    elif record.kind == RELABEL:
+        relabel(ledger, now, address, record.label, record.code != 0)

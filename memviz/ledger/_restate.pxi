@@ -30,6 +30,7 @@ cdef void attribute(PoolLedger ledger, BlockRow* block, int sign) noexcept nogil
         counters.earlier_bytes += sign * block.size
     ledger.buckets.block(sign, block.size, block.requested, UNKNOWN)
     ledger.charge(block.stack, sign, block.size)
+    charge_label(ledger, block, sign)
 
 
 cpdef void lose(PoolLedger ledger, int64_t now, int64_t address) noexcept nogil:
@@ -59,7 +60,7 @@ cdef void find(PoolLedger ledger, int64_t now, BlockRow found) noexcept nogil:
     cdef bint lasted = block.serial != 0
     if not lasted:
         ledger.serial += 1
-        found.time_ns, found.serial, found.layout = now, ledger.serial, 0
+        found.time_ns, found.serial, found.layout, found.peak = now, ledger.serial, 0, ledger.peak
         block[0] = found
         ledger.unplaced_bytes += block.size
         attribute(ledger, block, 1)
@@ -157,15 +158,16 @@ def keep_only(PoolLedger ledger not None, int64_t now, PoolLedger later not None
     cdef Py_ssize_t _, cursor = 0
     cdef BlockRow* block
     cdef BlockRow* same
+    drain()
     gone = []
     for _ in range(ledger.blocks.count):
         block = <BlockRow*>ledger.blocks.next(&cursor)
         same = <BlockRow*>later.blocks.find(block.address)
         if (
             same == NULL
-            or (same.requested, same.pending) != (block.requested, block.pending)
+            or (same.size, same.requested) != (block.size, block.requested)
+            or same.pending != block.pending
             or not may_be_alike(block.stack, same.stack)
-            or not fits(later, same, block.size)
         ):
             gone.append(block.address)
     if ledger.spans.next_segment(0) == NULL:
@@ -180,22 +182,10 @@ cdef bint may_be_alike(uint32_t stack, uint32_t later) noexcept nogil:
     return later in (0, EARLIER_STACK, stack) or max(stack, later) <= EARLIER_STACK
 
 
-cdef bint fits(PoolLedger ledger, BlockRow* block, int64_t size) noexcept nogil:
-    """Whether a block, whose size there may be a guess, could be of this size."""
-    cdef Span* span = ledger.spans.span_at(block.address + block.size)
-    return block.size <= size <= block.size + (span.size if span != NULL else 0)
-
-
-def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
+cdef restate(PoolLedger ledger, int64_t now, PoolLedger later):
     """Ends a gap that `keep_only` began: the ledger then holds what `later` does."""
     cdef Py_ssize_t _, cursor = 0
-    cdef int64_t in_use = later.counts.in_use_bytes
-    cdef BlockRow* block
-    for _ in range(ledger.blocks.count):
-        block = <BlockRow*>ledger.blocks.next(&cursor)
-        if not block.pending and later.blocks.find(block.address) != NULL:
-            in_use += block.size - (<BlockRow*>later.blocks.find(block.address)).size
-    ledger.sample(now, in_use, later.counts.reserved_bytes)
+    ledger.sample(now, later.counts.in_use_bytes, later.counts.reserved_bytes)
     tally(ledger, now, REQUESTED, later.counts.requested_bytes)
     cdef Segment* segment = later.spans.next_segment(0)
     while segment != NULL:
@@ -203,13 +193,13 @@ def restate(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
         segment = later.spans.next_segment(segment.address)
     # Otherwise rows that come in the order of a table's slots would pile up in a smaller one.
     ledger.blocks.make_room(later.blocks.count)
-    cursor = 0
     for _ in range(later.blocks.count):
         find(ledger, now, (<BlockRow*>later.blocks.next(&cursor))[0])
 
 
 def restate_as(PoolLedger ledger not None, int64_t now, PoolLedger later not None):
     """Takes on a `later` state, across a gap. False if the ledger held the same already."""
+    drain()
     if holds_the_same(ledger, later):
         return False
     keep_only(ledger, now, later)
@@ -217,8 +207,15 @@ def restate_as(PoolLedger ledger not None, int64_t now, PoolLedger later not Non
     return True
 
 
-def holds_the_same(PoolLedger ledger not None, PoolLedger other not None):
-    """Whether two ledgers have the same totals, and blocks of the same sizes and places."""
+cdef bint holds_the_same(PoolLedger ledger, PoolLedger other) noexcept:
+    """Whether two ledgers have the same totals, private pools, and blocks' sizes and places."""
+    cdef Segment* segment = other.spans.next_segment(0)
+    cdef Segment* own
+    while segment != NULL:
+        own = ledger.spans.segment_at(segment.address)
+        if own == NULL or own.tag != segment.tag:
+            return False
+        segment = other.spans.next_segment(segment.address)
     cdef Py_ssize_t _, cursor = 0
     cdef BlockRow* block
     cdef BlockRow* same

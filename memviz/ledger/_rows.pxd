@@ -5,6 +5,9 @@ cdef struct BlockRow:
     int64_t address, requested, size, stream, time_ns, serial
     uint32_t stack, layout
     bint pending
+    uint32_t label
+    # The pool's count of peaks as it was made. It was there at any later one.
+    int64_t peak
 
 cdef struct StackRow:
     int64_t key

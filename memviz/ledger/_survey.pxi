@@ -54,6 +54,18 @@ cdef tuple stranded_and_largest(Spans spans):
     return stranded, largest
 
 
+cdef tuple releasable_and_private(Spans spans):
+    """The bytes of the wholly free segments that are no private pool's, and of those that are."""
+    cdef int64_t releasable = spans.releasable_bytes, private = 0
+    cdef Segment* segment = spans.next_segment(0) if spans.has_tags else NULL
+    while segment != NULL:
+        if segment.tag >> 1:
+            private += segment.size
+            releasable -= segment.size * (segment.used == 0)
+        segment = spans.next_segment(segment.address)
+    return releasable, private
+
+
 cdef dict survey(HashTable blocks, Spans spans):
     """Runs no Python code, if collections are off."""
     cdef HashTable stranded = HashTable(sizeof(Stranded))
@@ -88,6 +100,7 @@ cdef dict survey(HashTable blocks, Spans spans):
         "pinned_segments": stranded.count,
         "streams": sorted([[stream, cached] for stream, cached in by_stream.items()]),
         "holdings": holdings(blocks, spans, stranded),
+        "labelled": labelled_holdings(blocks),
     }
 
 

@@ -7,7 +7,7 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from memviz.ledger._native import (
 )
 from memviz.model.events import Call, Head
 from memviz.model.evidence import Evidence
+from memviz.model.labels import Layer
 from memviz.model.readings import (
     OPTIMIZER_STEP,
     BlockRow,
@@ -29,6 +30,7 @@ from memviz.model.readings import (
     BufferReading,
     Counters,
     Gpu,
+    LabelRow,
     Mark,
     MetricCounts,
     Part,
@@ -71,6 +73,7 @@ class Names:
     pools: Mapping[int, tuple[str, str]]
     buffers: Mapping[int, tuple[str, str]]
     marks: Mapping[int, str]
+    layers: Mapping[int, Layer] = field(default_factory=dict)
 
     def pool(self, number: int) -> tuple[str, str]:
         return self.pools.get(number) or (f"(pool {number})", "unknown")
@@ -94,6 +97,9 @@ class LedgerSet:
         self.gpus: tuple[Gpu, ...] = ()
 
     def now_ns(self) -> int:
+        raise NotImplementedError
+
+    def layers(self) -> Mapping[int, Layer]:
         raise NotImplementedError
 
     def keep_mark(self, mark: Mark) -> None:
@@ -133,6 +139,7 @@ class LedgerSet:
             marks=tuple(self._kept_marks()),
             remarks=self.remarks,
             gpus=self.gpus,
+            layers=self.layers(),
         )
 
     def checkpoint(self, places: Sequence[Place]) -> Checkpoint:
@@ -172,10 +179,10 @@ def read_pools(places: Sequence[Place], parts: Collection[Part]) -> list[PoolRea
 def _pool_reading(place: Place, raw: Any, is_cut_short: bool = False) -> PoolReading:
     (
         counters,
-        releasable_bytes,
+        (releasable_bytes, private_bytes),
         classes,
         keyed,
-        stacks,
+        (stacks, labels),
         timeline,
         layout,
         evidence,
@@ -187,9 +194,11 @@ def _pool_reading(place: Place, raw: Any, is_cut_short: bool = False) -> PoolRea
         number=place.ledger.number,
         counters=Counters(**counters),
         releasable_bytes=releasable_bytes,
+        private_bytes=private_bytes,
         size_classes=tuple(map(BucketRow._make, classes)),
         keyed_buckets=None if keyed is None else tuple(map(BucketRow._make, keyed)),
         stacks=tuple(map(StackRow._make, sorted(stacks))),
+        labels=tuple(map(LabelRow._make, sorted(labels))),
         timeline=Timeline(timeline),
         segments=tuple(map(SegmentRow._make, segments)),
         blocks=tuple(map(BlockRow._make, sorted(blocks))),

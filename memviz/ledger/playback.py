@@ -1,13 +1,14 @@
 """Ledgers that a file or a checkpoint fills, and that are read as the recorder's are."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, get_args
 
 from memviz.ledger import _native
 from memviz.ledger._native import BufferLedger, History, PoolLedger
 from memviz.ledger.ledger_set import Buffer, Checkpoint, LedgerSet, Names, Place
 from memviz.model.events import RECORD, Edge
+from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.readings import Detail, Gpu, Mark, Part, PoolFacts, Reading, Remarks
 from memviz.model.sites import Site
@@ -133,6 +134,9 @@ class Playback(LedgerSet):
 
     def now_ns(self) -> int:
         return self.end_ns
+
+    def layers(self) -> Mapping[int, Layer]:
+        return self.names.layers
 
     def read(self, *parts: Part) -> Reading:
         return self.read_places(self.places, parts)

@@ -45,6 +45,8 @@ def identity(*, among_others: bool) -> Labels:
 class Feed:
     """Until it is closed, it also has the sampler poll the pools that give only counters."""
 
+    need: ReadLevel = "counters"
+
     def __init__(
         self, watch: Watched, sites: int = 0, window_seconds: float = WINDOW_SECONDS
     ) -> None:
@@ -73,10 +75,6 @@ class Feed:
         blank = dict.fromkeys(self.blank_labels, "")
         return tuple((blank | dict(identity(among_others=self.is_among_others))).items())
 
-    @property
-    def need(self) -> ReadLevel:
-        return "view" if self.sites else "counters"
-
     def page(self) -> list[Family]:
         """Its families, with the labels that tell this process from others."""
         return with_labels(self.families(), self.labels)
@@ -85,7 +83,7 @@ class Feed:
         if self._process != os.getpid():
             self._begin()
         watch, start = self.watch, time.thread_time()
-        watch.refresh("buckets")
+        watch.refresh("counters")
         reading = watch.peek("metric_counts")
         of_device = functools.cache(functools.partial(self._device_labels, reading))
         families = [

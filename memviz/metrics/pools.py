@@ -8,6 +8,7 @@ from typing import Any
 from memviz.analysis.devices import ceiling_of
 from memviz.analysis.pools import summarize_pool
 from memviz.metrics.families import Family, Labels, Sample, family
+from memviz.model.labels import Role
 from memviz.model.readings import PoolReading, Reading
 from memviz.model.sites import OTHER_SITES, UNATTRIBUTED_SITE
 
@@ -61,6 +62,12 @@ def pool_families(reading: Reading, of_device: OfDevice, window_ns: int) -> Iter
         for call, count in _driver_calls(pool).items()
     ]
     yield family("memviz_driver_calls_total", "Segments that the pool got or gave back.", calls)
+    roles = [
+        ((*labels, ("role", role)), nbytes)
+        for labels, pool in pools
+        for role, nbytes in _roles(pool)
+    ]
+    yield family("memviz_role_bytes", "Bytes in live blocks, by what they are for.", roles)
     buckets = [
         ((*labels, ("bucket", str(row.size_bytes))), row)
         for labels, pool in pools
@@ -89,12 +96,23 @@ def _figures(pool: PoolReading, reading: Reading, window_ns: int) -> Mapping[str
     if figures["reserved_bytes"] is not None:
         figures["recent_peak_reserved_bytes"] = max(most_reserved)
     figures["ceiling_bytes"] = ceiling_of(pool, reading)
-    if pool.detail == "segments" or (pool.detail == "counters" and pool.classes_lag):
+    if pool.detail == "segments":
         figures["stranded_bytes"] = metric_counts.stranded_bytes
         figures["largest_free_bytes"] = metric_counts.largest_free_bytes
     if figures["flushes"] is not None:
         figures["forced_flushes"] = counters.forced_flushes
     return figures
+
+
+def _roles(pool: PoolReading) -> Iterator[tuple[str, int]]:
+    """They add up to the bytes in use."""
+    assert pool.metric_counts is not None
+    if (known := pool.metric_counts.role_bytes) and pool.detail != "counters":
+        for role, nbytes in zip(Role, known, strict=True):
+            yield (
+                role.key,
+                nbytes + (pool.counters.in_use_bytes - sum(known)) * (role == Role.OTHER),
+            )
 
 
 def _driver_calls(pool: PoolReading) -> dict[str, int]:

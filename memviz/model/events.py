@@ -17,6 +17,7 @@ Every event has a time, a thread and a subject: the number of a pool, of a buffe
     FOUND       block    in use            requested         the same; `before` is 1 if it lasted
     FOUND_SEGMENT        as RESERVE
     TALLY                a value                             Tally
+    RELABEL     block    in use            requested         1 if it holds only from now on
     OPEN                 buffer's size
     TRANSITION           buffer's size                       Call; `before` and `after` are Heads
     COPY                 bytes copied      nanoseconds       Call; `after` is the side written, and
@@ -29,6 +30,9 @@ A `FREE` carries the stack of its allocation. A block that waits for another str
 it is no longer in use, but is requested and takes its place until its `FREE`. An expandable
 segment is reserved and released in parts, and parts that touch are one segment. An asynchronous
 copy is two events: the bytes when it is queued, and the time once it is known.
+
+An event of a block, and a `FAILURE`, has a `label` (see labels.py). A `RELABEL` gives a block a new
+one in place of `old_label`, and has the time of the block's allocation in `stream`.
 
 Where a pool's events are missing, a `GAP` is followed by a `LOST` for each block that did not last
 through it, by the samples from then, and by all the segments and blocks that were `FOUND` at its
@@ -62,6 +66,7 @@ class Kind(enum.IntEnum):
     FOUND = 16
     FOUND_SEGMENT = 17
     TALLY = 18
+    RELABEL = 19
 
 
 BUFFER_KINDS = frozenset({Kind.OPEN, Kind.TRANSITION, Kind.COPY, Kind.CLOSE})
@@ -175,9 +180,11 @@ class Event(NamedTuple):
     code: int
     before: int
     after: int
+    label: int = 0
+    old_label: int = 0
 
 
-RECORD = struct.Struct("<5q3I4B")
+RECORD = struct.Struct("<5q3I4B2I")
 
 
 def decode(records: bytes) -> Iterator[Event]:

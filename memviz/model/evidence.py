@@ -27,6 +27,16 @@ class Holding(NamedTuple):
     """Its share of what is stranded in its segments."""
 
 
+class LabelledHolding(NamedTuple):
+    """A stack's live blocks of one label."""
+
+    stack: int
+    label: int
+    blocks: int
+    in_use_bytes: int
+    requested_bytes: int
+
+
 @dataclass(frozen=True)
 class Survey:
     releasable_bytes: int
@@ -37,6 +47,7 @@ class Survey:
     streams: tuple[tuple[int, int], ...]
     """The cached bytes of each that has a segment."""
     holdings: tuple[Holding, ...]
+    labelled: tuple[LabelledHolding, ...] = ()
 
     @classmethod
     def from_ledger(cls, raw: dict[str, Any]) -> Self:
@@ -44,7 +55,8 @@ class Survey:
         releasable, private, largest, segments = (_number(raw[name]) for name in sizes)
         streams = tuple((_number(stream), _number(cached)) for stream, cached in raw["streams"])
         holdings = tuple(sorted(map(Holding._make, _rows("<6q", raw["holdings"]))))
-        return cls(releasable, private, largest, segments, streams, holdings)
+        labelled = sorted(map(LabelledHolding._make, _rows("<5q", raw.get("labelled", b""))))
+        return cls(releasable, private, largest, segments, streams, holdings, tuple(labelled))
 
     @property
     def stranded_bytes(self) -> int:
@@ -63,6 +75,7 @@ class FailureContext:
 
     time_ns: int
     stack: int
+    label: int
     repeats: int
     """How many of that stack's requests have failed."""
     requested_bytes: int | None
@@ -82,6 +95,8 @@ class FailureContext:
     neighbours: tuple[Neighbour, ...]
     outside_bytes: int | None
     other_processes_bytes: int | None
+    steps: int | None
+    """The optimiser steps that had been finished since memviz began to follow the library."""
     was_uncaught: bool
     is_earlier: bool
     """It was before the watch, and this is the state when the watch began."""
@@ -102,8 +117,10 @@ class FailureContext:
         reserved = ("reserved_bytes", "peak_reserved_bytes", "unattributed_reserved_bytes")
         maybe = ("requested_bytes", "device_free_bytes", "outside_bytes", "other_processes_bytes")
         fields: dict[str, Any] = {name: _number(raw[name]) for name in always + reserved}
-        fields |= {name: known(name) or 0 for name in ("allocated_bytes", "plan_cache_bytes")}
-        fields |= {name: known(name) for name in maybe}
+        fields |= {
+            name: known(name) or 0 for name in ("label", "allocated_bytes", "plan_cache_bytes")
+        }
+        fields |= {name: known(name) for name in (*maybe, "steps")}
         fields |= {n: bool(raw.get(n)) for n in ("is_rounded", "was_uncaught", "is_earlier")}
         neighbours = raw.get("neighbours", ())
         return cls(

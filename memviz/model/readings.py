@@ -1,10 +1,12 @@
 """What a reader gets from the recorder: immutable data from one instant."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from memviz.model.events import Call, Head
 from memviz.model.evidence import Evidence
+from memviz.model.labels import Layer
 from memviz.model.traits import Traits, libraries, traits_of
 
 Detail = Literal["counters", "blocks", "segments"]
@@ -80,6 +82,7 @@ class Counters(NamedTuple):
     failure_reserved_bytes: int
     failure_is_rounded: int
     """If not 0, the size is that of the segment which the request needed."""
+    failure_label: int
 
 
 class BucketRow(NamedTuple):
@@ -105,6 +108,15 @@ class StackRow(NamedTuple):
     allocated_bytes: int
 
 
+class LabelRow(NamedTuple):
+    label: int
+    blocks: int
+    in_use_bytes: int
+    requested_bytes: int
+    at_peak_bytes: int
+    requested_at_peak_bytes: int
+
+
 class SegmentRow(NamedTuple):
     address: int
     size_bytes: int
@@ -119,6 +131,7 @@ class BlockRow(NamedTuple):
     time_ns: int
     stack: int
     pending: bool
+    label: int = 0
 
 
 @dataclass(frozen=True)
@@ -168,6 +181,8 @@ class MetricCounts(NamedTuple):
     """Those two are its library's own counts."""
     stranded_bytes: int | None
     largest_free_bytes: int | None
+    role_bytes: tuple[int, ...]
+    """In the order of `Role`, without the blocks that have no label. Empty if none has one."""
 
 
 @dataclass(frozen=True)
@@ -208,18 +223,18 @@ class PoolReading(PoolFacts):
     number: int
     counters: Counters
     releasable_bytes: int
+    private_bytes: int
+    """Reserved for CUDA graphs and `MemPool`s."""
     size_classes: tuple[BucketRow, ...]
     keyed_buckets: tuple[BucketRow, ...] | None
     stacks: tuple[StackRow, ...]
+    labels: tuple[LabelRow, ...]
+    """They come with the stacks."""
     timeline: Timeline
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
     evidence: Evidence | None = None
     metric_counts: MetricCounts | None = None
-    classes_lag: bool = False
-    """Its size classes are from a little before its counters, so need not add up to them."""
-    sampled_since_ns: int | None = None
-    """Its timeline has only samples from then on."""
     is_cut_short: bool = field(default=False, compare=False)
     """Its file ends before its run did."""
 
@@ -348,3 +363,5 @@ class Reading:
     marks: tuple[Mark, ...]
     remarks: Remarks
     gpus: tuple[Gpu, ...]
+    layers: Mapping[int, Layer] = field(default_factory=dict, compare=False)
+    """By their numbers. A live run adds to them."""

@@ -25,6 +25,8 @@ class Stack(NamedTuple):
 NO_SITE = Site("(no stack)")
 UNATTRIBUTED_SITE = Site("(unattributed)")
 BACKWARD_PASS = Site("(backward pass)")
+BACKWARD_FRAME = (BACKWARD_PASS.label, 0, "")
+"""In a stack, it stands between the backward pass's own frames and its forward operator's."""
 OTHER_SITES = Site("(other)")
 BEFORE_THE_WATCH = Site("(before the watch)")
 NO_STACK = Stack(NO_SITE, ())

@@ -78,7 +78,10 @@ def test_the_layout_at_the_end_is_the_snapshots(name):
     ]
     free = [block["size"] for block in blocks if block["state"] == "inactive"]
     assert sum(row.cached_blocks for row in pool.size_classes) == len(free)
-    assert pool.releasable_bytes == sum(s["total_size"] for s in segments if not s["active_size"])
+    private = [s for s in segments if any(s.get("segment_pool_id", ()))]
+    idle = [s for s in segments if not s["active_size"] and s not in private]
+    assert pool.releasable_bytes == sum(s["total_size"] for s in idle)
+    assert pool.private_bytes == sum(s["total_size"] for s in private)
 
 
 @pytest.mark.gpu

@@ -145,7 +145,7 @@ def test_both_walks_of_the_frames_tell_lines_and_callers_apart(own):
 
 
 def test_the_walk_compiles_for_a_python_whose_frames_are_not_known():
-    options = ["-fsyntax-only", "-Werror=implicit", "-DKNOWN_LAYOUT=0"]
+    options = ["-fsyntax-only", "-Werror=implicit", "-DKNOWN_LAYOUT=0", f"-I{ROOT}/memviz/ledger"]
     source = ROOT / "memviz" / "capture" / "frames.c"
     subprocess.run(
         [program("cc"), *options, "-I", sysconfig.get_path("include"), source], check=True

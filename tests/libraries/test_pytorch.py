@@ -20,33 +20,30 @@ def test_each_figure_is_pytorchs_own_after_every_step(cuda, detail):
     cuda(PROGRAMS / "pytorch_each_figure.py", detail)
 
 
-def test_blocks_have_their_lines_and_buckets_add_up_without_a_pull(cuda):
+def test_blocks_have_their_lines_and_buckets_add_up(cuda):
     cuda(PROGRAMS / "pytorch_lines_and_buckets.py")
 
 
-def test_a_history_that_wraps_leaves_a_marked_gap_and_whole_figures(cuda, tmp_path):
-    cuda(PROGRAMS / "pytorch_wrapped_history.py", str(tmp_path / "run.memviz"))
+def test_a_fast_job_that_nobody_reads_loses_nothing(cuda, tmp_path):
+    cuda(PROGRAMS / "pytorch_fast_job.py", str(tmp_path / "run.memviz"))
 
 
-def test_who_held_the_peak_is_pulled_before_the_history_loses_it(cuda):
-    cuda(PROGRAMS / "pytorch_early_peak.py")
-
-
-@pytest.mark.parametrize("detail", ["full", "counters"])
+@pytest.mark.parametrize("detail", ["full", "untracked"])
 def test_peaks_survive_resets_and_are_never_reset(cuda, detail):
     cuda(PROGRAMS / "pytorch_peak_resets.py", detail)
 
 
-@pytest.mark.parametrize("detail", ["full", "counters"])
+@pytest.mark.parametrize("detail", ["full", "untracked"])
 def test_a_caught_error_is_recorded_with_the_state_at_that_moment(cuda, detail):
     cuda(PROGRAMS / "pytorch_caught_error.py", detail)
 
 
-def test_the_users_own_recorder_keeps_working(cuda):
-    cuda(PROGRAMS / "pytorch_own_recorder.py")
+@pytest.mark.parametrize("detail", ["full", "untracked"])
+def test_the_users_own_recorder_keeps_working(cuda, detail):
+    cuda(PROGRAMS / "pytorch_own_recorder.py", detail)
 
 
-def test_pulls_beside_allocating_threads_count_nothing_twice(cuda):
+def test_readings_beside_allocating_threads_count_nothing_twice(cuda):
     cuda(PROGRAMS / "pytorch_threads.py")
 
 
@@ -54,14 +51,12 @@ def test_watching_starts_no_cuda_and_a_forked_child_can(cuda):
     cuda(PROGRAMS / "pytorch_starts_no_cuda.py")
 
 
-def test_a_job_that_only_serves_metrics_runs_no_recorder(cuda):
-    cuda(PROGRAMS / "pytorch_only_metrics.py")
+@pytest.mark.parametrize("why", ["stripped", "misread"])
+def test_a_build_that_cannot_be_tracked_has_its_counters_its_lines_and_one_warning(cuda, why):
+    cuda(PROGRAMS / "pytorch_untracked.py", why)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["_cuda_memorySnapshot", "_cuda_attach_out_of_memory_observer", "_cuda_isHistoryEnabled"],
-)
+@pytest.mark.parametrize("name", ["_cuda_memorySnapshot", "_cuda_attach_out_of_memory_observer"])
 def test_a_missing_private_call_costs_its_detail_and_one_warning(cuda, name):
     cuda(PROGRAMS / "pytorch_missing_call.py", name)
 
@@ -98,25 +93,15 @@ def test_a_recorded_job_has_its_failure_its_totals_and_its_gpu(cuda, tmp_path, e
     assert gpu["outside_bytes"] == gpu["process_bytes"] - pool.reserved_bytes > 0
 
 
-def test_a_job_run_for_its_metrics_alone_runs_no_recorder(cuda, tmp_path):
-    command = [*MEMVIZ, "run", "--metrics-port", "0", str(tmp_path / script(tmp_path, JOB))]
-    result = cuda("import subprocess; subprocess.run(sys.argv[1:], check=True)", *command)
-    assert result.stdout == "False\n"
-    assert "150,009" in result.stderr
-
-
-def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
+def test_a_killed_job_has_each_block_of_a_second_before(cuda, tmp_path):
     job = """
         import os, time, torch
-        from memviz.capture.budget import Budget
         old = torch.empty(2**20, device="cuda")
         young = torch.empty(2**22, device="cuda")
-        time.sleep(1)
-        Budget.allows = lambda self: False
         del young
         torch.empty(2**26, device="cuda")
         small = torch.empty(2**18, device="cuda")
-        time.sleep(1.5)
+        time.sleep(1)
         os.kill(os.getpid(), 9)
     """
     output = tmp_path / "run.memviz"
@@ -125,10 +110,9 @@ def test_a_killed_job_has_the_totals_from_after_its_last_pull(cuda, tmp_path):
     recording = memviz.open(output)
     pool, sites = pool_of(recording), sites_of(recording)
     assert (pool.in_use_bytes, pool.peak_in_use_bytes, pool.allocations) == (5 * MiB, 260 * MiB, 4)
-    assert sorted(site.in_use_bytes for site in sites.values()) == [0, MiB, 4 * MiB]
-    assert "its sites are an estimate" in pool.notes[0]
+    assert sorted(site.in_use_bytes for site in sites.values()) == [0, 0, MiB, 4 * MiB]
     levels = recording.to_pandas().query("pool == 'pytorch'").pool_in_use_bytes
-    assert (levels.iloc[0], levels.max(), levels.iloc[-1]) == (0, 20 * MiB, 5 * MiB)
+    assert (levels.iloc[0], levels.max(), levels.iloc[-1]) == (0, 260 * MiB, 5 * MiB)
 
 
 def test_forked_workers_are_silent_and_a_scripts_watch_leaves_the_jobs_peak(cuda, tmp_path):
@@ -149,5 +133,5 @@ def test_forked_workers_are_silent_and_a_scripts_watch_leaves_the_jobs_peak(cuda
     assert (pool.allocations, pool.peak_in_use_bytes, pool.lower_bounds) == (3, 2**29, ())
 
 
-def test_random_programs_with_a_short_history_stay_exact_and_replay_alike(cuda):
+def test_a_ledger_that_has_missed_entries_is_mended_and_replays_alike(cuda):
     cuda(PROGRAMS / "pytorch_random_steps.py")

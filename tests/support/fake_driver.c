@@ -96,9 +96,29 @@ int cudaFreeHost(void *pointer) { free(pointer); return 0; }
 int cudaStreamCreateWithPriority(uintptr_t *stream) { *stream = handles += 0x100; return 0; }
 int cudaEventCreateWithFlags(uintptr_t *event) { *event = handles += 0x100; return 0; }
 int cudaDeviceGetStreamPriorityRange(int *low, int *high) { *low = 0, *high = -3; return 0; }
-int cudaStreamIsCapturing(void *stream, int *status) { return *status = 0; }
-int cudaStreamGetCaptureInfo(void *stream, int *status) { return *status = 0; }
-int cudaStreamGetCaptureInfo_v2(void *stream, int *status) { return *status = 0; }
+
+/* One stream at a time may capture a graph, which has one node and does nothing. */
+static void *capturing;
+static uint64_t captures;
+int cudaStreamBeginCapture(void *stream) { return capturing = stream, captures++, 0; }
+int cudaStreamEndCapture(void *stream, uintptr_t *graph) { return capturing = 0, !(*graph = 0x100); }
+int cudaStreamIsCapturing(void *stream, int *status) { return *status = stream && stream == capturing, 0; }
+int cudaStreamGetCaptureInfo(void *stream, int *status, uint64_t *id, uintptr_t *graph) {
+    cudaStreamIsCapturing(stream, status);
+    return id && (*id = captures), graph && (*graph = 0x100), 0;
+}
+int cudaStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, uintptr_t *graph) {
+    return cudaStreamGetCaptureInfo(stream, status, id, graph);
+}
+int cudaGraphGetNodes(void *graph, void *nodes, size_t *count) { return !(*count = 1); }
+int cudaGraphInstantiateWithFlags(uintptr_t *ready) { return !(*ready = 0x100); }
+int cudaDeviceCanAccessPeer(int *can) { return *can = 0; }
+int cudaEventElapsedTime(float *milliseconds) { return *milliseconds = 0; }
+DOES_NOTHING(cudaGraphLaunch)
+DOES_NOTHING(cudaGraphDestroy)
+DOES_NOTHING(cudaGraphExecDestroy)
+DOES_NOTHING(cudaMemcpyPeerAsync)
+DOES_NOTHING(cudaEventRecordWithFlags)
 DOES_NOTHING(cudaGetLastError)
 DOES_NOTHING(cudaPeekAtLastError)
 DOES_NOTHING(cudaDeviceSynchronize)
@@ -109,8 +129,8 @@ DOES_NOTHING(cudaEventDestroy)
 DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
 DOES_NOTHING(cuThreadExchangeStreamCaptureMode)
 
-/* Kernels, copies and cuBLAS do nothing, so a model allocates as it would, and all that it reads
- * back is 0. */
+/* Kernels, copies, cuBLAS and NCCL do nothing, so a model allocates as it would, and all that it
+ * reads back is 0. */
 int cudaMemcpyAsync(void *to, void *from, size_t size, int kind) {
     return kind == 2 && !memset(to, 0, size);
 }
@@ -149,6 +169,12 @@ DOES_NOTHING(cublasSgemmStridedBatched)
 DOES_NOTHING(cublasGemmEx)
 DOES_NOTHING(cublasGemmStridedBatchedEx)
 DOES_NOTHING(cublasLtMatmul)
+DOES_NOTHING(ncclCommInitAll)
+DOES_NOTHING(ncclCommDestroy)
+DOES_NOTHING(ncclGroupStart)
+DOES_NOTHING(ncclGroupEnd)
+DOES_NOTHING(ncclBcast)
+DOES_NOTHING(ncclReduce)
 
 /* With FAKE_BUSY set, a stream's work is done only at every fifth asking. */
 int cudaEventQuery(void) {

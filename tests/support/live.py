@@ -4,6 +4,7 @@ import os
 import random
 import sys
 import urllib.request
+import warnings
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -95,6 +96,14 @@ def agree(run, index=0, but=()):
     assert sum(site.in_use_bytes for site in sites) == pool.in_use_bytes
     assert sum(site.at_peak_bytes for site in sites) == pool.peak_in_use_bytes
     return pool
+
+
+def strip_symbols():
+    """Makes PyTorch's libraries look like those of a build that has no symbol table."""
+    from memviz.libraries.pytorch import symbols
+
+    symbols._ALL_SYMBOLS = -1
+    warnings.filterwarnings("ignore", "memviz: memviz can't track")
 
 
 def nvml_says():

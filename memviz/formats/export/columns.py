@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.formats.export.levels import EVENT, EventsWithLevels, first_levels, stretches
+from memviz.formats.export.levels import EVENT, EventsWithLevels, events_in, first_levels, stretches
 from memviz.ledger.playback import Playback
 from memviz.model.events import (
     BUFFER_KINDS,
@@ -22,13 +22,14 @@ from memviz.model.events import (
     Outcome,
     Tally,
 )
+from memviz.model.labels import layer_in, role_in
 from memviz.model.progress import Progress
 from memviz.model.readings import BlockRow
 from memviz.model.site_totals import SiteSummary, summarize_sites, weight
 
 TABLES = ("events", "blocks", "sites")
 
-_BLOCK_KINDS = (Kind.ALLOCATE, Kind.PENDING, Kind.FREE, Kind.LOST, Kind.FOUND)
+_BLOCK_KINDS = (Kind.ALLOCATE, Kind.PENDING, Kind.FREE, Kind.LOST, Kind.FOUND, Kind.RELABEL)
 _SEGMENT_KINDS = (Kind.RESERVE, Kind.RELEASE, Kind.FOUND_SEGMENT)
 _WITHOUT_SITE = (Kind.RELEASE, Kind.SAMPLE, Kind.GAP, Kind.OPEN, Kind.CLOSE)
 _WITHOUT_SIZE = (Kind.FAILURE, Kind.SAMPLE, Kind.MARK)
@@ -42,6 +43,8 @@ class ExportColumn(NamedTuple):
 
 
 Batch = dict[str, ExportColumn]
+LaterLabels = dict[tuple[int, int], int]
+"""By the time and the address of a block."""
 
 
 def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batch]:
@@ -53,10 +56,11 @@ def batches(playback: Playback, table: str, progress: Progress) -> Iterator[Batc
     elif table == "blocks":
         yield _blocks(playback)
     elif playback.pieces:
+        found_later = _labels_found_later(playback)
         for stretch in stretches(playback, first_levels(playback), progress):
-            yield _events(playback, stretch)
+            yield _events(playback, stretch, found_later)
     else:
-        yield _events(playback, EventsWithLevels.unmeasured(np.zeros(0, EVENT)))
+        yield _events(playback, EventsWithLevels.unmeasured(np.zeros(0, EVENT)), {})
 
 
 def _labels(keys: NDArray[Any], label: Callable[[int], str | None]) -> ExportColumn:
@@ -64,7 +68,7 @@ def _labels(keys: NDArray[Any], label: Callable[[int], str | None]) -> ExportCol
     return ExportColumn(np.array([label(key) for key in distinct.tolist()], object)[positions])
 
 
-def _events(playback: Playback, stretch: EventsWithLevels) -> Batch:
+def _events(playback: Playback, stretch: EventsWithLevels, found_later: LaterLabels) -> Batch:
     events, names = stretch.events, playback.names
     kinds = events["kind"].astype(np.int64)
 
@@ -85,6 +89,7 @@ def _events(playback: Playback, stretch: EventsWithLevels) -> Batch:
     codes = ((kinds << 8 | events["code"]) << 8 | events["before"]) << 8 | events["after"]
     stacks = np.where(among(*_WITHOUT_SITE), 0, events["stack"])
     on_stream = among(*_BLOCK_KINDS, *_SEGMENT_KINDS, Kind.FAILURE, Kind.COPY)
+    on_stream &= ~among(Kind.RELABEL)
     counted = among(Kind.TALLY) & (events["code"] < Tally.REQUESTED)
     return {
         "time_ns": ExportColumn(events["time_ns"] - playback.start_ns, playback.remarks.timed),
@@ -103,7 +108,36 @@ def _events(playback: Playback, stretch: EventsWithLevels) -> Batch:
         "pool_in_use_bytes": ExportColumn(stretch.in_use, stretch.knows_in_use),
         "pool_reserved_bytes": ExportColumn(stretch.reserved, stretch.knows_reserved),
         "count": ExportColumn(events["size"], counted),
+        **_layers_and_roles(playback, _lasting_labels(events, found_later)),
     }
+
+
+def _labels_found_later(playback: Playback) -> LaterLabels:
+    found: LaterLabels = {}
+    for piece in playback.pieces if any(p.ledger.has_labels for p in playback.places) else ():
+        events = events_in(piece)
+        rows = events[(events["kind"] == Kind.RELABEL) & (events["code"] == 0)]
+        for made_ns, address, label in rows[["stream", "address", "label"]].tolist():
+            found[made_ns, address] = label
+    return found
+
+
+def _lasting_labels(events: NDArray[Any], found_later: LaterLabels) -> NDArray[Any]:
+    """An allocation's own label is only what was known at the time."""
+    labels, times = events["label"].copy(), [made_ns for made_ns, _ in found_later]
+    rows = np.flatnonzero((events["kind"] == Kind.ALLOCATE) & np.isin(events["time_ns"], times))
+    for row, block in zip(rows, events[rows][["time_ns", "address"]].tolist(), strict=True):
+        labels[row] = found_later.get(block, labels[row])
+    return labels
+
+
+def _layers_and_roles(playback: Playback, labels: NDArray[Any]) -> Batch:
+    def layer(label: int) -> str | None:
+        found = playback.names.layers.get(layer_in(label))
+        return found and found.title
+
+    roles = _labels(labels, lambda label: role_in(label).key if label else None)
+    return {"layer": _labels(labels, layer), "role": roles}
 
 
 def _sites_of(playback: Playback, stacks: NDArray[Any]) -> ExportColumn:
@@ -146,6 +180,7 @@ def _blocks(playback: Playback) -> Batch:
         "time_ns": ExportColumn(age, (age != 0) & playback.remarks.timed),
         "pending": ExportColumn(found["pending"].astype(bool)),
         "site": _sites_of(playback, found["stack"]),
+        **_layers_and_roles(playback, found["label"]),
     }
 
 

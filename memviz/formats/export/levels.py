@@ -12,7 +12,8 @@ from memviz.model.events import BUFFER_KINDS, Event, Kind
 from memviz.model.progress import Progress
 from memviz.model.readings import PoolReading
 
-EVENT = np.dtype(list(zip(Event._fields, ["<i8"] * 5 + ["<u4"] * 3 + ["u1"] * 4, strict=True)))
+_TYPES = ["<i8"] * 5 + ["<u4"] * 3 + ["u1"] * 4 + ["<u4"] * 2
+EVENT = np.dtype(list(zip(Event._fields, _TYPES, strict=True)))
 
 _NOT_OF_A_POOL = (*BUFFER_KINDS, Kind.MARK)
 

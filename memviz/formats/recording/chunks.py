@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng as zlib
 from memviz.model.errors import FormatError
 
 MAGIC = b"\x89memviz\r\n\x1a\n\0"
-VERSION = 3
+VERSION = 4
 
 ORIGIN, NAMES, CHECKPOINT, EVENTS, ALIVE, END = b"ORIG", b"NAME", b"CHCK", b"EVNT", b"LIVE", b"END."
 POLLS = b"POLL"

@@ -85,7 +85,7 @@ class LiveRecording:
         self._contexts = _contexts_of(self._places)
         checkpoint = self._window.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
-        self._polls = {"gpus": checkpoint["gpus"], "pools": []}
+        self._polls = {"gpus": checkpoint["gpus"]}
         write = self.file.append
         if self.file.wants_new_section:
             self._section, write = Section(), self.file.begin_section

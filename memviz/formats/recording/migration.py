@@ -16,6 +16,8 @@ from memviz.model.readings import StackRow
 
 # A longer run would take seconds to open, and is judged by its old floors.
 MOST_EVENTS_REPLAYED = 2_000_000
+# Up to version 3, an event has no labels.
+OLD_RECORD_BYTES = 56
 
 _STACK_ROW, _OLD_ACTIVITY_ROW = struct.Struct("<6q"), struct.Struct("<5q")
 _OLD_FLOOR_ROW = struct.Struct(f"<{1 + EPOCHS}q")

@@ -1,5 +1,7 @@
-"""The latest figures of a live recording that no event gives: its GPUs', and the counters of any
-pool whose history has yet to be pulled. They are what a killed job's last seconds are known by."""
+"""The latest figures of a live recording that no event gives: its GPUs'.
+
+Versions 2 and 3 also have the counters of any pool whose events were behind when it was killed.
+"""
 
 import operator
 from typing import Any
@@ -17,19 +19,13 @@ _PEAK_TALLIES = (Tally.PEAK_REQUESTED, Tally.PEAK_IN_USE, Tally.PEAK_RESERVED)
 
 
 def latest_polls(window: Window) -> dict[str, Any]:
-    return {
-        "gpus": [gpu._asdict() for gpu in window.gpus],
-        "pools": [
-            {"number": number, **{name: counters[name] for name in _KEPT}}
-            for number, counters in window.polled_counters().items()
-        ],
-    }
+    return {"gpus": [gpu._asdict() for gpu in window.gpus]}
 
 
 def apply_polls(playback: Playback, polls: dict[str, Any]) -> None:
     """They become events, after all that the file has."""
     playback.gpus = gpus_from(polls["gpus"])
-    by_number = {operator.index(pool["number"]): pool for pool in polls["pools"]}
+    by_number = {operator.index(pool["number"]): pool for pool in polls.get("pools", ())}
     for place in playback.places:
         if (pool := by_number.get(place.ledger.number)) is not None:
             counters = {name: whole_number(name, pool[name], 0, 2**62) for name in _KEPT}

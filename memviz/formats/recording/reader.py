@@ -17,6 +17,7 @@ from memviz.ledger.ledger_set import Names
 from memviz.ledger.playback import PIECE_EVENTS, EventBatch, Playback
 from memviz.model.errors import FormatError
 from memviz.model.events import RECORD
+from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.sites import NO_STACK, Site, Stack
 from memviz.model.units import format_bytes
@@ -52,7 +53,7 @@ def read_recording(source: InputFile) -> Playback:
             migration.upgrade_checkpoint(checkpoint)
         playback = Playback.restore(checkpoint, _names(contents, source))
         playback.origin = dict(_decode(contents.origin, source)) if contents.origin else {}
-        playback.pieces = list(map(_piece, contents.events))
+        playback.pieces = [_piece(chunk, contents.version) for chunk in contents.events]
         later = [piece for piece in playback.pieces if piece.first + piece.events > playback.cursor]
         source.spend(sum(piece.events for piece in later) * RECORD.size)
         for piece in source.progress.over(later, "replaying"):
@@ -111,6 +112,7 @@ def _names(contents: _Contents, source: InputFile) -> Names:
     pools: dict[int, tuple[str, str]] = {}
     buffers: dict[int, tuple[str, str]] = {}
     marks: dict[int, str] = {}
+    layers: dict[int, Layer] = {}
     for chunk in contents.names:
         table = _decode(chunk, source)
         frames = [(text(f), operator.index(line), text(name)) for f, line, name in table["frames"]]
@@ -121,19 +123,22 @@ def _names(contents: _Contents, source: InputFile) -> Names:
         for found, group in ((pools, "pools"), (buffers, "buffers")):
             found.update((n, (text(name), text(device))) for n, name, device in table[group])
         marks.update((number, text(name)) for number, name in table["marks"])
-    return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks)
+        layers.update((n, Layer(text(a), text(b))) for n, a, b in table.get("layers", ()))
+    return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks, layers)
 
 
-def _piece(chunk: Chunk) -> EventBatch:
-    events, rest = divmod(chunk.unpacked_bytes, RECORD.size)
+def _piece(chunk: Chunk, version: int) -> EventBatch:
+    record_bytes = migration.OLD_RECORD_BYTES if version < 4 else RECORD.size
+    events, rest = divmod(chunk.unpacked_bytes, record_bytes)
     if rest or not 0 < events <= PIECE_EVENTS or not 0 <= chunk.cursor < 2**62:
         raise ValueError("a chunk of events is out of range")
-    return EventBatch(chunk.cursor, events, functools.partial(_unpack, chunk))
+    return EventBatch(chunk.cursor, events, functools.partial(_unpack, chunk, events))
 
 
-def _unpack(chunk: Chunk) -> bytes:
+def _unpack(chunk: Chunk, events: int) -> bytes:
+    """The bytes that an older version's records lack come last, and are 0."""
     with _making_sense():
-        records = _native.unpack(chunk.unpack())
+        records = _native.unpack(chunk.unpack().ljust(events * RECORD.size, b"\0"))
         _native.check(records)
     return records
 

@@ -49,6 +49,8 @@ class Section:
         )
 
     def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
+        if len(names.layers) > len(self._named["layers"]):  # all, since they make up one tree
+            used = {**used, "layers": list(names.layers)}
         new = {group: sorted(set(numbers) - self._named[group]) for group, numbers in used.items()}
         if not any(new.values()):
             return b""
@@ -58,6 +60,7 @@ class Section:
             "pools": [[number, *names.pool(number)] for number in new.get("pools", ())],
             "buffers": [[number, *names.buffer(number)] for number in new.get("buffers", ())],
             "marks": [[number, names.mark(number)] for number in new.get("marks", ())],
+            "layers": [[number, *names.layers[number]] for number in new.get("layers", ())],
         }
         stacks, written = new["stacks"], []
         for start in range(0, max(len(stacks), 1), STACKS_IN_A_CHUNK):

@@ -82,18 +82,3 @@ def _collect_again():
 
 
 os.register_at_fork(after_in_child=_collect_again)
-
-
-def snapshot_between(read_stats, int devices, take_snapshot, clear):
-    """Gives the counters before, the snapshot, the counters after, and whether it was cleared.
-
-    The history is cleared only if nothing has happened since it was copied. No bytecode runs
-    from the last reading to the clearing, so no other thread gets the GIL and allocates then.
-    """
-    before = [read_stats(index) for index in range(devices)]
-    snapshot = take_quietly(take_snapshot)
-    after = [read_stats(index) for index in range(devices)]
-    cdef bint clears = clear is not None and before == after
-    if clears:
-        clear()
-    return before, snapshot, after, clears

@@ -1,2 +1,3 @@
 include "_stacks.pxd"
 include "_rewind.pxd"
+include "_trace.pxd"

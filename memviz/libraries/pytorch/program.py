@@ -8,7 +8,7 @@ from typing import Any
 
 from memviz.capture.patches import Patches
 from memviz.libraries.pytorch._native import Uncompiled
-from memviz.libraries.pytorch.pulls import known_no_split
+from memviz.libraries.pytorch.live_snapshot import known_no_split
 
 MAX_CALLS = 512
 
@@ -22,14 +22,16 @@ _SWITCHES = ("_record_memory_history_impl", "_record_memory_history_legacy")
 class ProgramCalls:
     """Listens from PyTorch's import on, since a program may make these calls before CUDA starts.
 
-    `around_settings` is given each call that changes the allocator's settings, to make.
+    It tells when the allocator's settings have changed, and of each new pool that never splits.
     """
 
-    def __init__(self, torch: Any, around_settings: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(
+        self, torch: Any, on_settings: Callable[[], None], on_pool: Callable[[], None]
+    ) -> None:
         self.settings: deque[tuple[int, str]] = deque(maxlen=MAX_CALLS)
         self.records_the_host = False
         """Its last switch of PyTorch's recorder turned on the history of pinned memory."""
-        self._around_settings, self._patches = around_settings, Patches()
+        self._tell_settings, self._tell_pool, self._patches = on_settings, on_pool, Patches()
         for name in _SETTERS:
             self._patches.around(torch._C, name, self._on_settings, Uncompiled)
         for name in _SWITCHES:
@@ -41,11 +43,9 @@ class ProgramCalls:
         self._patches.undo()
 
     def _on_settings(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        def change() -> None:
-            original(*args, **kwargs)
-            self.settings.append((time.monotonic_ns(), str(*args, *kwargs.values())))
-
-        self._around_settings(change)
+        original(*args, **kwargs)
+        self.settings.append((time.monotonic_ns(), str(*args, *kwargs.values())))
+        self._tell_settings()
 
     def _on_switch(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = _arguments(original, args, kwargs)
@@ -57,6 +57,7 @@ class ProgramCalls:
         original(*args, **kwargs)
         if _arguments(original, args, kwargs).get("no_split"):
             known_no_split.add(tuple(args[0].id))
+            self._tell_pool()
 
 
 def _arguments(function: Any, args: Any, kwargs: Any) -> Mapping[str, Any]:

@@ -1,4 +1,5 @@
-"""PyTorch's one history recorder, which is ours only while the user does not want it."""
+"""PyTorch's one recorder of stacks, for a build that can't be tracked. It is ours only while the
+user does not want it."""
 
 import functools
 import inspect
@@ -9,8 +10,6 @@ from memviz.capture import notices
 from memviz.capture.patches import Patches
 from memviz.libraries.pytorch._native import Uncompiled, take_quietly
 from memviz.libraries.pytorch.program import ProgramCalls
-
-HISTORY_ENTRIES = 100_000
 
 _SWITCHES = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 _NEEDED = (_SWITCHES[0], "_cuda_isHistoryEnabled", "_cuda_memorySnapshot")
@@ -33,25 +32,10 @@ def snapshot_call(torch: Any) -> Callable[[], Any]:
     return functools.partial(take, None) if has_pools else take
 
 
-def segments_call(torch: Any) -> Callable[[], Any] | None:
-    """None if this version always copies the history too."""
-    if "include_traces" not in inspect.signature(torch.cuda.memory_snapshot).parameters:
-        return None
-    return functools.partial(torch.cuda.memory_snapshot, include_traces=False)
-
-
 class SharedRecorder:
-    """`around_change` is given the user's own calls to switch the recorder, to make."""
-
-    def __init__(
-        self, torch: Any, program: ProgramCalls, around_change: Callable[[Callable[[], Any]], Any]
-    ) -> None:
-        self._torch, self._around_change, self._patches = torch, around_change, Patches()
-        self._program = program
+    def __init__(self, torch: Any, program: ProgramCalls) -> None:
+        self._torch, self._program, self._patches = torch, program, Patches()
         self._switching = self.is_ours = False
-        self.clear: Callable[[], object] | None = None
-        """Empties the history, with no Python code. None while it is the user's."""
-        self._last_call: Callable[[], object] | None = None
 
     def start(self) -> None:
         for name in _SWITCHES:
@@ -70,17 +54,12 @@ class SharedRecorder:
             self._patches.undo()
 
     def _on_switch(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        call = functools.partial(original, *args, **kwargs)
-        if self._switching:
-            self._last_call = call
-            return call()
-        return self._around_change(functools.partial(self._hand_over, call))
-
-    def _hand_over(self, call: Callable[[], Any]) -> Any:
         """The user's trace starts empty, as it would without us."""
+        if self._switching:
+            return original(*args, **kwargs)
         self._let_go()
         try:
-            return call()
+            return original(*args, **kwargs)
         finally:
             self._take_if_free()
 
@@ -89,15 +68,12 @@ class SharedRecorder:
         notices.note(_HOST_ONLY, holds=self._program.records_the_host and not is_on)
         if is_on or self._program.records_the_host:
             return
-        options = {"context": "alloc", "stacks": "python", "max_entries": HISTORY_ENTRIES}
-        record = getattr(self._torch.cuda.memory, "_record_memory_history_impl", None)
-        can_clear = record and "clear_history" in inspect.signature(record).parameters
-        self._switch("all", **options, **{"clear_history": True} if can_clear else {})
-        self.is_ours, self.clear = True, self._last_call if can_clear else None
+        self._switch("state", context="state", stacks="python")
+        self.is_ours = True
 
     def _let_go(self) -> None:
         if self.is_ours:
-            self.is_ours, self.clear = False, None
+            self.is_ours = False
             self._switch(None)
 
     def _switch(self, enabled: str | None, **options: Any) -> None:

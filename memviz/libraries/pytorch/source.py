@@ -10,6 +10,7 @@ from memviz.capture import notices
 from memviz.capture._native import tell_failures
 from memviz.capture.imports import when_imported
 from memviz.capture.recorder import RECORDER
+from memviz.capture.sampler import SAMPLER
 from memviz.capture.source import ReadLevel, SourceOptions
 from memviz.devices.default import gpu_is_present
 from memviz.libraries.pytorch import steps as pytorch_steps
@@ -26,18 +27,20 @@ _NO_CACHING = (
     "PyTorch's caching is off, so it keeps no counters, and its tensors are not watched: they "
     "count as outside the pools. Unset PYTORCH_NO_CUDA_MEMORY_CACHING to see them."
 )
-_ONLY_METRICS = (
-    'it is watched by its counters, since this job serves metrics. For sites, ask for detail="full"'
-)
 
 
 class _Watching:
+    """The sampler empties the queue for it while the main thread is busy elsewhere."""
+
+    libraries = ("pytorch",)
+    need: ReadLevel = "counters"
+
     def __init__(self, options: SourceOptions) -> None:
         self.options, self.endings = options, ExitStack()
         self.allocator: CachingAllocator | None = None
         self.program: ProgramCalls | None = None
         self.pinned: PinnedPool | None = None
-        self.is_attached = False
+        self.is_attached, self.steps = False, 0
 
 
 _watching: _Watching | None = None
@@ -69,14 +72,12 @@ def _on_import() -> None:
 
 
 def _program_of(watching: _Watching, torch: Any) -> ProgramCalls:
-    def around_settings(change: Callable[[], None]) -> None:
-        if watching.allocator is None:
-            change()
-        else:
-            watching.allocator.around_settings(change)
-
     if watching.program is None:
-        watching.program = ProgramCalls(torch, around_settings)
+        watching.program = ProgramCalls(
+            torch,
+            lambda: _tell(CachingAllocator.on_new_settings, "reading PyTorch's settings"),
+            lambda: _tell(CachingAllocator.on_new_pool, "following a MemPool"),
+        )
         watching.endings.callback(watching.program.stop)
     return watching.program
 
@@ -102,8 +103,11 @@ def _follow(watching: _Watching, torch: Any) -> None:
         return
     allocator = CachingAllocator(torch, _program_of(watching, torch), is_async=backend != "native")
     watching.endings.callback(allocator.stop)
-    allocator.start(*_detail_for(watching.options))
+    allocator.start(watching.options.sites)
     watching.allocator = allocator
+    if backend == "native":
+        SAMPLER.subscribe(watching)
+        watching.endings.callback(SAMPLER.unsubscribe, watching)
     observe = getattr(torch._C, "_cuda_attach_out_of_memory_observer", None)
     if observe is None:
         loss = "an out-of-memory error is seen only at the next reading"
@@ -125,6 +129,10 @@ def failures_so_far() -> dict[str, int]:
     return _watching.allocator.failures_so_far() if _watching and _watching.allocator else {}
 
 
+def steps_so_far() -> int:
+    return _watching.steps if _watching else 0
+
+
 def is_counting() -> bool:
     return _watching is not None and _watching.allocator is not None
 
@@ -137,16 +145,13 @@ def shares_the_drivers_pool() -> bool:
 def adjust(options: SourceOptions) -> None:
     assert _watching is not None
     _watching.options = options
-    _tell(lambda allocator: allocator.set_detail(*_detail_for(options)), "changing its detail")
-
-
-def _detail_for(options: SourceOptions) -> tuple[bool, str | None]:
-    """PyTorch's recorder slows a job down, for sites that no metric shows."""
-    return (False, _ONLY_METRICS) if options.only_metrics else (options.sites, None)
+    _tell(lambda allocator: allocator.set_detail(options.sites), "changing its detail")
 
 
 def _on_step() -> None:
     RECORDER.mark(OPTIMIZER_STEP)
+    if _watching is not None:
+        _watching.steps += 1
     _tell(lambda allocator: allocator.on_step(), "looking at PyTorch after a step")
 
 

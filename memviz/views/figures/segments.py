@@ -24,6 +24,7 @@ from memviz.views.state.moment import PIECE_FIELDS
 from memviz.views.state.part import Part
 
 MOST_ROWS = 12
+_FREE: dict[float, str] = {State.RELEASABLE: "releasable", State.PRIVATE: "kept for private pools"}
 _STRANDED = {"hatch": "/////", "edgecolor": LIGHT["unknown"]}
 
 _Box = list[tuple[float, float]]
@@ -66,7 +67,7 @@ def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
         ends += boxes(at, at, 0.95) * bool(segments)
         for piece in itertools.islice(pieces, count):
             if not piece["blocks"] or piece["state"] == State.MIXED:
-                name = "releasable" if piece["state"] == State.RELEASABLE else "stranded"
+                name = _FREE.get(piece["state"], "stranded")
                 free[name] += boxes(at, at + piece["size"])
             if piece["blocks"]:
                 filled = piece["in_use"] if piece["state"] == State.MIXED else piece["size"]
@@ -76,8 +77,9 @@ def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
     keys = [key(colour, name) for colour, name in live]
     for name, found in free.items():
         style: dict[str, Any] = _STRANDED if name == "stranded" else {}
-        ax.add_collection(PolyCollection(found, facecolor=LIGHT["cached"], linewidth=0, **style))
-        keys.append(key(LIGHT["cached"], name, **style))
+        colour = LIGHT["others" if name == _FREE[State.PRIVATE] else "cached"]
+        ax.add_collection(PolyCollection(found, facecolor=colour, linewidth=0, **style))
+        keys.append(key(colour, name, **style))
     for (colour, _), found in live.items():
         ax.add_collection(PolyCollection(found, facecolor=colour, linewidth=0))
     ax.add_collection(PolyCollection(ends, edgecolor=LIGHT["text"], linewidth=0.7))

@@ -40,8 +40,7 @@ def highest_in_bins(run: Part, pool: Part) -> np.ndarray:
         rows[:, 0] = np.maximum(rows[:, 0], reserved)
         rows[rows[:, 1] < in_use, 1 : 2 + len(layers)] = [in_use, *layers]
 
-    until = end if pool["known_until"] is None else pool["known_until"]
-    for column, following in zip(columns, [*(c.start for c in columns[1:]), until], strict=True):
+    for column, following in zip(columns, [*(c.start for c in columns[1:]), end], strict=True):
         for side, span in enumerate([(column.start, column.end), (column.end, following)]):
             *sites, unknown = (max(pair[side], 0) for pair in column.sites)
             rest = max(column.in_use[side] - unknown - sum(sites), 0)

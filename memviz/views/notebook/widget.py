@@ -17,6 +17,7 @@ PANELS = {
     "devices": ("run",),
     "findings": ("run", "findings"),
     "timeline": ("run", "pool", "moments"),
+    "layers": ("run", "pool", "now", "moments"),
     "sites": ("run", "pool", "now", "moments"),
     "segments": ("run", "pool", "now", "moments"),
     "buckets": ("run", "pool", "moments"),

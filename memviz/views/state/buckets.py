@@ -34,7 +34,7 @@ def bucket_rows(pool: PoolReading, whole_run: PoolReading | None = None) -> list
         rows = [row | {"cached_blocks": None} for row in rows]
     in_use = pool.counters.in_use_bytes - sum(row["in_use"] for row in rows)
     cached = pool.cached_bytes - sum(row["cached"] for row in rows)
-    if (in_use > 0 or cached > 0) and not (pool.classes_lag and rows):
+    if in_use > 0 or cached > 0:
         sizes = {"in_use": max(in_use, 0), "cached": max(cached, 0)}
         rows.append({"label": "size unknown", **sizes, **unknown})
     return rows

@@ -1,5 +1,6 @@
 """Keeps the parts of one run's dashboard up to date."""
 
+import functools
 import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -13,16 +14,17 @@ from memviz.findings.advisor import Advisor
 from memviz.findings.answers import summary_of, what_if
 from memviz.history.run_data import RunData
 from memviz.history.series import RunSeries, Sites
-from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.model.readings import PoolReading, Reading
 from memviz.views.state.columns import columns_of
 from memviz.views.state.heads import heads_part
+from memviz.views.state.layers import Grouping, LabelNames
 from memviz.views.state.moment import Moments
 from memviz.views.state.part import Part, seconds
 from memviz.views.state.pool import pool_part, recolour
 from memviz.views.state.recall import Recall
 from memviz.views.state.run import findings_part, run_part
+from memviz.views.state.stackings import Stackings
 
 MAX_POOLS = 16
 LIVE_COLUMNS, FILE_COLUMNS = 384, 2048
@@ -52,9 +54,11 @@ class DashboardState:
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
         start_ns, start_cursor = run.beginning()
-        self._start_ns, self._moments = start_ns, Moments(run.stack, start_ns)
+        labels = LabelNames(functools.cache(lambda: run.peek().layers))
+        self._start_ns, self._moments = start_ns, Moments(run.stack, labels, start_ns)
         columns = LIVE_COLUMNS if run.is_live else FILE_COLUMNS
         self._run_series = RunSeries(Sites(self._moments.site_of), columns, start_cursor, start_ns)
+        self._stackings = Stackings(labels, columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
         self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
@@ -170,7 +174,7 @@ class DashboardState:
         for pool in pools:
             slot, site_series = self._slots[pool.number], self._run_series.by_pool[pool.number]
             state = (pool.number, pool.name, pool.counters, pool.size_classes, len(site_series))
-            if self._is_new(f"pool_{slot}", (state, pool.notes, pool.sampled_since_ns, label)):
+            if self._is_new(f"pool_{slot}", (state, pool.notes, label)):
                 colours = self._colours.get(pool.number, [-1])
                 if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
                     before = self._colours.get(pool.number) or [
@@ -181,7 +185,7 @@ class DashboardState:
                     self._colours[pool.number] = colours
                 site_of = self._moments.site_of
                 part = pool_part(pool, self._run_series, colours, self._start_ns, site_of)
-                self.parts[f"pool_{slot}"] = part
+                self.parts[f"pool_{slot}"] = part | {"stackings": self._stackings.part(pool.number)}
         for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
             self._update_blocks(places[pool.number], thoroughly)
         run = run_part(reading, label, self._run.cells(), self._slots)
@@ -222,17 +226,19 @@ class DashboardState:
         free = iter(slot for slot in range(MAX_POOLS) if slot not in kept.values())
         self._slots = {p.number: kept[p.number] if p.number in kept else next(free) for p in shown}
         self._colours = {n: colours for n, colours in self._colours.items() if n in self._slots}
+        self._stackings.keep_only(self._slots)
         return shown
 
     def _places(self) -> dict[int, Place]:
         return {place.ledger.number: place for place in self._run.places()}
 
     def _catch_up(self, places: Sequence[Place], reading: Reading, label: str | None) -> None:
-        if label is None:
-            history: History = self._run.history()
-            self._run_series.follow(history, [place.ledger for place in places], reading.time_ns)
-        else:
-            self.recall.read_to_the_end(places, self._run_series)
+        all_series = [self._run_series, *self._stackings.series.values()]
+        if label is not None:
+            self.recall.read_to_the_end(places, all_series)
+            return
+        for series in all_series:
+            series.follow(self._run.history(), [place.ledger for place in places], reading.time_ns)
 
     def _opening(self, number: int) -> Part:
         """A finished run is first shown at the failure that ended it, or else at its peak."""
@@ -286,15 +292,31 @@ class DashboardState:
             return self.parts[f"now_{self._slots[pool['id']]}"], "at the end"
         return self.moment(pool["id"], pool["jumps"][-(at == "failure")]), f"at the {at}"
 
-    def zoomed(self, number: int, first: int | None, last: int | None, start: float) -> Part:
+    def zoomed(
+        self,
+        number: int,
+        first: int | None,
+        last: int | None,
+        start: float,
+        *,
+        by: Grouping | None = None,
+    ) -> Part:
         """Finer columns, from a cursor and its time to another. None is as far as there is."""
         first_ns = self._start_ns + int(start * 1e9)
-        site_series = self.recall.in_detail(number, first, last, first_ns, self._run_series.sites)
+        like = self._stackings.series[by] if by else self._run_series
+        site_series = self.recall.in_detail(number, first, last, first_ns, like)
         if site_series is None:
             return {}
         with self._lock:
-            columns = columns_of(site_series, self._colours[number], self._start_ns)
-            return {"columns": columns, "sites": self.parts[f"pool_{self._slots[number]}"]["sites"]}
+            pool, slots = self.parts[f"pool_{self._slots[number]}"], self._colours[number]
+            if by:
+                pool, slots = pool["stackings"][by], self._stackings.slots(by, number)
+            columns = columns_of(site_series, slots, self._start_ns)
+            return {"columns": columns, "sites": pool["sites"]}
+
+    def _zoomed_as_asked(self, number: int, question: dict[str, Any]) -> Part:
+        first, last, start = question["between"]
+        return self.zoomed(number, first, last, start, by=question.get("by"))
 
     def what_if(self, number: int) -> Part:
         from memviz.views.state.whatif import whatif_part
@@ -308,7 +330,7 @@ class DashboardState:
     def answer(self, question: dict[str, Any]) -> Part:
         answers: dict[str, Callable[[int], Part]] = {
             "moment": lambda number: self.moment(number, question["when"]),
-            "zoom": lambda number: self.zoomed(number, *question["between"]),
+            "zoom": lambda number: self._zoomed_as_asked(number, question),
             "whatif": self.what_if,
         }
         if question["pool"] not in self._slots:

@@ -4,7 +4,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from memviz.analysis.breakdown import UNATTRIBUTED, path_of
+from memviz.analysis.breakdown import UNATTRIBUTED, at_end, at_peak, path_of
 from memviz.history.layout import Stretch, layout_of
 from memviz.ledger.ledger_set import Place, read_pools
 from memviz.model.events import SHARED_STREAM
@@ -12,6 +12,7 @@ from memviz.model.readings import PoolReading
 from memviz.model.site_totals import MAX_SITES, summarize_sites
 from memviz.model.sites import OTHER_SITES, Site, Stack, shorten
 from memviz.views.state.buckets import bucket_rows
+from memviz.views.state.layers import LabelNames
 from memviz.views.state.part import Part, seconds
 from memviz.views.state.pool import site_entry
 
@@ -26,8 +27,8 @@ _Path = tuple[tuple[str, ...], int, int]
 class Moments:
     """Makes the parts of one run, and remembers what it has worked out about each stack."""
 
-    def __init__(self, stack_of: Callable[[int], Stack], start_ns: int) -> None:
-        self._stack_of, self._start_ns = stack_of, start_ns
+    def __init__(self, stack_of: Callable[[int], Stack], labels: LabelNames, start_ns: int) -> None:
+        self._stack_of, self._labels, self._start_ns = stack_of, labels, start_ns
         self._known: dict[int, tuple[Site, tuple[str, ...]]] = {}
 
     def _about(self, number: int) -> tuple[Site, tuple[str, ...]]:
@@ -67,11 +68,13 @@ class Moments:
         """What the ledger knows of it however long ago it was, which is all but its blocks."""
         (pool,) = read_pools([place], ["stacks"])
         held = {row.stack: (row.at_peak_bytes, None) for row in pool.stacks}
-        return self._holdings(held, pool.counters.peak_in_use_bytes)[0]
+        part = self._holdings(held, pool.counters.peak_in_use_bytes)[0]
+        return part | self._labels.moment(at_peak(pool).by_label())
 
     def _of(self, place: Place, pool: PoolReading) -> Part:
         held = {row.stack: (row.in_use_bytes, row.blocks) for row in pool.stacks}
         part, places = self._holdings(held, pool.counters.in_use_bytes)
+        part |= self._labels.moment(at_end(pool).by_label())
         return part | {
             "time": seconds(max(pool.counters.changed_ns, self._start_ns), self._start_ns),
             "reserved": None if "reserved_bytes" in pool.unknown else pool.counters.reserved_bytes,

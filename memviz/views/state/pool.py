@@ -41,9 +41,7 @@ def pool_part(
     site_of: Callable[[int], Site],
 ) -> Part:
     summary, site_series = summarize_pool(pool, site_of), run_series.by_pool[pool.number]
-    sites = [None if slot < 0 else run_series.sites.by_slot[slot] for slot in slots]
-    timeline, since_ns = pool.timeline, pool.sampled_since_ns
-    holes = [*run_series.holes, *([(since_ns, 2**63)] if since_ns is not None else ())]
+    timeline, holes = pool.timeline, run_series.holes
     return {
         "id": pool.number,
         "name": pool.name,
@@ -62,15 +60,9 @@ def pool_part(
         "allocations": summary.allocations,
         "failures": summary.failures,
         "hit_rate": format_hit_rate(summary.hits, summary.misses),
-        "notes": [*summary.notes, *_sampling_notes(pool, start_ns)],
+        "notes": [*summary.notes, *_sampling_notes(pool)],
         "buckets": bucket_rows(pool),
-        "sites": [site and site_entry(site) for site in sites],
-        "columns": columns_of(site_series, slots, start_ns),
-        # Those that last go at the bottom, or they would ride on every spike of the others.
-        "order": sorted(
-            range(len(slots)), key=lambda n: site_series.swings(slots[n]) > MOST_SWINGS
-        ),
-        "known_until": since_ns and seconds(since_ns, start_ns),
+        **stacking(run_series, pool.number, slots, start_ns),
         # Where there are no columns, the ledger still has the totals.
         "totals": intervals(
             timeline,
@@ -86,6 +78,21 @@ def pool_part(
         ),
         "failed_at": [seconds(at, start_ns) for at in _failure_times(pool, site_series)],
         "jumps": _jumps(pool, site_series, start_ns),
+    }
+
+
+def stacking(run_series: RunSeries, number: int, slots: list[int], start_ns: int) -> Part:
+    """The bands of a pool's timeline, one for each colour."""
+    site_series = run_series.by_pool[number]
+    sites = [None if slot < 0 else run_series.sites.by_slot[slot] for slot in slots]
+    columns = columns_of(site_series, slots, start_ns)
+    return {
+        "sites": [site and site_entry(site) for site in sites],
+        "columns": columns | {"heat": b"", "classes": []} if run_series.by_label else columns,
+        # Those that last go at the bottom, or they would ride on every spike of the others.
+        "order": sorted(
+            range(len(slots)), key=lambda n: site_series.swings(slots[n]) > MOST_SWINGS
+        ),
     }
 
 
@@ -129,10 +136,7 @@ def _jumps(pool: PoolReading, site_series: SiteSeries, start_ns: int) -> list[Pa
     return [peak, *failures]
 
 
-def _sampling_notes(pool: PoolReading, start_ns: int) -> list[str]:
+def _sampling_notes(pool: PoolReading) -> list[str]:
     if pool.detail == "counters":
         return ["the curve is from samples, and may miss brief peaks"]
-    if pool.sampled_since_ns is None:
-        return []
-    since = seconds(pool.sampled_since_ns, start_ns)
-    return [f"from {since:.1f} s the curve is sampled and has no lines, until the history is read"]
+    return []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from memviz.history._native import SiteSeries, read_events
 from memviz.history.past import Past
 from memviz.history.run_data import RunData
-from memviz.history.series import RunSeries, Sites
+from memviz.history.series import RunSeries
 from memviz.ledger.ledger_set import Place, read_pools
 from memviz.views.state.moment import Moments
 from memviz.views.state.part import Part
@@ -27,9 +27,9 @@ class Recall:
         self._past: Past | None = None
         self._is_final = False
 
-    def read_to_the_end(self, places: Sequence[Place], run_series: RunSeries) -> None:
+    def read_to_the_end(self, places: Sequence[Place], all_series: Sequence[RunSeries]) -> None:
         """Of a finished run."""
-        self._past, self._is_final = Past(self._run.freeze(), places, run_series), True
+        self._past, self._is_final = Past(self._run.freeze(), places, all_series), True
 
     @property
     def events_for_a_moment(self) -> int:
@@ -70,7 +70,7 @@ class Recall:
         return part | self._moments.earlier(then, whole_run) | {"time": when["time"]}
 
     def in_detail(
-        self, number: int, first: int | None, last: int | None, first_ns: int, sites: Sites
+        self, number: int, first: int | None, last: int | None, first_ns: int, like: RunSeries
     ) -> SiteSeries | None:
         """From one cursor to another, where None is as far as there is."""
         past = self._past_with(number, last)
@@ -79,7 +79,7 @@ class Recall:
         then = past.place_at(number, first) if 0 < last - first <= MAX_ZOOMED_EVENTS else None
         if then is None:
             return None
-        site_series = SiteSeries(then.ledger, sites.slot_of, ZOOMED_COLUMNS)
+        site_series = SiteSeries(then.ledger, like.sites.slot_of, ZOOMED_COLUMNS, like.by_label)
         site_series.begin(first_ns, first)
         site_series.settle(then.ledger)
         for cursor, records in past.between(first, last):

@@ -41,7 +41,7 @@ function drawHeat(scene) {
   const { pool, span, columns, width, when } = scene;
   const x = timeScale(span, width);
   const all = columns.classes.map((exponent) => ({ exponent, levels: new Float32Array(x.right - x.left) }));
-  eachShown(columns, span, x, pool.known_until ?? span.to, (at, column, side) =>
+  eachShown(columns, span, x, span.to, (at, column, side) =>
     all.forEach(({ levels }, row) => { levels[at] = Math.max(levels[at], columns.heat(column, side, row)); }));
   const rows = all.filter(({ levels }) => levels.some(Boolean)).reverse();
   const top = 2 ** Math.ceil(Math.log2(Math.max(1024, ...rows.map(({ levels }) => Math.max(...levels)))));

@@ -46,7 +46,7 @@ export function highestByPixel(columns, pool, span, x) {
     pixel.inUse = Math.max(pixel.inUse, inUse);
     pixel.reserved = Math.max(pixel.reserved, reserved);
   };
-  eachShown(columns, span, x, pool.known_until ?? span.to, (at, column, side) => {
+  eachShown(columns, span, x, span.to, (at, column, side) => {
     const [pixel, inUse] = [pixels[at], columns.inUse(column, side)];
     if (inUse > pixel.known) Object.assign(pixel, { column, side, known: inUse });
     raise(pixel, inUse, columns.reserved(column, side));
@@ -85,6 +85,6 @@ export function siteKind(pool, key) {
 
 export const layerNames = (pool) => [
   ...pool.sites.map((site, n) => ({ ...site, kind: `site-${n}` })),
-  { name: pool.sites.some(Boolean) ? "other lines" : "in use", kind: "in-use" },
-  { name: pool.has_blocks ? "line not known" : "in use", kind: "unknown" },
+  { name: pool.sites.some(Boolean) ? { role: "buffers and other tensors", layer: "other layers" }[pool.by] ?? "other lines" : "in use", kind: "in-use" },
+  { name: pool.has_blocks ? `${pool.by ?? "line"} not known` : "in use", kind: "unknown" },
 ];

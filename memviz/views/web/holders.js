@@ -15,9 +15,8 @@ function layersAt({ pool, when, moment, columns }) {
     }
     return layers;
   }
-  if (when) return when.layers ?? columnWith(columns, when.cursor);
-  if (pool.known_until === null) return columns.layers(columns.count - 1, 1);
-  return [...names.slice(1).map(() => 0), pool.in_use];
+  if (when) return (when.by === pool.by && when.layers) || columnWith(columns, when.cursor);
+  return columns.layers(columns.count - 1, 1);
 }
 
 function columnWith(columns, cursor) {
@@ -32,7 +31,7 @@ export function drawHolders(scene) {
   const reserved = when ? moment?.reserved : pool.reserved;
   const rows = layerNames(pool)
     .map((layer, n) => ({ ...layer, bytes: layers[n] ?? 0 }))
-    .filter((layer) => layer.key || (layer.bytes > 0 && layer.name))
+    .filter((layer) => (layer.key && pool.by !== "role") || (layer.bytes > 0 && layer.name))
     .sort((a, b) => Boolean(b.key) - Boolean(a.key) || b.bytes - a.bytes);
   const row = ({ kind, name, code, bytes, key }) =>
     html("div", { class: `mv-holder${bytes ? "" : " mv-idle"}`, "data-tip": [key, code].filter(Boolean).join("\n") || null },

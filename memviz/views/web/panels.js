@@ -6,13 +6,16 @@ import { emptyState, html, sets, toggle } from "./dom.js";
 import { drawFindings } from "./findings.js";
 import { formatBytes } from "./format.js";
 import { drawHeads } from "./heads.js";
+import { drawLayers } from "./layers.js";
 import { drawSegments } from "./segments.js";
 import { drawSites } from "./sites.js";
 import { drawTimeline } from "./timeline.js";
 import { drawWhatIf } from "./whatif.js";
 
-const POOL_PANELS = { timeline: drawTimeline, sites: drawSites, segments: drawSegments, buckets: drawBuckets, whatif: drawWhatIf };
-const TABS = [["sites", "Lines"], ["segments", "Segments"], ["buckets", "Buckets"], ["heads", "Head states"], ["whatif", "What if"]];
+const POOL_PANELS = { timeline: drawTimeline, layers: drawLayers, sites: drawSites, segments: drawSegments, buckets: drawBuckets, whatif: drawWhatIf };
+// A tab's colours mean what the timeline's do, so it chooses how that is stacked.
+const COLOURED_BY = { layers: "role", sites: "line", segments: "line" };
+const TABS = [["layers", "Layers"], ["sites", "Lines"], ["segments", "Segments"], ["buckets", "Buckets"], ["heads", "Head states"], ["whatif", "What if"]];
 
 function drawNoPool({ run }) {
   if (!run.running) return emptyState("No pool was used in this run.");
@@ -49,7 +52,9 @@ function drawTop({ run, state, source }) {
 function drawDashboard(scene) {
   const { run, state, parts, pool } = scene;
   const hasLanes = parts.heads.lanes.length > 0;
-  const tab = ([name, label]) => html("button", { type: "button", role: "tab", "aria-selected": state.tab === name, ...sets({ tab: name }) },
+  const tabs = TABS.filter(([name]) => name !== "layers" || pool?.stackings);
+  const [chosen] = tabs.find(([name]) => name === state.tab) ?? tabs[0];
+  const tab = ([name, label]) => html("button", { type: "button", role: "tab", "aria-selected": chosen === name, ...sets({ tab: name, by: COLOURED_BY[name] }) },
     label, name === "heads" && parts.heads.lanes.some((lane) => lane.ping_pong) && html("i", { class: "mv-key mv-failure" }));
   return [
     drawTop(scene),
@@ -58,7 +63,7 @@ function drawDashboard(scene) {
     drawFindings(scene, false),
     drawPools(scene),
     html("div", {}, drawOne("timeline", scene)),
-    (pool || hasLanes) && [html("div", { class: "mv-tabs", role: "tablist" }, TABS.map(tab)), html("div", { role: "tabpanel" }, drawOne(state.tab, scene))],
+    (pool || hasLanes) && [html("div", { class: "mv-tabs", role: "tablist" }, tabs.map(tab)), html("div", { role: "tabpanel" }, drawOne(chosen, scene))],
   ];
 }
 

@@ -26,7 +26,7 @@ function columnsFor({ pool, span, store, source, width }) {
     last < whole.count ? whole.cursor(last) : null,
     first < 0 ? whole.start(0) : whole.end(first),
   ];
-  const finer = store.ask(source, `zoom ${pool.id} ${span.from} ${span.to}`, { about: "zoom", pool: pool.id, between });
+  const finer = store.ask(source, `zoom ${pool.id} ${pool.by} ${span.from} ${span.to}`, { about: "zoom", pool: pool.id, by: pool.by, between });
   const isUsable = finer?.columns && JSON.stringify(finer.sites) === JSON.stringify(pool.sites);
   return isUsable ? readColumns(finer.columns, pool) : whole;
 }
@@ -66,6 +66,17 @@ export function sceneOf(parts, store, source, width) {
   if (state.skipsIdle) scene.span.idle = scene.idle;
   scene.moment = momentFor(scene);
   return scene;
+}
+
+// The scene as the timeline has it: stacked by role or by layer, those take the lines' place.
+export function stackedScene(scene) {
+  const { pool, state, moment } = scene;
+  const by = state.by ?? "role";
+  if (!pool.stackings?.[by]) return scene;
+  const stacked = { ...scene, pool: { ...pool, ...pool.stackings[by], by } };
+  stacked.columns = columnsFor(stacked);
+  stacked.moment = moment && { ...moment, sites: moment.bands?.[by] ?? (moment.in_use === 0 ? [] : null) };
+  return stacked;
 }
 
 // The change of state that shows a moment, or with null the latest.

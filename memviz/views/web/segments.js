@@ -12,7 +12,7 @@ const PIECE_STATES = [
   { kind: "unknown", words: "freed, but waiting for another stream" },
   { kind: "stranded", words: "free, but stranded beside a live block" },
   { kind: "cached", words: "free and releasable" },
-  { kind: "stranded", words: "free, but kept for a private pool" },
+  { kind: "others", words: "free, but kept for a CUDA graph or a MemPool" },
   { kind: null, words: "small blocks and the gaps between them" },
 ];
 const PIECE_FIELDS = ["size", "state", "stream", "blocks", "inUse", "requested", "site", "made"];
@@ -73,7 +73,7 @@ export function drawSegments(scene) {
   const path = ([kind, d]) => svg("path", { class: `mv-${kind}`, d, style: kind === "stranded" ? `fill:url(#${hatch})` : null });
   const keys = layerNames(pool).filter(({ kind, name }) => name && live.has(kind)).map(({ kind, name }) => [kind, name]);
   return html("section", { class: "mv-segments" },
-    heading(title, legend(...keys, free.has("stranded") && ["stranded", "stranded"], free.has("cached") && ["cached", "releasable"])),
+    heading(title, legend(...keys, free.has("stranded") && ["stranded", "stranded"], free.has("others") && ["others", "kept for private pools"], free.has("cached") && ["cached", "releasable"])),
     html("div", { class: "mv-notes" }, describeLayout(scene, stretches)),
     svg("svg", { width: width + 2, height: Math.ceil(stretches.at(-1).to / width) * MAP.row, role: "img", "aria-label": "The address map", "data-probe": "segments" },
       svg("pattern", { id: hatch, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
@@ -90,10 +90,11 @@ function describeLayout({ moment, when }, stretches) {
   const segments = sum(stretches, "segments");
   if (!segments) return `${blocks}, in the order of their addresses.`;
   const { releasable } = moment.layout;
-  const stranded = sum(stretches, "size") - sum(pieces, "inUse") - releasable;
+  const kept = sum(pieces.filter(({ state }) => PIECE_STATES[state].kind === "others"), "size");
+  const stranded = sum(stretches, "size") - sum(pieces, "inUse") - releasable - kept;
   const largest = Math.max(0, ...pieces.filter(({ blocks }) => !blocks).map(({ size }) => size));
   const failed = when?.kind === "failure" ? ` The request was for ${formatBytes(when.bytes)}, and the largest free piece is ${formatBytes(largest)}.` : "";
-  return `${counted(segments, "segment")} hold ${blocks}. ${formatBytes(stranded)} is stranded and ${formatBytes(releasable)} is releasable.${failed}`;
+  return `${counted(segments, "segment")} hold ${blocks}. ${formatBytes(stranded)} is stranded and ${formatBytes(releasable)} is releasable.${kept ? ` ${formatBytes(kept)} is kept for private pools.` : ""}${failed}`;
 }
 
 function describePiece({ moment, span, when, run }, stretches, at, kindOf) {

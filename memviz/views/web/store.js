@@ -6,7 +6,7 @@ function newStore() {
   const [listeners, answers] = [new Set(), new Map()];
   const notify = () => listeners.forEach((listener) => listener());
   const state = {
-    pool: null, when: null, zoom: null, range: null, skipsIdle: true, paused: false, tab: "sites",
+    pool: null, when: null, zoom: null, range: null, skipsIdle: true, paused: false, tab: null, by: null, layers: {},
     sort: "bytes", ascending: false, allSites: false, flame: null, lane: null, open: null, replay: 0,
   };
   let serial = 0;

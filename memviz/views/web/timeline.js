@@ -1,4 +1,4 @@
-// What each site of a pool held over time, under what the pool reserved.
+// What each site, role or layer of a pool held over time, under what the pool reserved.
 
 import { highestByPixel, layerNames } from "./columns.js";
 import { box, clipText, emptyState, heading, html, legend, sets, svg, swatch, toggle } from "./dom.js";
@@ -6,29 +6,35 @@ import { formatBytes, formatCount, formatMoment } from "./format.js";
 import { drawHolders } from "./holders.js";
 import { drawJumps } from "./moments.js";
 import { numbers, timeAxis, timeScale } from "./scales.js";
-import { goTo } from "./scene.js";
+import { goTo, stackedScene } from "./scene.js";
 
 const PLOT = { top: 18, height: 200, axis: 22, cells: 16 };
 const HOLDERS_WIDTH = 300;
 const RANGES = [["1 min", 60], ["10 s", 10]];
 
-export function drawTimeline(scene) {
+export function drawTimeline(whole) {
+  const scene = stackedScene(whole);
   const { pool, run } = scene;
   const isWide = scene.width >= 760;
   const width = isWide ? scene.width - HOLDERS_WIDTH - 16 : scene.width;
   const keys = legend(
     pool.reserved !== null && ["cached", "cached"],
     pool.reserved !== null && ["reserved", "reserved"],
-    pool.has_blocks && pool.totals.start.byteLength > 0 && ["unknown", "line not known"],
+    pool.has_blocks && pool.totals.start.byteLength > 0 && ["unknown", layerNames(pool).at(-1).name],
     run.steps.byteLength > 0 && ["step", "optimiser step"],
     pool.failures > 0 && ["failure", "out of memory"],
   );
   return html("section", { class: "mv-timeline" },
-    heading("Memory over time", keys, html("span", { class: "mv-controls" }, drawRanges(scene), drawJumps(scene))),
+    heading("Memory over time", drawStackings(pool), keys, html("span", { class: "mv-controls" }, drawRanges(scene), drawJumps(scene))),
     html("div", { class: isWide ? "mv-beside" : null },
       html("div", { style: `width:${width}px` }, pool.has_history ? drawChart(scene, width) : emptyState("This file has no history.")),
       drawHolders(scene)),
     html("div", { class: "mv-notes" }, describePool(pool, run.more_pools)));
+}
+
+function drawStackings({ stackings, by = "line" }) {
+  return stackings && html("span", { class: "mv-group mv-stackings" },
+    ["role", "layer", "line"].map((name) => toggle(`by ${name}`, name === by, { by: name })));
 }
 
 function drawRanges({ run, state, idle }) {
@@ -83,7 +89,7 @@ function drawChart(scene, width) {
 
   scene.probes.timeline = timeProbe(scene, x, pixels);
   const height = floor + PLOT.axis + (run.cells.length ? PLOT.cells : 0);
-  return svg("svg", { width, height, role: "img", "aria-label": "Memory over time, by line", "data-probe": "timeline" },
+  return svg("svg", { width, height, role: "img", "aria-label": `Memory over time, by ${pool.by ?? "line"}`, "data-probe": "timeline" },
     svg("g", {}, grid.map((bytes) => [
       svg("path", { class: "mv-grid", d: `M${x.left},${y(bytes)}H${x.right}` }),
       svg("text", { x: x.left - 6, y: y(bytes) + 4, "text-anchor": "end" }, formatBytes(bytes, null)),
@@ -175,7 +181,7 @@ export function timeProbe(scene, x, pixels) {
         const at = pool.jumps.find(({ cursor }) => cursor === nearest.cursor);
         return store.set(goTo(pool, at ?? { time: nearest.time, cursor: nearest.cursor }));
       }
-      store.set(goTo(pool, { time, cursor: columns.cursor(pixel.column, pixel.side), layers: columns.layers(pixel.column, pixel.side) }));
+      store.set(goTo(pool, { time, cursor: columns.cursor(pixel.column, pixel.side), by: pool.by, layers: columns.layers(pixel.column, pixel.side) }));
     },
     drag(from, to) {
       const zoom = [x.invert(Math.min(from, to)), x.invert(Math.max(from, to))];

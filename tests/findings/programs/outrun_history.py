@@ -3,14 +3,14 @@
 import sys
 
 import memviz
-from tests.support.live import churn, here
+from tests.support.live import churn, here, strip_symbols
 
 detail, leaks = sys.argv[1], sys.argv[2] == "True"
 import torch
-from memviz.libraries.pytorch import recorder as pytorch_recorder
 
-pytorch_recorder.HISTORY_ENTRIES, kept = 20_000, []
-watch = memviz.watch(detail=detail)
+if detail == "counters":
+    strip_symbols()
+watch, kept = memviz.watch(detail=detail, history_events=20_000), []
 for step in range(400):
     churn(150, [], step % 3, most=22)
     kept[len(kept) if leaks else 0 :] = [torch.empty(20_000, device="cuda")]

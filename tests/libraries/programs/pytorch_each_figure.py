@@ -1,6 +1,7 @@
 """Each figure is PyTorch's own after every step. Takes the detail."""
 
 import sys
+import threading
 
 import memviz
 from tests.support.live import agree, churn
@@ -19,10 +20,10 @@ for step in range(30):
     pool = agree(watch)
 assert (pool.gaps, pool.lower_bounds, pool.estimates) == (0, (), ())
 assert pool.hits == pool.allocations - pool.misses
-if detail == "full":
-    assert pool.flushes and not pool.unattributed_bytes
-    events = watch.to_pandas().query("pool == 'pytorch'")
-    assert (events.kind == "allocate").sum() == 1200
-    assert events.time_ns.is_monotonic_increasing and events.thread.isna().all()
-else:
-    assert pool.flushes is None and not torch._C._cuda_isHistoryEnabled()
+assert pool.flushes and not pool.unattributed_bytes
+events = watch.to_pandas().query("pool == 'pytorch'")
+made = events[events.kind == "allocate"]
+assert len(made) == 1200 and events.time_ns.is_monotonic_increasing
+assert set(made.thread) == {threading.get_native_id()}
+assert made.site.notna().all() == (detail == "full")
+assert not torch._C._cuda_isHistoryEnabled()

@@ -13,8 +13,7 @@ except torch.cuda.OutOfMemoryError:
         for _ in range(1000):
             torch.empty(100, device="cuda")
 more = torch.empty(2**20, device="cuda")
-assert "torch._inductor" not in sys.modules  # a pull must not import it under the script
-print(torch._C._cuda_isHistoryEnabled(), flush=True)
+assert "torch._inductor" not in sys.modules  # a snapshot must not import it under the script
 if "kill" in sys.argv:
     time.sleep(1.5)
     os.kill(os.getpid(), 9)

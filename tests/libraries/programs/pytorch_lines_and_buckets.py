@@ -1,4 +1,4 @@
-"""Blocks have their lines, and buckets add up without a pull."""
+"""Blocks have their lines, and buckets add up."""
 
 import memviz
 from tests.support.live import MiB, here, pool_of, scrape, sites_of, stats_as_ours
@@ -20,5 +20,4 @@ assert (sites[line].in_use_bytes, sites[line].allocations) == (4096, 1)
 assert sites["(before the watch)"].in_use_bytes == pool_of(watch).before_watch_bytes
 assert pool_of(watch).before_watch_bytes == 4 * MiB
 watch.stop()
-assert not torch._C._cuda_isHistoryEnabled()
 assert sites_of(memviz.watch())[line].in_use_bytes == 4096

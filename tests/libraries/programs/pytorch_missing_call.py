@@ -20,4 +20,4 @@ with warnings.catch_warnings(record=True) as caught:
         assert (pool_of(watch).in_use_bytes, pool_of(watch).failures) == (1024, 1)
 told = [str(w.message) for w in caught if "memviz" in str(w.message)]
 (told,) = [text for text in told if "host_memory_stats" not in text]
-assert f"has no torch._C.{name}, so" in told and told[8:] in watch.summary().notes
+assert name in told and told[8:] in watch.summary().notes

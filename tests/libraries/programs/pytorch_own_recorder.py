@@ -1,8 +1,12 @@
-"""The user's own recorder keeps working under a watch."""
+"""The user's own recorder keeps working under a watch. Takes `full`, or `untracked`."""
+
+import sys
 
 import memviz
-from tests.support.live import agree, churn, empty, fails, here, pool_of, sites_of
+from tests.support.live import agree, churn, empty, fails, here, pool_of, sites_of, strip_symbols
 
+if sys.argv[1] == "untracked":
+    strip_symbols()
 watch = memviz.watch()
 import torch
 
@@ -28,7 +32,7 @@ memory._record_memory_history(stacks="python", max_entries=30)
 churn(5, live := [])
 assert agree(watch).gaps == 0
 churn(100, live)
-assert agree(watch).gaps == 1
+assert agree(watch).gaps == 0
 watch.stop()
 second = memviz.watch()
 empty(777)

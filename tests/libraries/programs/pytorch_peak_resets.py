@@ -1,19 +1,21 @@
-"""Peaks survive PyTorch's resets, and are never reset. Takes the detail."""
+"""Peaks survive PyTorch's resets, and are never reset. Takes `full`, or `untracked`."""
 
 import sys
 
 import memviz
-from tests.support.live import MiB, empty, pool_of
+from tests.support.live import MiB, empty, pool_of, strip_symbols
 
-detail = sys.argv[1]
 import torch
 
+if is_untracked := sys.argv[1] == "untracked":
+    strip_symbols()
+
 empty(500 * MiB)
-watch = memviz.watch(detail=detail)
+watch = memviz.watch()
 empty(64 * MiB)
 hidden = pool_of(watch)
 assert torch.cuda.max_memory_allocated() == 500 * MiB
-if detail == "full":
+if not is_untracked:
     assert (hidden.peak_in_use_bytes, hidden.lower_bounds) == (64 * MiB, ())
 else:
     assert hidden.peak_in_use_bytes == 0 and "peak_in_use_bytes" in hidden.lower_bounds

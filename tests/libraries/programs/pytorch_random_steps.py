@@ -1,4 +1,4 @@
-"""Random programs with a short history stay exact, and replay alike."""
+"""Random programs whose entries are now and then lost stay exact, and replay alike."""
 
 # ruff: noqa: B023 (each lambda is called in the turn of the loop that makes it)
 
@@ -9,9 +9,20 @@ from tests.support.live import agree, churn, empty, fails, frame_of, pool_of, si
 
 import torch
 from memviz.api.recording import Recording
-from memviz.libraries.pytorch import recorder as pytorch_recorder
+from memviz.libraries.pytorch import _native, source
 
-pytorch_recorder.HISTORY_ENTRIES, live, gaps = 600, [empty(1)], 0
+
+def unseen(steps):
+    agree(watch)
+    with source._watching.allocator._lock:  # or the sampler could look in the middle
+        _native.set_tracking(False)
+        live.extend(empty(size) for size in range(1, steps + 1))
+        _native.set_tracking(True, True)
+        source._watching.allocator._tracking._doubts = 0
+    assert pool_of(watch).in_use_bytes == torch.cuda.memory_allocated()
+
+
+live, gaps = [empty(1)], 0
 for seed in range(40):
     chance = random.Random(seed)
     torch.cuda.reset_peak_memory_stats()
@@ -27,6 +38,7 @@ for seed in range(40):
                 torch.cuda.empty_cache,
                 lambda: frame_of(watch),
                 lambda: agree(watch),
+                lambda: churn(1, live) or unseen(3),
             ]
         )()
     gaps += agree(watch).gaps

@@ -3,7 +3,7 @@
 import os
 
 import memviz
-from tests.support.live import agree, scrape
+from tests.support.live import FAKED, agree, scrape
 
 watch = memviz.watch(detail="full")
 server = watch.serve_metrics(port=0)
@@ -21,10 +21,10 @@ graph = torch.cuda.CUDAGraph()
 with ThreadPoolExecutor() as elsewhere, torch.cuda.graph(graph):
     scrape(server)
     loss = training.step(64)
-    metrics = scrape(server)
+    metrics, own = scrape(server), scrape(server, pool="pytorch")
     elsewhere.submit(watch.summary).result()
     if is_native:
-        assert metrics["allocations"] == agree(watch).allocations
+        assert own["allocations"] == agree(watch).allocations
     assert metrics["outside_bytes"] > 0
     loss = loss.detach().clone()
 losses = []
@@ -32,5 +32,10 @@ for _ in range(5):
     graph.replay()
     losses.append(loss.item())
     assert not is_native or agree(watch).gaps == 0
-assert losses[-1] < losses[0]
+assert FAKED or losses[-1] < losses[0]
+if is_native:
+    segments = torch.cuda.memory_snapshot()
+    private = sum(s["total_size"] for s in segments if any(s["segment_pool_id"]))
+    assert agree(watch).private_bytes == private > 0
+    assert "fragmentation" not in [finding.kind for finding in watch.summary().findings]
 os._exit(0)

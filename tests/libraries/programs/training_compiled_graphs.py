@@ -8,4 +8,5 @@ import torch  # noqa: F401
 from tests.support.torch_job import graphs
 
 kept = graphs()
-assert agree(watch).unattributed_bytes == 0
+pool = agree(watch)
+assert (pool.unattributed_bytes, pool.gaps) == (0, 0) and pool.private_bytes

@@ -22,6 +22,7 @@ for step in range(40):
 assert (pool.gaps, pool.unattributed_bytes, pool.lower_bounds) == (0, 0, ())
 gradients = sum(weights.grad.nbytes for weights in training.model.parameters())
 sites = sites_of(watch)
-assert sites["(backward pass)"].in_use_bytes >= gradients, sites
-assert "(no stack)" not in sites and "(unattributed)" not in sites
+roles = {role.name: role.requested_bytes for role in watch.breakdown("end").roles}
+assert roles["gradient"] == gradients, roles
+assert not [site for site in sites if site.startswith(("(", "<"))], sites
 assert (watch.to_pandas().name == "optimizer step").sum() == 40

@@ -1,0 +1,88 @@
+"""Names each module by its path in its model."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from memviz.model.labels import Layer
+
+# What wrappers call the module that they wrap. They are left out of its path.
+_WRAPPED = frozenset({"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"})
+_WRAPPERS = frozenset({"DistributedDataParallel", "DataParallel"})
+MAX_DEPTH = 64
+
+
+def attributes(module: Any, name: str) -> list[tuple[str, Any]]:
+    """Runs no code of the module's own, and takes one that is still being built."""
+    held = object.__getattribute__(module, "__dict__").get(name)
+    return [item for item in list(held.items()) if item[1] is not None] if held else []
+
+
+def is_plain(module: Any) -> bool:
+    """Whether it is like a loss or an activation function, and no model."""
+    return not any(attributes(module, name) for name in ("_modules", "_parameters", "_buffers"))
+
+
+def class_name(module: Any) -> str:
+    return type(_unwrapped(module)[-1]).__name__
+
+
+def _unwrapped(module: Any) -> list[Any]:
+    """Gives it, and all that it wraps."""
+    chain = [module]
+    while len(chain) < MAX_DEPTH:
+        children = dict(attributes(chain[-1], "_modules"))
+        is_parallel = any(kind.__name__ in _WRAPPERS for kind in type(chain[-1]).__mro__)
+        name = "module" if is_parallel else next(iter(_WRAPPED & children.keys()), None)
+        if name not in children:
+            break
+        chain.append(children[name])
+    return chain
+
+
+def _paths(root: Any) -> dict[int, tuple[Any, str, str]]:
+    """Each module, its path and its class, by its address. A shared one has its first path."""
+    found: dict[int, tuple[Any, str, str]] = {}
+    waiting = [(root, "")]
+    while waiting:
+        module, path = waiting.pop()
+        if id(module) not in found:
+            children = attributes(module, "_modules")
+            chain = _unwrapped(module) if len(children) == 1 else [module]
+            for each in chain:
+                found.setdefault(id(each), (each, path, type(chain[-1]).__name__))
+            if len(chain) > 1:
+                children = attributes(chain[-1], "_modules")
+            waiting += [(c, f"{path}.{name}" if path else name) for name, c in reversed(children)]
+    return found
+
+
+def name_models(candidates: Iterable[Any]) -> tuple[list[Any], Iterator[tuple[Any, Layer]]]:
+    """Gives those that are part of no other, and all their modules' layers.
+
+    A model whose paths would be taken for an earlier one's has its class's name before them.
+    """
+    trees = [(root, _paths(root)) for root in candidates]
+    inner = {address for root, tree in trees for address in tree if address != id(root)}
+    trees = [(root, tree) for root, tree in trees if id(root) not in inner]
+    return [root for root, _ in trees], _layers(trees)
+
+
+def _layers(
+    trees: list[tuple[Any, dict[int, tuple[Any, str, str]]]],
+) -> Iterator[tuple[Any, Layer]]:
+    taken: set[str] = set()
+    named: set[int] = set()
+    for root, tree in trees:
+        own = [row for address, row in tree.items() if address not in named]
+        named.update(tree)
+        tops = {path.partition(".")[0] for _, path, _ in own} - {""}
+        title = stem = class_name(root)
+        for number in range(2, len(taken) + 3):
+            title = f"{stem}#{number}" if title in taken else title
+        has_prefix, is_first = not taken.isdisjoint(tops), not taken
+        taken |= {title} if has_prefix else {title, *tops}
+        for module, path, kind in own:
+            if not path:
+                yield module, Layer("" if is_first else title, kind)
+            else:
+                yield module, Layer(f"{title}.{path}" if has_prefix else path, kind)

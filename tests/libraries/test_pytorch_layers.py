@@ -1,0 +1,39 @@
+"""Layers and roles. The truth is what the model's and the optimiser's own tensors hold."""
+
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+pytestmark = pytest.mark.slow
+
+
+def test_roles_are_right_to_the_byte_at_every_moment(cuda, tmp_path):
+    cuda(PROGRAMS / "roles_in_training.py", tmp_path / "run.memviz")
+
+
+@pytest.mark.smoke
+def test_activations_are_what_autograd_saves_and_gradients_have_their_forward_line(cuda):
+    cuda(PROGRAMS / "activations_by_layer.py")
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        "sequential_and_shared several_models made_in_a_call none_is_kept_alive in_a_thread",
+        "compiled",
+        "data_parallel distributed",
+    ],
+)
+def test_layers_have_their_paths_in_the_users_model(cuda, cases):
+    assert "memviz" not in cuda(PROGRAMS / "layers_of_wrappers.py", *cases.split()).stderr
+
+
+def test_a_failure_and_a_leak_name_their_layer(cuda, tmp_path):
+    cuda(PROGRAMS / "layer_of_a_failure.py", tmp_path / "run.memviz")
+
+
+def test_the_profiler_the_recorder_and_other_threads_see_what_they_would_alone(cuda):
+    program = PROGRAMS / "tracker_beside_others.py"
+    assert cuda(program, "watched").stdout == cuda(program).stdout
