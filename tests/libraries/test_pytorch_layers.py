@@ -37,3 +37,7 @@ def test_a_failure_and_a_leak_name_their_layer(cuda, tmp_path):
 def test_the_profiler_the_recorder_and_other_threads_see_what_they_would_alone(cuda):
     program = PROGRAMS / "tracker_beside_others.py"
     assert cuda(program, "watched").stdout == cuda(program).stdout
+
+
+def test_only_the_thread_that_trains_reads_its_gradients(cuda):
+    cuda(PROGRAMS / "readers_beside_training.py")

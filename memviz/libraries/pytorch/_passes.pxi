@@ -133,11 +133,10 @@ cdef class Passes:
 
     cdef void at_failure(self, int64_t now) noexcept nogil:
         """A forward pass that fails ends with all that it holds. It may go on, if that is caught.
-        Of the other passes' blocks, only their owners can tell which were to last."""
+        Of a step's blocks, only the optimiser can tell which were to last."""
         cdef int index
         for index in range(<int>MAX_PASSES):
             self.judge(self.passes + index, now, self.passes[index].lasting_role == ACTIVATION, 0)
-        self.judge(&self.backward, now, False, False)
 
     cdef void clear(self) noexcept nogil:
         cdef int index

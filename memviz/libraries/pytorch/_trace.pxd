@@ -23,6 +23,8 @@ cdef enum Action:
     # owner was looked at, and `size` is 1 if the label holds only from now on.
     POSITION = 100
     ASSIGNMENT
+    # What the backward pass holds, and no owner has been given, is no gradient.
+    NO_MORE_GRADIENTS
 
 cdef enum Phase:
     IN_FORWARD = 1

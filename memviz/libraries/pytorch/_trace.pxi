@@ -60,6 +60,9 @@ cdef class DeviceTrace(Translator):
                 self.passes.forget(address)
                 relabel(self.ledger, now, address, record.label, record.size)
             return
+        if action == NO_MORE_GRADIENTS:
+            self.passes.judge(&self.passes.backward, now, False, False)
+            return
         if action == TRACE_SEGMENT_FREE or action == TRACE_SEGMENT_UNMAP:
             self.ledger.release(now, address, record.size)
             self.released_bytes += record.size
@@ -161,6 +164,10 @@ cdef class DeviceTrace(Translator):
     def is_in_backward(self):
         drain()
         return self.passes.backward.lasting_role != 0
+
+    def give_up_on_gradients(self):
+        cdef Record record = Record(0, 0, 0, 0, 0, 0, 0, 0, RAW, NO_MORE_GRADIENTS, 0, 0, 0, 0)
+        enqueue(<PyObject*>self, &record)
 
     def bytes_of_role(self, int role):
         cdef Py_ssize_t _, cursor = 0

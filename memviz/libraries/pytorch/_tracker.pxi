@@ -13,15 +13,15 @@ from memviz.capture._native cimport (
     ticket_for, walk_frames,
 )
 from memviz.ledger._native cimport (
-    ACTIVATION, OTHER_ROLE, RAW, ROLE_BITS, ROLE_MASK, TEMPORARY, WORKSPACE, Queued, Record,
-    before_each_batch, enqueue, hand_over, thread_id,
+    ACTIVATION, OTHER_ROLE, RAW, ROLE_BITS, ROLE_MASK, TEMPORARY, WORKSPACE, HashTable, Queued,
+    Record, before_each_batch, enqueue, hand_over, thread_id,
 )
 from memviz.ledger.interpreter cimport is_finalizing
 
 
 cdef extern from * nogil:
     """
-    static __thread int memviz_marks_left, memviz_next_mark;
+    static __thread int memviz_marks_left, memviz_next_mark, memviz_has_graphs;
 
     /* libstdc++'s std::function around a plain function. Its state is copied as bytes. */
     typedef struct {
@@ -48,6 +48,7 @@ cdef extern from * nogil:
     #define memviz_take_bits(word) __atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST)
     """
     int marks_left "memviz_marks_left"
+    bint has_graphs "memviz_has_graphs"
     int next_mark "memviz_next_mark"
     void call_attach "memviz_attach"(uint64_t method, uint64_t allocator, void* call)
     int add_bits "memviz_add_bits"(int* word, int bits)
@@ -86,6 +87,7 @@ cdef struct Tracked:
 cdef Tracked tracked[MAX_DEVICES]
 cdef list kept = []
 cdef Landmarks landmarks
+cdef HashTable graph_threads = HashTable(sizeof(uint64_t))
 cdef bint is_tracking = False, takes_origins = False, tells_pools = False
 cdef int errands = 0
 cdef object run_errands = None
@@ -159,6 +161,8 @@ cdef void describe_origin(Record* record, Tracked* device) noexcept nogil:
     find_layer(&walk, &origin)
     meet_owners(&walk, device)
     cdef bint has_node = note_operator(&origin)
+    if not (has_graphs or record.before & IN_BACKWARD) and (has_node or operators == NULL):
+        note_thread_with_graphs(origin.thread)
     cdef int role = OTHER_ROLE
     if is_workspace(record.size, record.stream, origin.thread, origin.ticket):
         role = WORKSPACE
@@ -170,6 +174,21 @@ cdef void describe_origin(Record* record, Tracked* device) noexcept nogil:
     elif record.before & (IN_BACKWARD | IN_OPTIMIZER):
         role = TEMPORARY
     record.label, record.amount = origin.layer << ROLE_BITS | role, <int64_t>origin.stranger
+
+
+cdef void note_thread_with_graphs(uint32_t thread) noexcept nogil:
+    global has_graphs
+    has_graphs = True
+    lock_known()
+    graph_threads.insert(thread)  # the system uses its numbers again, so these are bounded
+    unlock_known()
+
+
+def has_built_a_graph(uint32_t thread):
+    lock_known()
+    cdef bint is_there = graph_threads.find(thread) != NULL
+    unlock_known()
+    return is_there
 
 
 cdef void find_layer(const Walk* walk, Origin* origin) noexcept nogil:
@@ -278,6 +297,15 @@ def mark_snapshot(take_snapshot, int devices):
         return take_quietly(take_snapshot)
     finally:
         marks_left = 0
+
+
+def is_in_backward():
+    """Of the calling thread."""
+    cdef Walk walk
+    cdef Record record
+    memset(&record, 0, sizeof(Record))
+    note_phase(&record, &walk)
+    return record.before & IN_BACKWARD != 0
 
 
 def tell_position():

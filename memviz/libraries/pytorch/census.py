@@ -14,7 +14,7 @@ class Census:
     """A block that has two owners keeps the label that it is given first."""
 
     def __init__(self, torch: Any, *, with_gradients: bool) -> None:
-        """The autograd engine sets gradients with no lock, so they are read only while it rests."""
+        """It may be `with_gradients` only while no other thread can be changing them."""
         self._tensor, self._plain = torch.Tensor, (torch.Tensor, torch.nn.Parameter)
         self._with_gradients = with_gradients
         self._layers: dict[int, int] = {}
