@@ -71,7 +71,7 @@ cdef class DeviceTrace(Translator):
     cdef Passes passes
     cdef Sizes sizes
     cdef Record last_release
-    cdef int64_t released_bytes
+    cdef int64_t released_bytes, latest_ns
     cdef bint has_missed, is_dropping, is_holding
     cdef Record* held
     cdef Py_ssize_t held_count, held_room

@@ -35,6 +35,7 @@ cdef class DeviceTrace(Translator):
             self.hold(record)
         elif not self.is_dropping:
             self.translate(record, following)
+            self.latest_ns = record.time_ns
 
     cdef void hold(self, const Record* record) noexcept nogil:
         cdef void* more
@@ -108,7 +109,7 @@ cdef class DeviceTrace(Translator):
             and (following.stream != last.stream or following.size != last.size)
             and (last.stack != 0 or following.time_ns - last.time_ns < REFILL_NS)
         )
-        self.ledger.flush(last.time_ns, self.released_bytes, REFUSED * was_refused, last.stack)
+        self.ledger.flush(self.latest_ns, self.released_bytes, REFUSED * was_refused, last.stack)
         self.released_bytes = 0
 
     cdef int64_t size_of(self, const Record* record) noexcept nogil:

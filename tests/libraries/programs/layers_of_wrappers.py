@@ -6,6 +6,7 @@ import threading
 import weakref
 
 import memviz
+from tests.support.live import FAKED
 
 import torch
 from tests.support.models import Model, blocks_by_layer, held_by, roles_of, tokens
@@ -122,7 +123,7 @@ def distributed(watch):
     model = Model().cuda()
     parallel = nn.parallel.DistributedDataParallel(model, init_sync=False)
     parallel.register_comm_hook(None, noop_hook)
-    for _ in range(3):
+    for _ in range(1 if FAKED else 3):  # it then rebuilds its buckets from what a GPU gives back
         assert_has_its_layers(watch, model, parallel)
     del model, parallel
     gc.collect()

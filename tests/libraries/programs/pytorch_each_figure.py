@@ -23,7 +23,7 @@ assert pool.hits == pool.allocations - pool.misses
 assert pool.flushes and not pool.unattributed_bytes
 events = watch.to_pandas().query("pool == 'pytorch'")
 made = events[events.kind == "allocate"]
-assert len(made) == 1200 and events.time_ns.is_monotonic_increasing
+assert len(made) == 1200 and events.groupby("device").time_ns.is_monotonic_increasing.all()
 assert set(made.thread) == {threading.get_native_id()}
 assert made.site.notna().all() == (detail == "full")
 assert not torch._C._cuda_isHistoryEnabled()
