@@ -45,7 +45,8 @@ lint: $(VENV)/.lint node_modules/.bin/eslint
 SANITIZED := tests/capture/test_queue.py \
 	tests/ledger tests/devices tests/allocators tests/formats tests/whatif tests/analysis \
 	tests/libraries/test_numpy.py tests/libraries/test_cupy.py tests/libraries/test_cupy_pools.py \
-	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py
+	tests/views/test_past.py tests/views/test_parts.py tests/safety/test_readers.py \
+	tests/libraries/test_pytorch.py tests/libraries/test_pytorch_layers.py
 sanitize: $(VENV)/.test
 	mkdir -p build/asan && git ls-files | xargs cp -p --parents -t build/asan
 	cd build/asan && CFLAGS='-fsanitize=address -fno-omit-frame-pointer' \

@@ -218,6 +218,13 @@ def process() -> Any:
             stacked=True,
         ),
         lines(
+            "In use, by role",
+            "What PyTorch's blocks were for at each scrape.",
+            "bytes",
+            {"{{role}}": f"sum by (role) ({m.now('role_bytes')})"},
+            stacked=True,
+        ),
+        lines(
             "Peak, floor and ceiling",
             "The job fails when the peak meets the ceiling.",
             "bytes",
@@ -250,7 +257,7 @@ def process() -> Any:
         ),
         lines(
             "Requests, and the largest free block",
-            "The sizes are estimated from a histogram, which PyTorch has only at full detail.",
+            "The sizes are estimated from a histogram.",
             "bytes",
             {
                 "largest free block": f"max({m.now('largest_free_bytes')})",

@@ -106,7 +106,8 @@ def faked_driver(tmp_path_factory):
     options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
     subprocess.run([program("cc"), *options, source], check=True)
     library.with_name("libnvidia-ml.so.1").symlink_to(library)
-    return {"LD_PRELOAD": str(library), "LD_LIBRARY_PATH": str(library.parent), "FAKED_DRIVER": "1"}
+    preloaded = f"{os.environ.get('LD_PRELOAD', '')} {library}".strip()  # a sanitizer goes first
+    return {"LD_PRELOAD": preloaded, "LD_LIBRARY_PATH": str(library.parent), "FAKED_DRIVER": "1"}
 
 
 @pytest.fixture

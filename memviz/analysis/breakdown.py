@@ -20,7 +20,7 @@ from memviz.analysis.phases import (
 )
 from memviz.analysis.pools import summarize_pool
 from memviz.model.evidence import FailureContext
-from memviz.model.labels import Layer, Role
+from memviz.model.labels import Layer, Role, has_role
 from memviz.model.readings import PoolReading
 from memviz.model.site_totals import ranked
 from memviz.model.sites import BACKWARD_FRAME, UNATTRIBUTED_SITE, Frame, Stack, is_cell, shorten
@@ -92,7 +92,8 @@ class Breakdown(Tabular):
     def _tables(self) -> list[Table]:
         title = f"{self.pool} on {self.device} {self.moment}: {format_bytes(self.in_use_bytes)}"
         by_site = self._table(f"{title}, by site", "site", self.sites)
-        tables = [*self._model_tables(f"{title}, by role", "By layer"), by_site]
+        by_layer = f"{title}, by layer" if self.roles_are_estimates else "By layer"
+        tables = [*self._model_tables(f"{title}, by role", by_layer), by_site]
         if self._groups:
             tables[-1] = dataclasses.replace(by_site, title="By site")
         tables = [
@@ -113,7 +114,8 @@ class Breakdown(Tabular):
         by_layer = self._table(layers, "layer", groups, most)
         notes = [*(node.about for node in self._groups[:most]), ""]
         rows = [[*row, note] for row, note in zip(by_layer.rows, notes, strict=False)]
-        return [self._table(roles, "role", named), Table(layers, [*by_layer.columns, "what"], rows)]
+        by_role = [] if self.roles_are_estimates else [self._table(roles, "role", named)]
+        return [*by_role, Table(layers, [*by_layer.columns, "what"], rows)]
 
     def _finer_tables(self, suffix: str = "", most: int = MAX_ROWS_PRINTED) -> list[Table]:
         tables = []
@@ -229,7 +231,9 @@ def break_down(
     for label_number, _, nbytes in held.labelled:
         requested[label_number] += nbytes
     is_guess = (
-        not any(by_label) and pool.traits.has_autograd and bool(phases.keys() & _LIKELY_ROLES)
+        not any(map(has_role, by_label))
+        and pool.traits.has_autograd
+        and bool(phases.keys() & _LIKELY_ROLES)
     )
     has_layers = any(map(names.layer, by_label))
     return Breakdown(

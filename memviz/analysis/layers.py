@@ -43,6 +43,8 @@ class LayerNode:
     repeats: Counter[str] = field(default_factory=Counter)
     """The bytes of each layer that is folded into it."""
     children: dict[str, "LayerNode"] = field(default_factory=dict)
+    lacks_children: bool = False
+    """It has only the bytes that its own code allocates."""
 
     @property
     def bytes(self) -> int:
@@ -51,6 +53,8 @@ class LayerNode:
     @property
     def about(self) -> str:
         count, sizes = len(self.repeats), set(self.repeats.values())
+        if self.lacks_children:
+            return "its own code, outside its children"
         if count < 2:
             return self.class_name
         each = format_bytes(self.bytes // count)
@@ -105,6 +109,9 @@ class LayerNames:
                 return depth
         return len(path)
 
+    def _is_split(self, path: Path) -> bool:
+        return self._group_depth((*path, min(self._children[path]))) > len(path)
+
     def group_of(self, label: int) -> str:
         """The name of the row that a block with this label is counted in, in a short list."""
         if (layer := self.layer(label)) is None:
@@ -117,9 +124,16 @@ class LayerNames:
         found: dict[str, LayerNode] = {}
         for label, nbytes in by_label.items():
             path = _path(layer.name) if (layer := self.layer(label)) else ()
-            path, name = path[: self._group_depth(path)], self.group_of(label)
+            depth, name = self._group_depth(path), self.group_of(label)
+            is_own = bool(layer) and path in self._children and self._is_split(path)
+            path = path[:depth]
             kind = self._classes.get(path, "") if layer else ""
-            _add(found.setdefault(name, LayerNode(name, kind)), path, label, nbytes)
+            _add(
+                found.setdefault(name, LayerNode(name, kind, lacks_children=is_own)),
+                path,
+                label,
+                nbytes,
+            )
         return largest_first(found.values())
 
     def tree(self, by_label: Mapping[int, int]) -> LayerNode:

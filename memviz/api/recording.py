@@ -169,18 +169,20 @@ class Run:
         pool: str | None = None,
         device: str | None = None,
         at: str | float = "peak",
+        by: Literal["role", "layer", "line"] | None = None,
     ) -> "Figure":
         """A matplotlib figure of "timeline", "buckets", "segments" or "heads", or else of them all.
 
         Buckets and segments are as they were `at` the "peak", the last "failure", the "end", a
         mark, or seconds from the start. Left out, the pool is the one with the highest peak.
+        The timeline is stacked `by` role where roles are known, and otherwise by line.
         """
         from memviz.capture.own_arrays import own_arrays
 
         with own_arrays():
             from memviz.views.figures.overview import plot
 
-            return plot(self._frozen_dashboard(pool, device), panel, ax, at)
+            return plot(self._frozen_dashboard(pool, device), panel, ax, at, by)
 
     def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the dashboard as one HTML file, which opens with no network and no Python.

@@ -123,7 +123,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
     if roles.held:
         yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 10)}."
     if groups := case.by_layer(context.survey.labelled if context.survey else ()):
-        yield f"By layer: {', '.join(map(_sized, groups[:4]))}."
+        yield f"By layer: {', '.join(map(_sized, groups[:3]))}."
     if plans:
         yield f"Cached FFT plans hold {format_bytes(plans)} of what is in use."
     if roles.to_come:
@@ -152,7 +152,9 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
 
 
 def _sized(node: LayerNode) -> str:
-    return f"{node.name} {format_bytes(node.bytes)}" + f" ({node.about})" * (len(node.repeats) > 1)
+    about = f" ({len(node.repeats)} layers)" if len(node.repeats) > 1 else ""
+    about = " (its own code)" if node.lacks_children else about
+    return f"{node.name} {format_bytes(node.bytes)}{about}"
 
 
 def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:

@@ -11,7 +11,8 @@ from memviz.findings.causes import GrowthCause, group
 from memviz.findings.growth import Growth, StepTimes
 from memviz.findings.leak_rules import LEAST_STEPS, is_leak
 from memviz.findings.trends import slope
-from memviz.model.evidence import FailureContext
+from memviz.model.evidence import FailureContext, LabelledHolding
+from memviz.model.labels import Role, label_of
 from memviz.model.sites import NO_SITE
 from memviz.model.units import MiB, counted, format_bytes, format_duration
 
@@ -127,6 +128,10 @@ def _layers_of(leak: GrowthCause, failure: FailureContext | None) -> list[tuple[
     case, stacks = leak.case, leak.stacks
     survey = failure.survey if failure and failure.survey else case.evidence.now
     rows = [row for row in survey.labelled if row.stack in stacks]
+    if leak.growths[0].was_freed:
+        known = (g for g in leak.growths if g.stack in case.evidence.layers)
+        labels = ((g, label_of(case.evidence.layers[g.stack], Role.OTHER)) for g in known)
+        rows = [LabelledHolding(g.stack, label, 0, g.top_bytes, 0) for g, label in labels]
     groups = [node for node in case.by_layer(rows) if node.bytes > leak.top_bytes / 20]
     named = [(n, min(n.repeats) if len(n.repeats) == 1 else n.name) for n in groups]
     return [(name or node.name, node.bytes) for node, name in named]

@@ -95,6 +95,7 @@ cdef dict dump(PoolLedger ledger):
         "blocks": dump_blocks(ledger),
         "stacks": dump_stacks(ledger),
         "labels": b"".join([LABEL_ROW.pack(*row) for row in read_labels(ledger)]),
+        "layers_of_stacks": layers_of_stacks(ledger),
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
         "scenes": [dict(context) for context in ledger.contexts],
@@ -199,6 +200,10 @@ def restore(PoolLedger ledger not None, dict state not None):
     restore_blocks(ledger, state["blocks"])
     restore_stacks(ledger, state["stacks"])
     restore_labels(ledger, state.get("labels", b""))
+    for stack, layer in state.get("layers_of_stacks", ()):
+        row = <StackRow*>ledger.stacks.find(stack + 1)
+        if row != NULL:
+            row.layer = min(layer, 2**28 - 1)
     ledger.stack_lows.restore(state["floors"])
     for context in state.get("scenes", ())[-64:]:
         FailureContext.from_ledger(context)

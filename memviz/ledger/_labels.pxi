@@ -73,6 +73,18 @@ cdef list read_labels(PoolLedger ledger):
     return rows
 
 
+cdef list layers_of_stacks(PoolLedger ledger):
+    """Pairs of a stack and its row's layer, where it has had one."""
+    cdef Py_ssize_t _, cursor = 0
+    cdef StackRow* row
+    pairs = []
+    for _ in range(ledger.stacks.count if ledger.labels.count else 0):
+        row = <StackRow*>ledger.stacks.next(&cursor)
+        if row.layer and row.allocations:
+            pairs.append([row.key - 1, row.layer])
+    return pairs
+
+
 cdef tuple bytes_by_role(PoolLedger ledger):
     """In the order of the roles' numbers, or empty if no block has a label."""
     cdef int64_t totals[ROLE_MASK + 1]

@@ -87,6 +87,8 @@ cdef class PoolLedger:
         cdef StackRow* row = self.charge(stack, 1, size)
         if row != NULL:
             row.allocations += 1
+            if label >> ROLE_BITS:
+                row.layer = label >> ROLE_BITS if row.layer in (0, label >> ROLE_BITS) else -1
             row.allocated_bytes = saturating_sum(row.allocated_bytes, size)
             see_allocation(self.stack_lows, row, now, counters.allocations, self.allocated_bytes)
         cdef Record* record = self.history.add(ALLOCATE, now, self.number)
@@ -420,6 +422,7 @@ cdef class PoolLedger:
                 [dict(context) for context in self.contexts],
                 survey(self.blocks, self.spans),
                 self.stack_lows.dump(),
+                layers_of_stacks(self),
             ) if "evidence" in parts else None,
             self.read_metric_counts() if "metric_counts" in parts else None,
         )

@@ -17,3 +17,5 @@ cdef struct StackRow:
     int64_t low_bytes, epoch_left, series
     # When it first and last allocated in the window. Then the pool's totals, and what it held.
     int64_t first_ns, last_ns, last_count, last_allocated_bytes, last_in_use_bytes
+    # The layer that all its blocks were made in: 0 if it has had none, and -1 if several.
+    int64_t layer

@@ -163,13 +163,20 @@ class Evidence:
     now: Survey
     _floors: Mapping[str, bytes]
     """Packed, since a large program has very many."""
+    layers: Mapping[int, int]
+    """The number of the layer of each stack that has allocated in only one."""
 
     @classmethod
     def from_ledger(
-        cls, contexts: list[dict[str, Any]], now: Any, floors: dict[str, bytes]
+        cls,
+        contexts: list[dict[str, Any]],
+        now: Any,
+        floors: dict[str, bytes],
+        layers: list[list[int]],
     ) -> Self:
+        only = {stack: layer for stack, layer in layers if layer > 0}
         return cls(
-            tuple(map(FailureContext.from_ledger, contexts)), Survey.from_ledger(now), floors
+            tuple(map(FailureContext.from_ledger, contexts)), Survey.from_ledger(now), floors, only
         )
 
     @cached_property

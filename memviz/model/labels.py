@@ -54,6 +54,11 @@ def layer_in(label: int) -> int:
     return label >> ROLE_BITS
 
 
+def has_role(label: int) -> bool:
+    """A snapshot's annotation is a layer with no role."""
+    return label != layer_in(label) << ROLE_BITS
+
+
 def role_in(label: int) -> Role:
     number = label & ~(-1 << ROLE_BITS)
     return Role(number) if Role.PARAMETER <= number <= Role.OTHER else Role.OTHER

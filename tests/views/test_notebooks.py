@@ -109,7 +109,16 @@ def out_of_memory(notebook):
     assert has_picture(notebook, '"timeline"')
 
 
+def layers(notebook):
+    place = "in the forward pass of model.layers.6.mlp.act_fn (train.py:19, step 5)"
+    assert place in shown_by(notebook, ".message")
+    assert has_picture(notebook, 'by="role"')
+    assert "model.layers.*.mlp 1.8 GiB 55% 8 layers" in shown_by(notebook, "run.breakdown(")
+    assert shown_by(notebook, "last_step").startswith("layer mlp ")
+
+
 STORIES = {
+    "layers": layers,
     "tour": tour,
     "pools": pools,
     "synced-memory": synced_memory,

@@ -77,3 +77,20 @@ def test_a_report_replaces_only_html(tmp_path):
         2,
     ]
     assert (tmp_path / "train.py").read_text() == "mine"
+
+
+def test_a_model_opens_by_role_with_its_tree_of_layers(opened, tmp_path):
+    call([*MEMVIZ, "report", DATA / "recordings/v4-layers.memviz", "-o", "out.html"], tmp_path)
+    view = opened(tmp_path / "out.html")
+    shows(view, ".mv-holders", "in use at the failure")
+    shows(view, ".mv-holder", "activations2.1 GiB")
+    shows(view, ".mv-layer", "LlamaMLP")
+    assert view.locator(".mv-layer", has_text="down_proj").count() == 0
+    view.locator(".mv-branch", has_text="mlp").click()
+    shows(view, ".mv-layer", "down_proj")
+    view.locator(".mv-layer .mv-link").first.click()
+    expect(view.locator(".mv-repeat")).to_have_count(8)
+    view.get_by_role("button", name="by layer").click()
+    shows(view, ".mv-holder", "model.layers.*.mlp1.8 GiB")
+    open_tab(view, "Lines")
+    shows(view, ".mv-holder", "trainer.train()")

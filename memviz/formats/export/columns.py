@@ -22,7 +22,7 @@ from memviz.model.events import (
     Outcome,
     Tally,
 )
-from memviz.model.labels import layer_in, role_in
+from memviz.model.labels import has_role, layer_in, role_in
 from memviz.model.progress import Progress
 from memviz.model.readings import BlockRow
 from memviz.model.site_totals import SiteSummary, summarize_sites, weight
@@ -136,7 +136,7 @@ def _layers_and_roles(playback: Playback, labels: NDArray[Any]) -> Batch:
         found = playback.names.layers.get(layer_in(label))
         return found and found.title
 
-    roles = _labels(labels, lambda label: role_in(label).key if label else None)
+    roles = _labels(labels, lambda label: role_in(label).key if has_role(label) else None)
     return {"layer": _labels(labels, layer), "role": roles}
 
 

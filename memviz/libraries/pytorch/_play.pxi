@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from memviz.ledger._native cimport (
-    EXPANDABLE, HIT, MISS, REFUSED, UNKNOWN, PoolLedger, Segment, Sizes, Span,
+    EXPANDABLE, HIT, MISS, REFUSED, UNKNOWN, PoolLedger, Segment, Sizes, Span, relabel,
 )
 
 
@@ -121,20 +121,19 @@ cdef class TracePlayer:
         self.guessed |= step.extra != size if step.extra else not self.sizes.known
         return step.extra or size
 
-    def play(self, int64_t now, int64_t step_ns, int64_t shift_ns=0, int64_t latest=INT64_MAX):
-        """Gives the time of the last event. With a `step_ns`, the trace's times are not used.
-        Else they are shifted, and kept from `now` to the `latest`."""
+    def play(self, int64_t now, int64_t step_ns):
+        """Gives the time of the last event. With a `step_ns`, the trace's times are not used."""
         cdef PoolLedger ledger = self.ledger
         cdef TraceStep* step = self.device.steps + self.device.first
         cdef TraceStep* end = self.device.steps + self.device.end  # there is an empty step here
         cdef int64_t released = 0
         cdef bint missed = False
         while step != end:
-            now = now + step_ns if step_ns else max(now, min(step.time_ns + shift_ns, latest))
+            now = now + step_ns if step_ns else max(now, step.time_ns)
             if step.action == ALLOC or step.action == ALLOC_UNENDED:
                 ledger.allocate(
                     now, step.address, step.size, self.size_of(step), step.stream, step.stack,
-                    MISS if missed else HIT,
+                    MISS if missed else HIT, step.label,
                 )
                 if step.action == ALLOC_UNENDED:
                     ledger.free(now, step.address, 0)
@@ -154,6 +153,8 @@ cdef class TracePlayer:
                 if step[1].action != SEGMENT_FREE:
                     ledger.flush(now, released, REFUSED * was_refused(step), step.stack)
                     released = 0
+            elif step.action == ANNOTATE and step.label:
+                relabel(ledger, now, step.address, step.label, False)
             elif step.action == OOM:
                 ledger.failure(now, step.size, step.stream, step.stack, step.extra)
                 missed = False

@@ -11,6 +11,7 @@ cdef enum TraceAction:
     SEGMENT_ALLOC
     SEGMENT_FREE
     OOM
+    ANNOTATE
     # An allocation whose free the trace lacks.
     ALLOC_UNENDED
 
@@ -18,7 +19,7 @@ cdef struct TraceStep:
     int64_t time_ns, address, size, stream
     # A block's size if it is live at the end, a segment's tag, or the device's free bytes.
     int64_t extra
-    uint32_t stack
+    uint32_t stack, label
     uint8_t action
 
 cdef struct TraceBlock:
@@ -31,7 +32,7 @@ cdef struct TraceBlock:
 @cython.final
 cdef class TraceDevice:
     cdef StackNumbers stacks
-    cdef dict private_pools
+    cdef dict private_pools, annotations
     cdef PoolLedger layout
     cdef HashTable blocks
     cdef TraceStep* steps
@@ -45,6 +46,7 @@ cdef class TraceDevice:
 
     cdef int64_t tag_of(self, pool_id, bint expandable) except -1
     cdef add_block(self, dict block, int64_t address, int64_t size, int64_t stream)
+    cdef uint32_t label_in(self, dict entry) except? 0
     cdef read_step(self, dict entry, TraceStep* step)
     cdef bint undo_block(self, TraceStep* step) except -1
     cdef void undo_segment(self, TraceStep* step) noexcept

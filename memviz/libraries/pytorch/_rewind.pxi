@@ -5,7 +5,7 @@ from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
 
-from memviz.ledger._native cimport EXPANDABLE, Segment, HashTable, is_range
+from memviz.ledger._native cimport EXPANDABLE, ROLE_BITS, Segment, HashTable, is_range
 
 from memviz.ledger._native import scratch_ledger
 
@@ -13,6 +13,7 @@ from operator import index as index_of
 
 cdef enum:
     MAX_PRIVATE_POOLS = 65536
+    MAX_ANNOTATIONS = 4096
 
 cdef dict ACTIONS = {
     "alloc": ALLOC,
@@ -23,6 +24,7 @@ cdef dict ACTIONS = {
     "segment_free": SEGMENT_FREE,
     "segment_unmap": SEGMENT_FREE,
     "oom": OOM,
+    "annotate": ANNOTATE,
 }
 
 
@@ -47,8 +49,11 @@ cdef class TraceDevice:
     has no end is taken to be brief, and what has no start to have been there all along.
     """
 
-    def __cinit__(self, StackNumbers stacks not None, dict private_pools not None):
-        """Each private pool that is met gets a number in `private_pools`."""
+    def __cinit__(
+        self, StackNumbers stacks not None, dict private_pools not None, dict annotations=None
+    ):
+        """Each private pool and each annotation that is met gets a number in its dict."""
+        self.annotations = {} if annotations is None else annotations
         self.stacks, self.private_pools = stacks, private_pools
         self.blocks = HashTable(sizeof(TraceBlock))
         self.layout = scratch_ledger()
@@ -122,6 +127,15 @@ cdef class TraceDevice:
             self.read_step(as_dict(entries[index]), self.steps + self.end)
             self.end += self.steps[self.end].action != IGNORED
 
+    cdef uint32_t label_in(self, dict entry) except? 0:
+        """The program's own name for a block stands for its layer. It has no role."""
+        name = entry.get("user_metadata")
+        if not (name and isinstance(name, str)):
+            return 0
+        if len(self.annotations) < MAX_ANNOTATIONS:
+            self.annotations.setdefault(name, len(self.annotations) + 1)
+        return self.annotations.get(name, 0) << ROLE_BITS
+
     cdef read_step(self, dict entry, TraceStep* step):
         name = entry["action"]
         if not isinstance(name, str):
@@ -129,6 +143,8 @@ cdef class TraceDevice:
         step.action = ACTIONS.get(name, IGNORED)
         if step.action == IGNORED:
             return
+        if step.action == ANNOTATE or step.action == ALLOC:
+            step.label = self.label_in(entry)
         step.size, step.stream = min(entry["size"], INT64_MAX), stream_of(entry)
         step.stack = self.stacks.number(entry.get("frames"))
         if step.action == OOM:
@@ -157,7 +173,7 @@ cdef class TraceDevice:
             if step.action == SEGMENT_ALLOC or step.action == SEGMENT_FREE:
                 self.lacks_ends |= step.action == SEGMENT_ALLOC and not self.has_allocations
                 self.undo_segment(step)
-            elif step.action != OOM and not self.undo_block(step):
+            elif step.action != OOM and step.action != ANNOTATE and not self.undo_block(step):
                 self.lacks_starts = True
                 return
             self.first -= 1

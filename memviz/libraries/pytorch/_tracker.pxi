@@ -96,7 +96,7 @@ cdef object run_errands = None
 cdef void on_entry(const void* state, const TraceEntry* entry) noexcept nogil:
     global marks_left, next_mark
     cdef int index = entry.device
-    if not is_tracking or not 0 <= entry.action <= TRACE_OOM:
+    if not is_tracking or not 0 <= entry.action <= TRACE_OOM or is_finalizing():
         return
     if entry.action == TRACE_SNAPSHOT:  # each device makes one in turn, and all name device 0
         if marks_left == 0:
@@ -165,7 +165,7 @@ cdef void describe_origin(Record* record, Tracked* device) noexcept nogil:
         note_thread_with_graphs(origin.thread)
     cdef int role = OTHER_ROLE
     if is_workspace(record.size, record.stream, origin.thread, origin.ticket):
-        role = WORKSPACE
+        role, origin.layer, origin.stranger = WORKSPACE, 0, NULL
         record.before |= OUTLIVES_ITS_PASS
     elif walk.innermost == MAKING_BUCKETS or walk.innermost == MOVING_A_MODULE:
         record.before |= OUTLIVES_ITS_PASS

@@ -6,7 +6,7 @@ import re
 from memviz.model.sites import NO_SITE, Frame, Site, Stack
 
 # How good a site a file makes, best first.
-_USER, _GENERATED, _LIBRARY, _FOUNDATION, _NATIVE = range(5)
+_USER, _TYPED, _LIBRARY, _FOUNDATION, _GENERATED, _NATIVE = range(6)
 
 _RANKS = (
     (_NATIVE, r"^(\?\?|<invalid>|<unwind unsupported>)?$"),
@@ -37,8 +37,11 @@ def is_python(frame: Frame) -> bool:
 def stack_from(frames: tuple[Frame, ...]) -> Stack:
     """The source is not looked up: a file of that name here may be another file."""
     site, best = NO_SITE, _NATIVE
+    # `python -c` gives its program the name that generated code has.
+    is_typed = next((f[0] for f in reversed(frames) if is_python(f)), None) == "<string>"
     for file, line, function in frames:
-        if line > 0 and (rank := _rank(file)) < best:
+        is_own = is_typed and file == "<string>" and not function.startswith(("__init", "__create"))
+        if line > 0 and (rank := _TYPED if is_own else _rank(file)) < best:
             site, best = Site(f"{file}:{line}", function), rank
             if rank == _USER:
                 break

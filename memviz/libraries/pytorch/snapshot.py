@@ -20,6 +20,7 @@ from memviz.libraries.pytorch.settings import no_split_ids, settings_as_json, wi
 from memviz.libraries.pytorch.sites import stack_from
 from memviz.model.errors import FormatError
 from memviz.model.events import RECORD, Edge
+from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.progress import Progress
 from memviz.model.readings import COUNTS, PEAKS, REQUESTED, UNTIMED_STEP_NS, PoolFacts, Remarks
@@ -61,7 +62,10 @@ def _is_segment(item: object) -> bool:
 def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     stacks, settings = StackNumbers(), snapshot.get("allocator_settings")
     private_pools: dict[tuple[int, int], int] = {}
-    devices, left_out = _rewound_devices(snapshot, stacks, private_pools, progress)
+    named: dict[str, int] = {}
+    devices, left_out = _rewound_devices(
+        snapshot, lambda: TraceDevice(stacks, private_pools, named), progress
+    )
     settings = with_no_split(settings, no_split_ids(snapshot["segments"], settings), private_pools)
     traced = [device for device in devices.values() if len(device)]
     timed = bool(traced) and all(device.first_ns for device in traced)
@@ -77,6 +81,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
         },
         buffers={},
         marks={number: name for name, number in marks.items()},
+        layers={number: Layer(text(name)[:200], "annotation") for name, number in named.items()},
     )
     playback = Playback(names, start_ns)
     playback.remarks = Remarks(timed=timed)
@@ -105,8 +110,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
 
 def _rewound_devices(
     snapshot: Mapping[str, Any],
-    stacks: StackNumbers,
-    private_pools: dict[tuple[int, int], int],
+    new_device: Callable[[], TraceDevice],
     progress: Progress,
 ) -> tuple[dict[int, TraceDevice], set[int]]:
     """The devices that were used, by index, and those whose trace had to be left out."""
@@ -120,7 +124,7 @@ def _rewound_devices(
     traces[HOST] = _listed(snapshot.get("host_traces") or [])
 
     def with_segments(index: int) -> TraceDevice:
-        device = TraceDevice(stacks, private_pools)
+        device = new_device()
         for segment in segments[index]:
             device.add_segment(segment)
         return device

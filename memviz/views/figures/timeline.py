@@ -72,7 +72,8 @@ def draw_timeline(ax: Axes, run: Part, pool: Part, moment: Part, moment_name: st
         ax.fill_between(times, levels, step="post", color=colour, linewidth=0)
 
     keys: list[Artist] = []
-    order, sites = [*pool["order"], -1], [*pool["sites"], {"key": None, "name": "other lines"}]
+    rest = {"key": None, "name": pool.get("rest", "other lines")}
+    order, sites = [*pool["order"], -1], [*pool["sites"], rest]
     layers = bins[:, 2:][:, order]
     tops = layers.cumsum(axis=1)
     if pool["reserved"] is not None:

@@ -46,4 +46,7 @@ class Stackings:
             for grouping, series in self.series.items()
         }
         lasting_first = sorted(range(len(SITES)), key=lambda n: 1 < n < 5)
-        return {"role": parts["role"] | {"order": lasting_first}, "layer": parts["layer"]}
+        most = self.series["role"].by_pool[number].most_held()
+        has_roles = any(most[slot] for slot in self._role_slots if slot < len(most))
+        by_role = parts["role"] | {"order": lasting_first} if has_roles else None
+        return {"role": by_role, "layer": parts["layer"]}

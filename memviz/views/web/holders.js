@@ -31,7 +31,7 @@ export function drawHolders(scene) {
   const reserved = when ? moment?.reserved : pool.reserved;
   const rows = layerNames(pool)
     .map((layer, n) => ({ ...layer, bytes: layers[n] ?? 0 }))
-    .filter((layer) => (layer.key && pool.by !== "role") || (layer.bytes > 0 && layer.name))
+    .filter((layer) => layer.key || (layer.bytes > 0 && layer.name))
     .sort((a, b) => Boolean(b.key) - Boolean(a.key) || b.bytes - a.bytes);
   const row = ({ kind, name, code, bytes, key }) =>
     html("div", { class: `mv-holder${bytes ? "" : " mv-idle"}`, "data-tip": [key, code].filter(Boolean).join("\n") || null },

@@ -5,10 +5,12 @@ import { emptyState, heading, html, legend, sets } from "./dom.js";
 import { formatBytes, formatShare } from "./format.js";
 import { blocksName, whyNoMoment } from "./moments.js";
 
+const roleKind = (pool, key) => (pool.stackings?.role ? siteKind(pool.stackings.role, key) : "in-use");
+
 export function drawLayers(scene) {
   const { pool, moment } = scene;
   const why = pool.stackings ? whyNoMoment(scene, "sites") : emptyState("Layers are known for PyTorch's pool, when it is watched live.");
-  const held = (moment?.bands?.role ?? []).map(({ key, bytes }) => bytes > 0 && [siteKind(pool.stackings?.role ?? pool, key), key]);
+  const held = (moment?.bands?.role ?? []).map(({ key, bytes }) => bytes > 0 && [roleKind(pool, key), key]);
   return html("section", { class: "mv-layer-tree" },
     heading(`Layers ${blocksName(scene)}`, legend(...held)),
     why ?? (moment.layers ? drawLayerTable(scene) : emptyState("Nothing is in use.")));
@@ -23,7 +25,7 @@ function drawLayerTable(scene) {
   const { pool, moment, state } = scene;
   const part = (size, n) => {
     const { key } = moment.bands.role[n];
-    return [siteKind(pool.stackings.role, key), size, `${key} ${formatBytes(size)}`];
+    return [roleKind(pool, key), size, `${key} ${formatBytes(size)}`];
   };
   const toggled = (key, isOpen) => sets({ layers: { ...state.layers, [key]: !isOpen } });
   const cells = (bytes, parts) => [

@@ -71,7 +71,8 @@ export function sceneOf(parts, store, source, width) {
 // The scene as the timeline has it: stacked by role or by layer, those take the lines' place.
 export function stackedScene(scene) {
   const { pool, state, moment } = scene;
-  const by = state.by ?? "role";
+  const wanted = state.by ?? "role";
+  const by = wanted === "role" && !pool.stackings?.role ? "layer" : wanted;
   if (!pool.stackings?.[by]) return scene;
   const stacked = { ...scene, pool: { ...pool, ...pool.stackings[by], by } };
   stacked.columns = columnsFor(stacked);

@@ -34,7 +34,7 @@ export function drawTimeline(whole) {
 
 function drawStackings({ stackings, by = "line" }) {
   return stackings && html("span", { class: "mv-group mv-stackings" },
-    ["role", "layer", "line"].map((name) => toggle(`by ${name}`, name === by, { by: name })));
+    ["role", "layer", "line"].filter((name) => name !== "role" || stackings.role).map((name) => toggle(`by ${name}`, name === by, { by: name })));
 }
 
 function drawRanges({ run, state, idle }) {

@@ -64,3 +64,21 @@ assert (leak.kind, leak.layer) == ("leak", "layers.2.mlp"), leak
 changes = watch.diff("before")
 assert (changes.layers[0].name, changes.layers[0].change_bytes) == ("layers.*.mlp", 80 * MiB)
 assert (changes.roles[0].name, changes.roles[0].change_bytes) == ("activation", 80 * MiB)
+watch.stop()
+
+
+def main():
+    """Its leak goes as it returns, as a script's does."""
+    outputs = []
+    with torch.no_grad():
+        for _ in range(40):
+            outputs.append(plain(tokens(512)))
+
+
+plain, watch = Model().cuda(), memviz.watch("pytorch")
+main()
+watch.data.note_the_programs_end()
+watch.save(sys.argv[1], overwrite=True)
+assert [(f.kind, f.layer) for f in memviz.open(sys.argv[1]).summary().findings] == [
+    ("leak", "head")
+]
