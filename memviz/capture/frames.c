@@ -10,6 +10,10 @@
 #define KNOWN_LAYOUT (PY_VERSION_HEX < 0x03100000)
 #endif
 
+#ifndef NDEBUG
+#define NDEBUG /* Python's headers assert that a frame has code, which its own frames lack */
+#endif
+
 #if KNOWN_LAYOUT
 #define Py_BUILD_CORE_MODULE 1
 #endif

@@ -10,7 +10,7 @@ from memviz.capture._native import capture_stacks, tell_failures
 from memviz.capture.background import Repeater
 from memviz.capture.budget import Budget
 from memviz.capture.source import ReadLevel, Source, SourceOptions
-from memviz.model.faults import report_fault
+from memviz.model.faults import raise_if_from_a_signal, report_fault
 
 SAMPLE_SECONDS = 0.1
 SAMPLING_SHARE = 0.01
@@ -79,6 +79,7 @@ class Sampler:
                 if name in libraries:
                     source.refresh(need)
             except Exception as error:
+                raise_if_from_a_signal(error)
                 notices.lacks(name, error, "its figures may be out of date")
 
     def subscribe(self, subscriber: Subscriber) -> None:

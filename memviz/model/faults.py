@@ -1,6 +1,8 @@
 """A fault in memviz is logged once, and the user's program goes on."""
 
 import logging
+import signal
+import traceback
 
 _reported: set[str] = set()
 
@@ -19,3 +21,14 @@ def report_fault(doing: str, error: BaseException) -> None:
             doing,
             exc_info=error,
         )
+
+
+def raise_if_from_a_signal(error: Exception) -> None:
+    """The program's own handler, such as a timeout's, raises in whatever code is running."""
+    raised_in = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    for handler in filter(callable, map(signal.getsignal, signal.valid_signals())):
+        function = getattr(handler, "func", handler)  # of a partial
+        if any(
+            getattr(f, "__code__", None) in raised_in for f in (function, type(function).__call__)
+        ):
+            raise error

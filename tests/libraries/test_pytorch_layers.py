@@ -22,6 +22,7 @@ def test_activations_are_what_autograd_saves_and_gradients_have_their_forward_li
     "cases",
     [
         "sequential_and_shared several_models made_in_a_call none_is_kept_alive in_a_thread",
+        "outliving_its_parent never_called input_after_a_copy interrupted steady",
         "compiled",
         "data_parallel distributed",
     ],
@@ -39,5 +40,6 @@ def test_the_profiler_the_recorder_and_other_threads_see_what_they_would_alone(c
     assert cuda(program, "watched").stdout == cuda(program).stdout
 
 
-def test_only_the_thread_that_trains_reads_its_gradients(cuda):
-    cuda(PROGRAMS / "readers_beside_training.py")
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+def test_only_the_thread_that_trains_reads_its_gradients(cuda, how):
+    cuda(PROGRAMS / "readers_beside_training.py", how)

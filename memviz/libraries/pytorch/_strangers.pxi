@@ -64,6 +64,15 @@ def forget_address(uint64_t address):
     unlock_known()
 
 
+def forget_the_dead(reference):
+    """A weak reference's callback. It is no Python code, in which an interrupt would be lost."""
+    forget_address(reference.address)
+    if reference.is_a_model:  # the paths of other models, and of its parts, may change
+        ask_for(CENSUS)
+    for references in reference.listed_in:
+        references.pop(reference.address, None)
+
+
 def forget_all_addresses():
     global stranger_count
     lock_known()

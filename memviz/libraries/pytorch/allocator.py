@@ -24,6 +24,7 @@ from memviz.libraries.pytorch.recorder import SharedRecorder
 from memviz.libraries.pytorch.rejections import last_rejection
 from memviz.libraries.pytorch.stats import ASYNC_UNKNOWN, async_poll, native_poll
 from memviz.libraries.pytorch.tracking import Tracking
+from memviz.model.faults import raise_if_from_a_signal
 
 # The share of the time for snapshots at failures with no tracker, and the seconds it saves up.
 FAILURES = 0.25, 2.0
@@ -139,6 +140,7 @@ class CachingAllocator:
                 self._is_busy = True
                 yield True
             except Exception as error:
+                raise_if_from_a_signal(error)
                 if self._tracking is None:
                     raise
                 self._go_without_tracker(f"{error}"[:200] or repr(error))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from memviz.libraries.pytorch.layers import attributes
+from memviz.model.faults import raise_if_from_a_signal
 from memviz.model.labels import ROLE_BITS, Role
 
 MAX_NESTING = 3
@@ -33,7 +34,8 @@ class Census:
             return
         self._layers[id(parameter)] = layer
         self._add(parameter, layer << ROLE_BITS | Role.PARAMETER)
-        if self._with_gradients and parameter.is_leaf and (gradient := parameter.grad) is not None:
+        has_gradient = self._with_gradients and parameter.is_cuda and parameter.is_leaf
+        if has_gradient and (gradient := parameter.grad) is not None:
             self._add(gradient, layer << ROLE_BITS | Role.GRADIENT)
 
     def add_optimizer(self, optimizer: Any) -> None:
@@ -68,5 +70,5 @@ class Census:
             if tensor.is_cuda and (address := tensor.data_ptr()):
                 offset = tensor.storage_offset()
                 self.labels.setdefault(address - (offset and offset * tensor.element_size()), label)
-        except RuntimeError:  # it has no storage, as a sparse or an uninitialised one
-            pass
+        except (RuntimeError, ValueError) as error:  # it is sparse, or not yet initialised
+            raise_if_from_a_signal(error)

@@ -10,6 +10,9 @@ _WRAPPED = frozenset({"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_
 _WRAPPERS = frozenset({"DistributedDataParallel", "DataParallel"})
 MAX_DEPTH = 64
 
+_Tree = dict[int, tuple[Any, str, str]]
+"""Each module, its path and its class, by its address."""
+
 
 def attributes(module: Any, name: str) -> list[tuple[str, Any]]:
     """Runs no code of the module's own, and takes one that is still being built."""
@@ -20,6 +23,17 @@ def attributes(module: Any, name: str) -> list[tuple[str, Any]]:
 def is_plain(module: Any) -> bool:
     """Whether it is like a loss or an activation function, and no model."""
     return not any(attributes(module, name) for name in ("_modules", "_parameters", "_buffers"))
+
+
+def is_on_a_gpu(model: Any) -> bool:
+    return _has_gpu_tensors(_paths(model))
+
+
+def _has_gpu_tensors(tree: _Tree) -> bool:
+    held = (
+        attributes(row[0], kind) for row in tree.values() for kind in ("_parameters", "_buffers")
+    )
+    return any(getattr(tensor, "is_cuda", False) for tensors in held for _, tensor in tensors)
 
 
 def class_name(module: Any) -> str:
@@ -39,9 +53,9 @@ def _unwrapped(module: Any) -> list[Any]:
     return chain
 
 
-def _paths(root: Any) -> dict[int, tuple[Any, str, str]]:
-    """Each module, its path and its class, by its address. A shared one has its first path."""
-    found: dict[int, tuple[Any, str, str]] = {}
+def _paths(root: Any) -> _Tree:
+    """A shared module has its first path."""
+    found: _Tree = {}
     waiting = [(root, "")]
     while waiting:
         module, path = waiting.pop()
@@ -59,16 +73,22 @@ def _paths(root: Any) -> dict[int, tuple[Any, str, str]]:
 def name_models(candidates: Iterable[Any]) -> tuple[list[Any], Iterator[tuple[Any, Layer]]]:
     """Gives those that are part of no other, and all their modules' layers.
 
-    A model whose paths would be taken for an earlier one's has its class's name before them.
+    A model whose paths would be taken for an earlier one's has its class's name before them. Those
+    on a GPU come first.
     """
-    trees = [(root, _paths(root)) for root in candidates]
-    inner = {address for root, tree in trees for address in tree if address != id(root)}
+    trees = []
+    inner: set[int] = set()
+    for root in candidates:
+        if id(root) not in inner:
+            trees.append((root, tree := _paths(root)))
+            inner.update(address for address in tree if address != id(root))
     trees = [(root, tree) for root, tree in trees if id(root) not in inner]
+    trees.sort(key=lambda pair: not _has_gpu_tensors(pair[1]))
     return [root for root, _ in trees], _layers(trees)
 
 
 def _layers(
-    trees: list[tuple[Any, dict[int, tuple[Any, str, str]]]],
+    trees: list[tuple[Any, _Tree]],
 ) -> Iterator[tuple[Any, Layer]]:
     taken: set[str] = set()
     named: set[int] = set()

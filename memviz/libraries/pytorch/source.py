@@ -18,7 +18,7 @@ from memviz.libraries.pytorch._native import Uncompiled
 from memviz.libraries.pytorch.allocator import CachingAllocator
 from memviz.libraries.pytorch.pinned import PinnedPool
 from memviz.libraries.pytorch.program import ProgramCalls
-from memviz.model.faults import report_fault
+from memviz.model.faults import raise_if_from_a_signal, report_fault
 from memviz.model.readings import OPTIMIZER_STEP
 
 _ON_THE_CPU = "There is no GPU, and memviz does not see PyTorch's CPU tensors."
@@ -168,6 +168,7 @@ def _tell(call: Callable[[CachingAllocator], None], doing: str) -> None:
         try:
             call(watching.allocator)
         except Exception as error:
+            raise_if_from_a_signal(error)
             report_fault(doing, error)
         tell_failures()
 

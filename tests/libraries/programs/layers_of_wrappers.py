@@ -1,12 +1,17 @@
 """Layers have their paths in the user's own model, whatever wraps it. Takes the cases' names."""
 
+import copy
 import gc
+import signal
 import sys
 import threading
+import time
 import weakref
+from unittest import mock
 
 import memviz
-from tests.support.live import FAKED
+from memviz.libraries.pytorch.census import Census
+from tests.support.live import FAKED, fails
 
 import torch
 from tests.support.models import Model, blocks_by_layer, held_by, roles_of, tokens
@@ -32,6 +37,8 @@ def sequential_and_shared(watch):
 
 
 def several_models(watch):
+    on_the_host = nn.Sequential(nn.Linear(2, 2))
+    on_the_host.cuda().cpu()
     first, second = (nn.Sequential(nn.Linear(64, n), nn.Tanh()).cuda() for n in (64, 128))
     third = Model(depth=1).cuda()
     kept = second(first(torch.ones(8, 64, device="cuda"))), third(tokens())
@@ -87,6 +94,60 @@ def in_a_thread(watch):
     peak = watch.breakdown("peak")
     assert roles_of(peak) == truth
     assert sum(row.bytes for row in peak.layers if row.name is None) < peak.in_use_bytes / 4
+
+
+def outliving_its_parent(watch):
+    whole = nn.Sequential(Model(), nn.Linear(1000, 8)).cuda()
+    whole(tokens())
+    model = whole[0]
+    del whole
+    assert_has_its_layers(watch, model, model)
+
+
+def never_called(watch):
+    model, batch = Model().cuda(), tokens(2**14)
+    output, average = model(batch), copy.deepcopy(model)
+    assert roles_of(watch.breakdown("end"))["parameter"] == 2 * held_by(average)["parameter"]
+    assert blocks_by_layer(watch, "activation")["head"] == output.nbytes
+
+
+def input_after_a_copy(watch):
+    model = nn.Sequential(nn.Linear(64, 64)).cuda()
+    for _ in range(2):
+        batch = torch.ones(999, 64).cuda()
+        (loss := model(batch).sum()).backward()
+        loss.cpu()
+    blocks = watch.to_pandas("blocks").set_index("address")
+    assert (blocks.role[batch.data_ptr()], blocks.role[loss.data_ptr()]) == ("other", "activation")
+
+
+def interrupted(watch):
+    """The signal comes in the middle of the census that a new model gets."""
+
+    def time_out(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, time_out)
+    with mock.patch.object(
+        Census, "add_modules", side_effect=lambda _: signal.raise_signal(signal.SIGALRM)
+    ):
+        assert fails(TimeoutError, lambda: Model().cuda()(tokens()))
+    gc.collect()
+    model = Model().cuda()
+    assert_has_its_layers(watch, model, model)
+
+
+def steady(watch):
+    model, steps = Model(width=8).cuda(), []
+    optimizer = torch.optim.AdamW(model.parameters())
+    original = Census.add_optimizer
+    with mock.patch.object(Census, "add_optimizer", lambda *a: steps.append(step) or original(*a)):
+        for step in range(150):  # noqa: B007
+            optimizer.zero_grad()
+            model(tokens(8)).sum().backward()
+            optimizer.step()
+            time.sleep(0.02)
+    assert 0 < max(steps) < 5, steps
 
 
 def compiled(watch):

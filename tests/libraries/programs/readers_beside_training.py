@@ -1,6 +1,7 @@
 """Other threads read a watch without pause while gradients come and go. Reading `.grad` there
 can crash the process, so each read of it must be on the thread that trains."""
 
+import sys
 import threading
 import time
 
@@ -20,10 +21,11 @@ def noting(self, torch, *, with_gradients):
 
 
 def train():
+    loss_of(tokens(8)).backward()
     end = time.monotonic() + 3
     while time.monotonic() < end:
         optimizer.zero_grad()
-        model(tokens(8)).sum().backward()
+        loss_of(tokens(8)).backward()
         has_begun.set()
         optimizer.step()
 
@@ -32,6 +34,9 @@ census.Census.__init__ = noting
 watch, has_begun = memviz.watch("pytorch"), threading.Event()
 server, model = watch.serve_metrics(port=0), Model(width=8).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
+loss_of = lambda batch: model(batch).sum()  # noqa: E731
+if "compiled" in sys.argv:
+    loss_of = torch.compile(loss_of, backend="aot_eager")
 (trainer := threading.Thread(target=train)).start()
 has_begun.wait()
 while trainer.is_alive():
