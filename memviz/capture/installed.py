@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=2048)
 def is_installed(file: str) -> bool:
     """Whether a folder above it has a distribution that lists it. An editable one lists none of
     its sources, so stays the user's own."""

@@ -47,7 +47,7 @@ cdef inline bint is_of_a_pool(const Record* record) noexcept nogil:
 
 
 cdef enum:
-    PAGE_SHIFT = 15
+    PAGE_SHIFT = 13
     PAGE_EVENTS = 1 << PAGE_SHIFT
 
 cdef struct Page:

@@ -14,7 +14,7 @@ from memviz.model.events import Kind
 from tests.support.runs import DATA
 from tests.support.tools import events_since, figures, in_threads
 
-PAGE = 2**15
+PAGE = 2**13
 
 
 def test_many_batches_from_many_threads_are_all_counted_while_another_reads():

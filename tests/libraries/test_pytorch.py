@@ -15,7 +15,6 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("detail", ["full", "counters"])
-@pytest.mark.smoke
 def test_each_figure_is_pytorchs_own_after_every_step(cuda, detail):
     cuda(PROGRAMS / "pytorch_each_figure.py", detail)
 

@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 import memviz
 from memviz.capture.recorder import RECORDER
 from memviz.metrics.feed import Feed, identity
+from memviz.model.labels import Role
 from tests.support.scraping import AWKWARD, get, prometheus, samples, scrape
 from tests.support.tools import ROOT, KiB, MiB, here, program, wait_for
 
@@ -80,8 +81,11 @@ def test_a_pool_has_no_more_series_than_the_docs_say():
     kinds = [re.match("memviz_(bucket|site|)", name)[1] for name, *_ in seen]
     assert kinds.count("site") == 51
     assert kinds.count("bucket") <= 2 * 30
-    # PyTorch's retries are the one more.
-    assert f"{kinds.count('') + 1} for its figures" in (ROOT / "docs" / "metrics.md").read_text()
+    # PyTorch's retries and its roles are the rest.
+    assert (
+        f"{kinds.count('') + 1 + len(Role)} series for its figures"
+        in (ROOT / "docs" / "metrics.md").read_text()
+    )
 
 
 def test_what_is_unknown_has_no_series():

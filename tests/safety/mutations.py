@@ -8,6 +8,7 @@ import pickle
 import struct
 
 from memviz.formats.recording import chunks
+from memviz.formats.recording.migration import OLD_RECORD_BYTES
 from memviz.ledger import _native
 from memviz.model.events import RECORD
 from tests.support.runs import DATA, snapshot
@@ -63,8 +64,9 @@ def other_value(chance, value):
     return chance.choice(ODD + EDGES[:3])
 
 
-def other_events(chance, packed):
-    records = _native.unpack(packed)
+def other_events(chance, packed, version):
+    count = len(packed) // (RECORD.size if version > 3 else OLD_RECORD_BYTES)
+    records = _native.unpack(packed.ljust(count * RECORD.size, b"\0"))
     events = [list(event) for event in RECORD.iter_unpack(records)]
     for _ in range(chance.choice([1, 1, 3, 20])):
         event, field = chance.choice(events), chance.randrange(len(events[0]))
@@ -75,13 +77,13 @@ def other_events(chance, packed):
             RECORD.pack(*event)
         except struct.error:
             event[field] = before
-    return _native.pack(b"".join(RECORD.pack(*event) for event in events))
+    return _native.pack(b"".join(RECORD.pack(*event) for event in events))[: len(packed)]
 
 
 @functools.cache
 def recordings():
     found = []
-    for path in sorted(p for p in DATA.glob("*/*.memviz") if p.stat().st_size < 100_000):
+    for path in sorted(p for p in DATA.glob("*/*.memviz") if p.stat().st_size < 110_000):
         file, parts = io.BytesIO(path.read_bytes()), []
         version = chunks.read_header(file)
         try:
@@ -105,7 +107,7 @@ def recording(chance):
             field = chance.choice([1, 2])
             part[field] = other_number(chance, part[field]) % 2**63
         elif part[0] == chunks.EVENTS:
-            part[3] = other_events(chance, part[3])
+            part[3] = other_events(chance, part[3], version)
         elif part[3]:
             part[3] = b"".join(chunks.encode(other_value(chance, chunks.decode(part[3]))))
     return chunks.header(version) + b"".join(chunks.chunk(*part) for part in parts)

@@ -30,7 +30,8 @@ class Section:
     """Chunks that need none before them: each number gets its name before its first use."""
 
     def __init__(self) -> None:
-        self._named: defaultdict[str, set[int]] = defaultdict(set)
+        # As sets, these would take three times the memory.
+        self._named: defaultdict[str, dict[int, None]] = defaultdict(dict)
 
     @property
     def stacks_named(self) -> int:
@@ -51,11 +52,14 @@ class Section:
     def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
         if len(names.layers) > len(self._named["layers"]):  # all, since they make up one tree
             used = {**used, "layers": list(names.layers)}
-        new = {group: sorted(set(numbers) - self._named[group]) for group, numbers in used.items()}
+        new = {
+            group: sorted(set(numbers).difference(self._named[group]))
+            for group, numbers in used.items()
+        }
         if not any(new.values()):
             return b""
         for group, numbers in new.items():
-            self._named[group].update(numbers)
+            self._named[group].update(dict.fromkeys(numbers))
         others = {
             "pools": [[number, *names.pool(number)] for number in new.get("pools", ())],
             "buffers": [[number, *names.buffer(number)] for number in new.get("buffers", ())],

@@ -1,5 +1,6 @@
 """A failure names its layer, its phase and its step, and a leak its layer. Takes a file."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -75,6 +76,8 @@ def main():
             outputs.append(plain(tokens(512)))
 
 
+del model, optimizer, down, loss
+gc.collect()
 plain, watch = Model().cuda(), memviz.watch("pytorch")
 main()
 watch.data.note_the_programs_end()

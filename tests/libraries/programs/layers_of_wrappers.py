@@ -93,7 +93,8 @@ def in_a_thread(watch):
     thread.join()
     peak = watch.breakdown("peak")
     assert roles_of(peak) == truth
-    assert sum(row.bytes for row in peak.layers if row.name is None) < peak.in_use_bytes / 4
+    outside = sum(row.bytes for row in peak.layers if row.name is None)
+    assert outside - sum(r.bytes for r in peak.roles if r.name == "workspace") < 2**24
 
 
 def outliving_its_parent(watch):
