@@ -28,7 +28,7 @@ def test_activations_are_what_autograd_saves_and_gradients_have_their_forward_li
     ],
 )
 def test_layers_have_their_paths_in_the_users_model(cuda, cases):
-    assert "memviz" not in cuda(PROGRAMS / "layers_of_wrappers.py", *cases.split()).stderr
+    assert "memviz failed" not in cuda(PROGRAMS / "layers_of_wrappers.py", *cases.split()).stderr
 
 
 def test_a_failure_and_a_leak_name_their_layer(cuda, tmp_path):

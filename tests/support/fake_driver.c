@@ -55,7 +55,17 @@ int cudaGetDeviceProperties(char *properties, int device) {
     }
     return 0;
 }
-int cudaGetDeviceProperties_v2(char *p, int device) { return cudaGetDeviceProperties(p, device); }
+/* CUDA 12 has a few more fields among those. */
+int cudaGetDeviceProperties_v2(char *properties, int device) {
+    cudaGetDeviceProperties(properties, device);
+    memset(properties + 348, 0, 700 - 348);
+    int limits[][2] = {{360, 9}, {388, 132}, {624, 2048}, {640, 228 << 10},
+                       {648, 65536}, {696, 227 << 10}, {712, 32}};
+    for (size_t n = 0; n < sizeof limits / sizeof *limits; n++) {
+        *(int *)(properties + limits[n][0]) = limits[n][1];
+    }
+    return 0;
+}
 int cudaMemGetInfo(uint64_t *free, uint64_t *total) {
     *total = CAPACITY, *free = CAPACITY - used(gpu_of(current));
     return 0;

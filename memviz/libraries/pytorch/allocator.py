@@ -13,7 +13,7 @@ from memviz.capture.locks import fork_safe_lock
 from memviz.capture.patches import Patches
 from memviz.capture.polling import Meter, Poll
 from memviz.capture.recorder import RECORDER, Pool
-from memviz.capture.source import ReadLevel
+from memviz.capture.source import ReadLevel, is_at_least
 from memviz.devices.libcuda import beside_captures
 from memviz.libraries.pytorch import binary, live_snapshot
 from memviz.libraries.pytorch import recorder as pytorch_recorder
@@ -44,6 +44,10 @@ _pool = Pool("pytorch", library="pytorch", is_default=True, shown_when_idle=Fals
 RECORDER.add_pool(_pool)
 
 
+def _settings_in_environment() -> str:
+    return " ".join(os.environ.get(f"PYTORCH_{part}ALLOC_CONF", "") for part in ("", "CUDA_"))
+
+
 class CachingAllocator:
     def __init__(self, torch: Any, program: ProgramCalls, *, is_async: bool) -> None:
         self._program, self._last_rejection = program, 0
@@ -72,7 +76,7 @@ class CachingAllocator:
             with self._turn():
                 self._start_tracking()
             for device in self._devices:
-                device.set_limit(self._ask_for_limit(device.index))
+                device.set_limit(self._ask_for_limit(device))
 
     def _start_tracking(self) -> None:
         if self._is_async:
@@ -244,12 +248,19 @@ class CachingAllocator:
             self._tracking.has_private_pools_to_find = True
         return end(*args, **kwargs)
 
-    def _ask_for_limit(self, index: int) -> int | None:
-        """Before 2.6 PyTorch does not tell. Up to 2.9 the question makes a CUDA call once there is
-        a cap, which a background thread must not. So it is asked once, and changes are seen as
-        they are made."""
+    def _ask_for_limit(self, device: Device) -> int | None:
+        """It is asked once, and changes are seen as they come. Before 2.6 PyTorch does not tell.
+        Before 2.11 the question may switch to the device, and so create a context there."""
+        torch, guard = self._torch, nullcontext()
+        if not is_at_least(torch.__version__, 2, 11):
+            if self._program.saw_cuda_start and "memory_fraction" not in _settings_in_environment():
+                return 0
+            if device.is_idle:
+                return None
+            guard = torch.cuda.device(device.index)
         try:
-            return self._limit_of(self._torch._C._cuda_getMemoryFraction(index), index)
+            with guard:
+                return self._limit_of(torch._C._cuda_getMemoryFraction(device.index), device.index)
         except (AttributeError, RuntimeError):
             return None
 

@@ -29,6 +29,7 @@ class ProgramCalls:
         self, torch: Any, on_settings: Callable[[], None], on_pool: Callable[[], None]
     ) -> None:
         self.settings: deque[tuple[int, str]] = deque(maxlen=MAX_CALLS)
+        self.saw_cuda_start = not torch.cuda.is_initialized()
         self.records_the_host = False
         """Its last switch of PyTorch's recorder turned on the history of pinned memory."""
         self._tell_settings, self._tell_pool, self._patches = on_settings, on_pool, Patches()

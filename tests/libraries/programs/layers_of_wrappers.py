@@ -178,7 +178,7 @@ def data_parallel(watch):
 
 def distributed(watch):
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed._composable.fsdp import fully_shard
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
