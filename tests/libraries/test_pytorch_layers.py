@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tools import needs_pytorch
+
 PROGRAMS = Path(__file__).with_name("programs")
 
 pytestmark = pytest.mark.slow
@@ -28,6 +30,8 @@ def test_activations_are_what_autograd_saves_and_gradients_have_their_forward_li
     ],
 )
 def test_layers_have_their_paths_in_the_users_model(cuda, cases):
+    if "distributed" in cases:
+        needs_pytorch(6)
     assert "memviz failed" not in cuda(PROGRAMS / "layers_of_wrappers.py", *cases.split()).stderr
 
 

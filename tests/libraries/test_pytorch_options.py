@@ -1,23 +1,16 @@
 """PyTorch with options of its own. Its counters, and what it does unwatched, are the truth."""
 
-import importlib.metadata
 import json
 from pathlib import Path
 
 import pytest
 
 from tests.support.runs import MEMVIZ, call
-from tests.support.tools import needs
+from tests.support.tools import needs_pytorch
 
 pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).with_name("programs")
-
-
-def needs_pytorch(minor):
-    needs("torch")
-    if int(importlib.metadata.version("torch").split(".")[1]) < minor:
-        pytest.skip(f"needs PyTorch 2.{minor}")
 
 
 def test_settings_that_change_are_replayed_as_they_changed(cuda):

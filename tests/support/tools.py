@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import ctypes
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -53,6 +54,12 @@ def needs(*modules):
     for module in modules:
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"{module} is not installed")
+
+
+def needs_pytorch(minor):
+    needs("torch")
+    if int(importlib.metadata.version("torch").split(".")[1]) < minor:
+        pytest.skip(f"needs PyTorch 2.{minor}")
 
 
 def run_job(code, *arguments, **environment):

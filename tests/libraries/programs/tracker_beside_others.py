@@ -19,7 +19,7 @@ with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as
     for batch in torch.utils.data.DataLoader(range(64), 16, num_workers=2):
         model(batch.cuda()).sum().backward()
 print([entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]])
-print(sorted((event.name, event.sequence_nr) for event in profile.events()))
+print(sorted((e.name, e.sequence_nr) for e in profile.events() if "Backward" in e.name))
 
 
 def work(number):
