@@ -25,7 +25,7 @@ class RunData(Protocol):
         """Reads the pools as they stand, and asks the libraries nothing."""
 
     def catch_up(self) -> None:
-        """Pulls what the libraries have not told yet."""
+        """Asks the libraries for what they have not told yet."""
 
     def revision(self) -> object:
         """Gives a value that changes whenever a reading would."""
