@@ -24,8 +24,8 @@ _CACHING_ALLOCATOR = Traits(
     tells_limit="to a watch",
     release_call="torch.cuda.empty_cache()",
     cap_call="torch.cuda.set_per_process_memory_fraction",
-    how_to_get_events="Only the totals of {pool} were kept. A replay needs the native backend, and a "
-    "watch with no warning that it can't track PyTorch.",
+    how_to_get_events="Only the totals of {pool} were kept. A replay needs the native backend, "
+    "and a watch with no warning that it can't track PyTorch.",
     reset_peak_call="torch.cuda.reset_peak_memory_stats()",
 )
 
