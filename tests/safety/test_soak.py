@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from memviz.capture.recorder import HISTORY_EVENTS
+from memviz.model.events import RECORD
 from tests.support.runs import call
 from tests.support.tools import ROOT
 
@@ -19,6 +21,7 @@ def test_the_short_soak_levels_off_with_an_exact_ledger():
     assert result.returncode == 0, result.stderr
     sizes = [int(mb) for mb in re.findall(r"median (\d+) MB", result.stdout)]
     assert len(sizes) == 10
-    assert sizes[-1] < 150, result.stdout
+    history_mb = RECORD.size * HISTORY_EVENTS / 1e6
+    assert sizes[-1] - history_mb < 94, result.stdout
     # Over these 1.6 million events, a leak of 4 bytes in each would show.
     assert sizes[-1] - sizes[5] < 6, result.stdout

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import functools
 import operator
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,7 +23,15 @@ from memviz.model.names import text
 from memviz.model.sites import NO_STACK, Site, Stack
 from memviz.model.units import format_bytes
 
-_OF_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_OF_NONSENSE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 @dataclasses.dataclass
