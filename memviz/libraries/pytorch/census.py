@@ -6,7 +6,7 @@ from typing import Any
 
 from memviz.libraries.pytorch.layers import attributes
 from memviz.model.faults import raise_if_from_a_signal
-from memviz.model.labels import ROLE_BITS, Role
+from memviz.model.labels import Role, label_of
 
 MAX_NESTING = 3
 
@@ -27,16 +27,16 @@ class Census:
             for _, parameter in attributes(module, "_parameters"):
                 self._add_parameter(parameter, layer)
             for _, buffer in attributes(module, "_buffers"):
-                self._add(buffer, layer << ROLE_BITS | Role.BUFFER)
+                self._add(buffer, label_of(layer, Role.BUFFER))
 
     def _add_parameter(self, parameter: Any, layer: int) -> None:
         if id(parameter) in self._layers or not isinstance(parameter, self._tensor):
             return
         self._layers[id(parameter)] = layer
-        self._add(parameter, layer << ROLE_BITS | Role.PARAMETER)
+        self._add(parameter, label_of(layer, Role.PARAMETER))
         has_gradient = self._with_gradients and parameter.is_cuda and parameter.is_leaf
         if has_gradient and (gradient := parameter.grad) is not None:
-            self._add(gradient, layer << ROLE_BITS | Role.GRADIENT)
+            self._add(gradient, label_of(layer, Role.GRADIENT))
 
     def add_optimizer(self, optimizer: Any) -> None:
         own = object.__getattribute__(optimizer, "__dict__")
@@ -44,7 +44,7 @@ class Census:
             for parameter in list(group["params"]):
                 self._add_parameter(parameter, 0)
         for parameter, state in list(own.get("state", {}).items()):
-            label = self._layers.get(id(parameter), 0) << ROLE_BITS | Role.OPTIMIZER_STATE
+            label = label_of(self._layers.get(id(parameter), 0), Role.OPTIMIZER_STATE)
             for tensor in self._tensors_in(state, MAX_NESTING):
                 self._add(tensor, label)
 

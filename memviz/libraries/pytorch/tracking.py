@@ -140,8 +140,8 @@ class Tracking:
             self._doubts -= 1
         self._checked[device.index] = entries
 
-    def record_failures(self) -> int:
-        """Writes those that the tracker has seen, with the roles as they are, and counts them."""
+    def record_failures(self) -> None:
+        """Writes those that the tracker has seen, with the roles as they are."""
         failed = [
             (device.ledger, failure)
             for device, trace in zip(self._devices, self._traces, strict=True)
@@ -151,4 +151,3 @@ class Tracking:
             self.owners.at_failure()
         for ledger, (requested, stream, stack, device_free, label) in failed:
             ledger.failure(time.monotonic_ns(), requested, stream, stack, device_free, False, label)
-        return len(failed)

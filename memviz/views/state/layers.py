@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
-from memviz.analysis.layers import LayerNames, LayerNode, largest_first
+from memviz.analysis.layers import NO_LAYER, LayerNames, LayerNode, largest_first
 from memviz.model.labels import Layer, Role, role_in
 from memviz.model.sites import Site
 from memviz.views.state.part import Part
@@ -45,7 +45,7 @@ class LabelNames:
             roles[role_in(label)] += nbytes
         groups = names.groups(by_label)
         tree = names.tree(by_label)
-        outside = LayerNode("(no layer)", "")
+        outside = LayerNode(NO_LAYER, "")
         outside.roles.update({role: roles[role] - tree.roles[role] for role in ROLES})
         rows = list(_rows(tree, "", 0, LEAST_SHARE * total)) if tree.bytes else []
         least = sorted(row["bytes"] for row in rows)[-MAX_NODES:][:1]
