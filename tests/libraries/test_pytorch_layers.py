@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import needs_pytorch
+from tests.support.tools import needs, needs_pytorch, run_job
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -47,3 +47,20 @@ def test_the_profiler_the_recorder_and_other_threads_see_what_they_would_alone(c
 @pytest.mark.parametrize("how", ["eager", "compiled"])
 def test_only_the_thread_that_trains_reads_its_gradients(cuda, how):
     cuda(PROGRAMS / "readers_beside_training.py", how)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("job", ["llama", "llama lora", "llama checkpointed", "resnet", "unet"])
+def test_usual_models_have_exact_roles_and_their_blocks_activations(job):
+    needs("transformers", "accelerate", "peft")
+    print(run_job(PROGRAMS / "real_models.py", *job.split()).stdout)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_compiled_model_compiles_and_trains_as_it_would_unwatched(mode, tmp_path):
+    def train(*watched):
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / str(len(watched)))}
+        return run_job(PROGRAMS / "compiled_training.py", mode, *watched, **cache).stdout
+
+    assert train("watched") == train()
