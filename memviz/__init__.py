@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from memviz.allocators.synced import SyncedMemory
     from memviz.api.recording import Recording
     from memviz.api.recording import open as open
+    from memviz.api.sizes import fit, predict
     from memviz.api.watch import Watch, watch
     from memviz.devices.cuda import CudaDevice
     from memviz.devices.host import HostDevice
@@ -58,6 +59,8 @@ __all__ = [
     "SimulatedDevice",
     "SyncedMemory",
     "Watch",
+    "fit",
+    "predict",
     "watch",
 ]
 
@@ -94,7 +97,9 @@ _HOMES = {
     "SimulatedDevice": "devices.simulated",
     "SyncedMemory": "allocators.synced",
     "Watch": "api.watch",
+    "fit": "api.sizes",
     "open": "api.recording",
+    "predict": "api.sizes",
     "watch": "api.watch",
 }
 

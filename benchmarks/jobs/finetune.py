@@ -3,10 +3,11 @@
 import json
 import tempfile
 
-import measured
-import models
 import torch
 import transformers
+
+import measured
+import models
 
 args = measured.options(
     __doc__,

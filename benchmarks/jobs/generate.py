@@ -2,9 +2,10 @@
 
 import json
 
-import measured
 import torch
 import transformers
+
+import measured
 
 args = measured.options(__doc__, batch_size=64, tokens=100, arguments="{}")
 measured.cap_pytorch(args.cap)

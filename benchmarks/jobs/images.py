@@ -1,8 +1,9 @@
 """A CuPy pipeline: correlates and smooths stacks of images."""
 
 import cupy
-import measured
 from cupyx.scipy import ndimage
+
+import measured
 
 args = measured.options(__doc__, batch_size=4, side=1024, sizes=1, rounds=3, paste="")
 pool = cupy.get_default_memory_pool()

@@ -3,9 +3,10 @@
 import tempfile
 
 import lightning
+import torch
+
 import measured
 import models
-import torch
 
 args = measured.options(__doc__, model="vit", batch_size=4, length=224, steps=4, tune=False)
 

@@ -1,13 +1,14 @@
-"""Ordinary mistakes that fill a GPU. `--fix` names a change, and any that a job lacks is refused."""
+"""Ordinary mistakes that fill a GPU. `--fix` names a change that the job has a place for."""
 
 import copy
 import inspect
 import tempfile
 
-import measured
-import models
 import torch
 from torch import nn
+
+import measured
+import models
 
 args = measured.options(__doc__, mistake="", fix="")
 

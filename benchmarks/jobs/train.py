@@ -2,9 +2,10 @@
 
 import random
 
+import torch
+
 import measured
 import models
-import torch
 
 args = measured.options(
     __doc__,

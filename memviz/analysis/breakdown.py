@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 
 from memviz.analysis.layers import LayerNames, LayerNode, LayerShare, RoleShare, role_shares
 from memviz.analysis.phases import (
-    BACKWARD,
-    FORWARD,
-    LOAD,
-    OPTIMISER,
+    LIKELY_ROLES,
     OTHER,
     describe,
     library_frame,
@@ -32,13 +29,6 @@ MAX_TREE_ROWS = 40
 LEAST_SHARE_PRINTED = 0.02
 MAX_DEPTH = 200
 UNATTRIBUTED = UNATTRIBUTED_SITE.label
-
-_LIKELY_ROLES = {
-    LOAD: Role.PARAMETER,
-    FORWARD: Role.ACTIVATION,
-    BACKWARD: Role.GRADIENT,
-    OPTIMISER: Role.OPTIMIZER_STATE,
-}
 
 
 @dataclass(frozen=True)
@@ -233,7 +223,7 @@ def break_down(
     is_guess = (
         not any(map(has_role, by_label))
         and pool.traits.has_autograd
-        and bool(phases.keys() & _LIKELY_ROLES)
+        and bool(phases.keys() & LIKELY_ROLES)
     )
     has_layers = any(map(names.layer, by_label))
     return Breakdown(
@@ -256,7 +246,7 @@ def break_down(
 def _guessed_roles(phases: Counter[str]) -> tuple[RoleShare, ...]:
     totals: Counter[str] = Counter()
     for phase, nbytes in phases.items():
-        totals[_LIKELY_ROLES.get(phase, Role.OTHER).key] += nbytes
+        totals[LIKELY_ROLES.get(phase, Role.OTHER).key] += nbytes
     return tuple(RoleShare(name, nbytes, None) for name, nbytes in ranked(totals.items()))
 
 

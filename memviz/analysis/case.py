@@ -13,6 +13,7 @@ from memviz.analysis.layers import LayerNames, LayerNode
 from memviz.analysis.phases import phase_of, stackless_is_backward
 from memviz.ledger.pytorch_settings import PyTorchSettings
 from memviz.model.cached import cached_property
+from memviz.model.culprits import Culprit, Fixes, Sign
 from memviz.model.events import SHARED_STREAM
 from memviz.model.evidence import Evidence, LabelledHolding
 from memviz.model.labels import layer_in
@@ -101,6 +102,26 @@ class Case:
 
     def any_passes_through(self, pattern: str) -> bool:
         return any(self.passes_through(stack, pattern) for stack in self.rows)
+
+    def culprit(self, sign: Sign, stack: int | None = None) -> Culprit | None:
+        """The first in its library's table that has this sign, and frames that the stack has. With
+        no stack, any may have them."""
+        for each in self.pool.traits.culprits:
+            stacks = self.rows if stack is None else [stack]
+            has_frames = (self.passes_through(n, each.frames) for n in stacks)
+            if each.sign == sign and (not each.frames or any(has_frames)):
+                return each
+        return None
+
+    def fix_among(self, fixes: Fixes, **facts: object) -> str:
+        """That for the framework which the job uses."""
+        used = self.pool.traits.frameworks.items()
+        own = (
+            fixes[name]
+            for name, frames in used
+            if name in fixes and self.any_passes_through(frames)
+        )
+        return next(own, fixes[""]).format(**facts)
 
     def label(self, stack: int) -> str:
         site = self.stack_of(stack).site

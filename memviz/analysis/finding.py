@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from memviz.model.sites import BACKWARD_PASS, shorten
+from memviz.model.tables import CODE_INDENT
 from memviz.model.units import format_bytes
 
 Kind = Literal[
@@ -25,6 +26,15 @@ KINDS: tuple[str, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
+class Change:
+    """One way to make a step that failed fit. Its figures are estimates, and None if unknown."""
+
+    name: str
+    saving_bytes: int | None
+    is_enough: bool | None
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     message: str
@@ -40,6 +50,8 @@ class Finding:
     capped: bool | None = None
     layer: str | None = None
     """Where a request failed, or the group of layers that a leak's blocks are from."""
+    changes: tuple[Change, ...] = ()
+    """For a pool that was full, in the order of the message."""
 
     def is_of(self, kind: str) -> bool:
         """Running out of memory through fragmentation is of both kinds."""
@@ -55,6 +67,12 @@ def at(label: str) -> str:
     if label == BACKWARD_PASS.label:
         return " in the backward pass"
     return f" at {shorten(label)}" if as_site(label) else ""
+
+
+def fix_lines(lead: str, fix: str) -> list[str]:
+    """A fix's later lines are code, which is indented, and which no view wraps."""
+    words, *code = fix.split("\n")
+    return [f"{lead}{words}{'.' * (not code)}", *(f"{CODE_INDENT}{line}" for line in code)]
 
 
 def listed(parts: Iterable[tuple[str, int]], most: int = 3) -> str:

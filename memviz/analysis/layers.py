@@ -2,8 +2,9 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from memviz.model.labels import Layer, Role, layer_in, role_in
 from memviz.model.site_totals import ranked
@@ -11,6 +12,7 @@ from memviz.model.units import format_bytes
 
 NO_LAYER = "(no layer)"
 MAX_DEPTH = 32
+_LISTS = ("ModuleList", "ModuleDict")
 
 Path = tuple[str, ...]
 
@@ -152,6 +154,64 @@ class LayerNames:
                 node = node.children[name]
                 _add(node, path[:depth], label, nbytes)
         return root
+
+    def finder(self, names: Iterable[str]) -> Callable[[int], str | None]:
+        """Gives a function that tells which of those layers a label's layer is part of."""
+        paths = {_path(name): name for name in names}
+
+        @functools.cache
+        def find(label: int) -> str | None:
+            path = _path(layer.name) if (layer := self.layer(label)) else ()
+            return next(
+                (paths[path[:n]] for n in range(1, len(path) + 1) if path[:n] in paths), None
+            )
+
+        return find
+
+    def folded(self, names: Iterable[str]) -> str:
+        """Those layers in few words, as in `model.layers.*`."""
+        groups = list(dict.fromkeys(".".join(self._folded(_path(name))) for name in names))
+        return ", ".join(groups[:3]) + ", …" * (len(groups) > 3)
+
+    def _called(self, path: Path) -> list[Path]:
+        """A list of modules is never called, but its members are."""
+        if self._classes.get(path, _LISTS[0]) not in _LISTS:
+            return [path]
+        inner = (self._called((*path, name)) for name in self._children.get(path, ()))
+        return [each for paths in inner for each in paths]
+
+    def _in_order(self, paths: Iterable[Path]) -> list[str]:
+        """The outermost of them, as the model lists them."""
+        found = {each for path in paths for each in self._called(path) if each}
+        outermost = {p for p in found if not any(p[:n] in found for n in range(1, len(p)))}
+        return [".".join(path) for path in self._classes if path in outermost]
+
+    def outermost(self, names: Iterable[str]) -> list[str]:
+        return self._in_order(map(_path, names))
+
+    def matching(self, pattern: str) -> list[str]:
+        """The layers of a glob or of a class. A glob may leave out a wrapper's part of the path."""
+        for glob in (pattern, f"*.{pattern}"):
+            found = [
+                path
+                for path, kind in self._classes.items()
+                if path and (kind == pattern or fnmatchcase(".".join(path), glob))
+            ]
+            if found:
+                return self._in_order(found)
+        return []
+
+    def blocks_to_checkpoint(self) -> list[list[str]]:
+        """Each is a way to cut the model up: into its repeats, outermost first, or its parts."""
+        blocks = [path for path in self._classes if path and path in self._children]
+        levels: defaultdict[tuple[bool, int], list[Path]] = defaultdict(list)
+        for path in blocks:
+            if (folded := self._folded(path))[-1] == "*":
+                levels[False, folded.count("*")].append(path)
+            elif "*" not in folded:
+                levels[True, len(path)].append(path)
+        ways = dict.fromkeys(tuple(self._in_order(levels[key])) for key in sorted(levels))
+        return [list(names) for names in ways if len(names) > 1]
 
     def shares(self, by_label: Mapping[int, int]) -> tuple[LayerShare, ...]:
         totals: Counter[Layer | None] = Counter()

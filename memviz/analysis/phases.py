@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from memviz.model.labels import Role
 from memviz.model.readings import PoolReading
 from memviz.model.sites import (
     BACKWARD_FRAME,
@@ -15,6 +16,12 @@ from memviz.model.sites import (
 )
 
 LOAD, FORWARD, BACKWARD, OPTIMISER, OTHER = "load", "forward", "backward", "optimiser", "other"
+LIKELY_ROLES = {
+    LOAD: Role.PARAMETER,
+    FORWARD: Role.ACTIVATION,
+    BACKWARD: Role.GRADIENT,
+    OPTIMISER: Role.OPTIMIZER_STATE,
+}
 
 _LOADING = frozenset(
     {"_apply", "from_pretrained", "from_config", "load_state_dict", "reset_parameters", "load_file"}

@@ -9,6 +9,7 @@ from typing import Any
 
 from memviz.analysis.devices import summarize_devices
 from memviz.api.live_data import LiveData
+from memviz.capture.command import this_command
 from memviz.capture.sampler import SAMPLER
 from memviz.ledger.ledger_set import Place
 from memviz.libraries.outside import account_for_gpus
@@ -42,8 +43,9 @@ def _add_surroundings(data: LiveData, number: int, context: dict[str, Any]) -> N
     if (failed := next((pool for pool in pools if pool.number == number), None)) is None:
         return
     context["plan_cache_bytes"] = failed.counters.plan_cache_bytes
-    if steps_so_far := getattr(SAMPLER.sources().get(failed.name), "steps_so_far", None):
-        context["steps"] = steps_so_far()
+    context["command"] = this_command()
+    if describe_work := getattr(SAMPLER.sources().get(failed.name), "describe_work", None):
+        context |= describe_work(failed.device)
     place = failed.device, failed.host_number
     context["neighbours"] = [
         [pool.name, pool.counters.in_use_bytes, pool.counters.reserved_bytes]

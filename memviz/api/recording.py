@@ -10,11 +10,12 @@ from memviz.analysis.breakdown import Breakdown, break_down
 from memviz.analysis.choices import choose_pool, matching_pools
 from memviz.analysis.comparison import Comparison, compare
 from memviz.analysis.summary import Summary
+from memviz.capture.own_arrays import own_arrays
 from memviz.findings.answers import summary_of, what_if
 from memviz.history.run_data import FileData, RunData
 from memviz.ledger.playback import Playback
 from memviz.model.sites import ipython_shell
-from memviz.model.units import parse_size, whole_number
+from memviz.model.units import capacity_in, whole_number
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -46,6 +47,7 @@ class Run:
         capacity_bytes: int | str | None = None,
         pool: str | None = None,
         device: str | None = None,
+        checkpoint: str | Sequence[str] | bool | None = None,
     ) -> "WhatIf":
         """Predicts what other allocators and settings would reserve, by replaying the requests.
 
@@ -53,6 +55,9 @@ class Run:
         `Allocator`. With none, it searches the settings that you can apply, and advises one.
         `capacity_bytes` is what the pool may reserve, by default what the run was seen to have.
         Left out, the pool is the one with the highest peak, on each of its devices.
+
+        With `checkpoint`, it predicts the peak if those layers were checkpointed. That is a glob
+        such as "model.layers.*", a class's name, or True for the fewest layers that fit.
 
         >>> import memviz
         >>> with memviz.watch("numpy") as watch:
@@ -65,12 +70,14 @@ class Run:
         from memviz.api.what_if import WhatIf
         from memviz.whatif.models import models_of
 
-        if isinstance(capacity_bytes, str):
-            capacity_bytes = parse_size(capacity_bytes)
-        if capacity_bytes is not None:
-            capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 1)
-        models = models_of(allocators)
-        return WhatIf(**vars(what_if(self.data, pool, device, Recording, models, capacity_bytes)))
+        capacity, models = capacity_in(capacity_bytes), models_of(allocators)
+        if checkpoint is None or checkpoint is False:
+            return WhatIf(**vars(what_if(self.data, pool, device, Recording, models, capacity)))
+        with own_arrays():
+            from memviz.findings.checkpoints import what_if_checkpointed
+
+            asked = pool, device, Recording, models, capacity, checkpoint
+            return WhatIf(**vars(what_if_checkpointed(self.data, *asked)))
 
     def breakdown(
         self, at: str | float = "peak", *, pool: str | None = None, device: str | None = None
@@ -177,8 +184,6 @@ class Run:
         mark, or seconds from the start. Left out, the pool is the one with the highest peak.
         The timeline is stacked `by` role where roles are known, and otherwise by line.
         """
-        from memviz.capture.own_arrays import own_arrays
-
         with own_arrays():
             from memviz.views.figures.overview import plot
 

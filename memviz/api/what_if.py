@@ -16,6 +16,8 @@ class WhatIf(Prediction):
 
     def plot(self, ax: "Axes | None" = None, *, device: str | None = None) -> "Figure":
         """Each candidate's peak beside the floor. Without `ax`, driver calls and flushes too."""
+        if not self.baselines:
+            raise ValueError("A run that failed has no whole step to replay, so nothing to draw.")
         found = [baseline for baseline in self.baselines if device in (None, baseline.device)]
         if not found:
             known = ", ".join(baseline.device for baseline in self.baselines)
@@ -26,6 +28,8 @@ class WhatIf(Prediction):
             return plot(self.pool, [(baseline, self._on(baseline)) for baseline in found], ax)
 
     def _repr_html_(self) -> str:
+        if not self._rankings():
+            return super()._repr_html_()
         figure = self.plot()
         from memviz.views.figures.whatif import as_html
 

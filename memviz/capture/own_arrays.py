@@ -2,20 +2,30 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 unwatched_threads: set[int] = set()
 
 
-@contextmanager
-def own_arrays() -> Iterator[None]:
+def own_arrays() -> AbstractContextManager[None]:
     """It also holds if NumPy is first imported inside it."""
+    return _on_this_thread(is_own=True)
+
+
+def watched_arrays() -> AbstractContextManager[None]:
+    """For the user's code, where memviz calls that from inside `own_arrays()`."""
+    return _on_this_thread(is_own=False)
+
+
+@contextmanager
+def _on_this_thread(*, is_own: bool) -> Iterator[None]:
     thread = threading.get_ident()
-    if thread in unwatched_threads:
-        yield
-        return
-    unwatched_threads.add(thread)
+    was_own, setters = (
+        thread in unwatched_threads,
+        (unwatched_threads.discard, unwatched_threads.add),
+    )
+    setters[is_own](thread)
     try:
         yield
     finally:
-        unwatched_threads.discard(thread)
+        setters[was_own](thread)

@@ -1,6 +1,7 @@
 """What a watch asks of the module that follows a library."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -18,7 +19,7 @@ class SourceOptions:
 
 class Source(Protocol):
     """It may also have `is_counting()`, if other pools can sit on it, and `failures_so_far()` by
-    device, and `steps_so_far()`, if its library counts them."""
+    device, and `describe_work(device)`, which gives more fields of a failure's context."""
 
     def start(self, options: SourceOptions) -> None:
         """Begins to follow the library. It must not import it, or start CUDA."""
@@ -34,3 +35,7 @@ class Source(Protocol):
 
 def is_at_least(version: str, major: int, minor: int) -> bool:
     return tuple(map(int, re.findall(r"\d+", version)[:2])) >= (major, minor)
+
+
+step_listeners: list[Callable[[], None]] = []
+"""A library that has optimisers calls each of these after each step, on the thread that trains."""

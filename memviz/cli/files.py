@@ -1,5 +1,6 @@
 """The commands that read a file: `memviz summary`, `diff`, `whatif`, `report` and `export`."""
 
+import argparse
 import errno
 import functools
 import json
@@ -20,8 +21,16 @@ from memviz.job.messages import say
 from memviz.model.errors import FormatError
 from memviz.model.progress import Progress
 from memviz.model.tables import printable
+from memviz.model.units import parse_size
 
 _WATCH_MORE = "Name the job's library when you record it, as in `memviz run --watch numpy`."
+
+
+def size(text: str) -> int:
+    try:
+        return max(parse_size(text), 1)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def summary(
@@ -67,7 +76,7 @@ def print_and_judge(
         cure = "Give every rank's, or name the files that are to be judged."
         blind += [f"there is no recording of {rank}. {cure}" for rank in missing[:1]]
     with suppress(BrokenPipeError) if broken or blind else nullcontext():
-        _print(shown, as_json)
+        print_result(shown, as_json)
         sys.stdout.flush()
     for whose, gate in broken:
         first, *rest = map(printable, gate.split("\n"))
@@ -84,9 +93,9 @@ def diff(
         raise ValueError("diff takes two files, or one file and --marks FIRST SECOND.")
     *before, after = (memviz.open(file, max_unpacked_bytes=max_unpacked_bytes) for file in files)
     if marks:
-        _print(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
+        print_result(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
     else:
-        _print(after.diff(before[0], _moment(at, after)), as_json)
+        print_result(after.diff(before[0], _moment(at, after)), as_json)
 
 
 def what_if(
@@ -94,30 +103,46 @@ def what_if(
     specs: list[str],
     *,
     capacity_bytes: int | None,
+    checkpoint: str | bool | None,
     where: tuple[str | None, str | None],
     as_json: bool,
     image: str | None,
     output: str | None,
     max_unpacked_bytes: int,
 ) -> None:
-    kind = os.path.splitext(image or "")[1].lower().removeprefix(".")
-    if image is not None:
-        if kind not in ("png", "svg", "pdf"):
-            raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {image!r}.")
-        check_that_nothing_is_lost(image)
+    draw = drawing_to(image)
     if output is not None and os.path.lexists(resolved(output)):
         raise FileExistsError(errno.EEXIST, "That exists, and a replay does not replace it", output)
     recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
     with redirect_stdout(sys.stderr):  # a user's allocator may print
         result = recording.what_if(
-            *specs, capacity_bytes=capacity_bytes, pool=where[0], device=where[1]
+            *specs,
+            capacity_bytes=capacity_bytes,
+            pool=where[0],
+            device=where[1],
+            checkpoint=checkpoint,
         )
         if output is not None:
+            if not result.candidates:
+                raise ValueError("A run that failed has no whole step to replay, so -o has none.")
             result.candidates[0].open().save(output)
-    if image is not None:
+    draw(result)
+    print_result(result, as_json)
+
+
+def drawing_to(image: str | None) -> Callable[[Any], None]:
+    """Checks `--plot` before the work, and gives what writes a result's plot after it."""
+    if image is None:
+        return lambda result: None
+    if (kind := os.path.splitext(image)[1].lower()[1:]) not in ("png", "svg", "pdf"):
+        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {image!r}.")
+    check_that_nothing_is_lost(image)
+
+    def draw(result: Any) -> None:
         with written_whole(image, overwrite=True) as out:
             result.plot().savefig(out, format=kind, dpi=150)
-    _print(result, as_json)
+
+    return draw
 
 
 def _moment(text: str, recording: memviz.Recording) -> str | float:
@@ -128,7 +153,7 @@ def _moment(text: str, recording: memviz.Recording) -> str | float:
     return text
 
 
-def _print(result: Any, as_json: bool) -> None:
+def print_result(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 

@@ -10,13 +10,17 @@ from collections.abc import Sequence
 from memviz import __version__
 from memviz.analysis.finding import KINDS
 from memviz.api.recording import MAX_UNPACKED_BYTES
-from memviz.cli import files, ranks
+from memviz.cli import files, ranks, sizes
 from memviz.cli.run import run
 from memviz.job.messages import SPELL_OUT, say, sentence
 from memviz.job.settings import OPTIONS, add_options, settings_from
-from memviz.model.units import format_exact, parse_size
+from memviz.model.units import format_exact
 
-_RUN_OPTIONS_WITH_VALUES = ("-o", *(option.flag for option in OPTIONS))
+# For the commands that take a script's own arguments after theirs.
+_OPTIONS_WITH_VALUES = {
+    "run": ("-o", *(option.flag for option in OPTIONS)),
+    "fit": ("--sizes", "--capacity", "--steps", "--plot"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -49,9 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """For `run`, our options and the script's command, of which argparse would take parts."""
+    """Our options and the script's command, of which argparse would take parts."""
     index = 1
-    while arguments[:1] == ["run"] and index < len(arguments):
+    while index < len(arguments) and arguments[0] in _OPTIONS_WITH_VALUES:
         word, rest = arguments[index], arguments[index + 1 :]
         if word == "--":
             return arguments[:index], rest
@@ -59,15 +63,8 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
             return arguments[:index], ["-m", word[2:], *rest]
         if word in ("-m", "-") or not word.startswith("-"):
             return arguments[:index], arguments[index:]
-        index += 2 if word in _RUN_OPTIONS_WITH_VALUES else 1
+        index += 2 if word in _OPTIONS_WITH_VALUES[arguments[0]] else 1
     return arguments, []
-
-
-def _size(text: str) -> int:
-    try:
-        return max(parse_size(text), 1)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _run_options(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +92,7 @@ def _file_options(parser: argparse.ArgumentParser, count: str | None = None) -> 
     parser.add_argument(
         "--max-unpacked",
         metavar="SIZE",
-        type=_size,
+        type=files.size,
         default=MAX_UNPACKED_BYTES,
         help=f"refuse a file that unpacks to more (default: {format_exact(MAX_UNPACKED_BYTES)})",
     )
@@ -108,7 +105,7 @@ def _summary_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON, not tables")
     add("--at", metavar="MOMENT", help=f"show who held what then: {_MOMENTS}")
     add("--fail-on", metavar="KIND", action="append", choices=KINDS, help=_FAIL_ON_HELP)
-    add("--max-peak", metavar="SIZE", type=_size, help="exit 1 if a pool ever had more in use")
+    add("--max-peak", metavar="SIZE", type=files.size, help="exit 1 if a pool ever had more in use")
 
 
 _MOMENTS = "peak, end, a mark's name, or seconds from the start"
@@ -148,7 +145,8 @@ def _whatif_options(parser: argparse.ArgumentParser) -> None:
     _file_options(parser)
     add = parser.add_argument
     add("--allocator", metavar="SPEC", action="append", default=[], help=_ALLOCATOR_HELP)
-    add("--capacity", metavar="SIZE", type=_size, help=_CAPACITY_HELP)
+    add("--capacity", metavar="SIZE", type=files.size, help=_CAPACITY_HELP)
+    add("--checkpoint", metavar="LAYERS", nargs="?", const=True, help=_CHECKPOINT_HELP)
     add("--pool", metavar="NAME", help="the pool to replay (default: that with the highest peak)")
     add("--device", help="such as cuda:1 (default: each of the pool's)")
     add("--json", action="store_true", help="print JSON, not tables")
@@ -160,6 +158,10 @@ _ALLOCATOR_HELP = (
     "pytorch, pytorch:SETTINGS, cupy, arena, bucket, bucket:round, direct or file.py:Class; may be "
     "repeated (default: search for the best that you can apply)"
 )
+_CHECKPOINT_HELP = (
+    "predict the peak with these layers checkpointed: a glob such as 'model.layers.*', or a class "
+    "(default: the fewest that fit)"
+)
 _CAPACITY_HELP = "what the pool may reserve (default: what the run was seen to have)"
 
 
@@ -168,6 +170,7 @@ def _whatif(options: argparse.Namespace) -> None:
         options.file,
         options.allocator,
         capacity_bytes=options.capacity,
+        checkpoint=options.checkpoint,
         where=(options.pool, options.device),
         as_json=options.json,
         image=options.plot,
@@ -216,6 +219,18 @@ _COMMANDS = (
         "predict what other allocators and settings would reserve",
         _whatif_options,
         _whatif,
+    ),
+    (
+        "predict",
+        "predict the peak at another size, from runs at a few small ones",
+        sizes.add_predict_options,
+        sizes.predict,
+    ),
+    (
+        "fit",
+        "find the largest size that fits, by running a script several times",
+        sizes.add_fit_options,
+        sizes.fit,
     ),
     ("report", "write the dashboard as one HTML file that opens offline", _report_options, _report),
     ("export", "write a file as a Perfetto trace or as CSV", _export_options, _export),

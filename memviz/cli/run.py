@@ -19,10 +19,15 @@ _STARTUP = Path(__file__).parents[1] / "job" / "startup"
 
 def run(command: list[str], settings: Settings) -> NoReturn:
     """`command` is what would follow `python`."""
+    os.execve(sys.executable, *watched(command, settings))
+
+
+def watched(command: list[str], settings: Settings) -> tuple[list[str], dict[str, str]]:
+    """The arguments and the environment of a Python that runs the command under a watch."""
     environment = dict(os.environ)
     options = _interpreter_options(environment)
     # Otherwise Python says what is missing, and no recording is left in the way of the next try.
-    if _exists(command):
+    if exists(command):
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         environment["_MEMVIZ_RUN_PID"] = "next"  # see _memviz_autostart.py
@@ -35,7 +40,7 @@ def run(command: list[str], settings: Settings) -> NoReturn:
             f"{command[0]} is a program, and run takes what would follow `python`: "
             "memviz run train.py, or memviz run -m pytest"
         )
-    os.execve(sys.executable, [sys.executable, *options, *command], environment)
+    return [sys.executable, *options, *command], environment
 
 
 def _interpreter_options(environment: dict[str, str]) -> list[str]:
@@ -51,7 +56,7 @@ def _interpreter_options(environment: dict[str, str]) -> list[str]:
     return [option for option in options if option not in ("-E", "-I", "-S")]
 
 
-def _exists(command: list[str]) -> bool:
+def exists(command: list[str]) -> bool:
     if command[0] != "-m":
         return command[0] == "-" or os.path.exists(command[0])
     top = command[1].partition(".")[0]

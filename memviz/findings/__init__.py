@@ -25,13 +25,13 @@ def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Adviso
         Case(pool, pool.evidence, reading, stack_of) for pool in reading.pools if pool.evidence
     ]
     cases.sort(key=lambda case: -case.pool.counters.peak_reserved_bytes)
-    judged = [(case, *_judged(case, advisor)) for case in cases]
+    verdicts = [(case, *judged(case, advisor)) for case in cases]
     # Failures go first, since they decide which setting, if any, the rest may advise.
-    for case, verdict, _ in judged:
+    for case, verdict, _ in verdicts:
         if verdict is not None and verdict.cause == "full":
             advisor.rule_out_settings(case)
-    found = [failures.explain(case, verdict, advisor) for case, verdict, _ in judged if verdict]
-    for case, verdict, causes in judged:
+    found = [failures.explain(case, verdict, advisor) for case, verdict, _ in verdicts if verdict]
+    for case, verdict, causes in verdicts:
         found += leaks.describe(case, causes, verdict.context if verdict else None)
         if contexts := recovered_failures(case):
             found.append(failures.recovered(case, contexts))
@@ -40,7 +40,7 @@ def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Adviso
     return sorted(found, key=lambda finding: (finding.kind != "out_of_memory", -finding.bytes))
 
 
-def _judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[GrowthCause]]:
+def judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[GrowthCause]]:
     """Why it ran out of memory, if it did, and its leaks."""
     context = fatal_failure(case)
     seen = None if context is None or context.is_earlier else context

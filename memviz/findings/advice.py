@@ -68,7 +68,10 @@ def _past_the_failures(settings: Sequence[Setting], advisor: Advisor) -> Remedy 
 def _why_none_helps(finding: Finding) -> str:
     first, *rest = finding.message.split("\n")
     verdict = "is advised" if finding.figures.get("private_bytes") else "helps"
-    return f"No setting {verdict}. {first} {rest[-1]}"
+    fix = next(line for line in rest if line.startswith("Fix:"))
+    return (
+        f"No setting {verdict}. {first} {fix.rpartition('. ')[0] + '.' if fix[-1] == ':' else fix}"
+    )
 
 
 def _why_not(settings: Sequence[Setting]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from memviz.analysis.case import Case
 from memviz.capture.locks import NO_FORK
+from memviz.capture.own_arrays import own_arrays
 from memviz.ledger.playback import Playback
 
 if TYPE_CHECKING:
@@ -64,6 +65,16 @@ class Advisor:
 
     def need(self, case: Case) -> "RestOfStep | None":
         return workload.need if (workload := self._workload(case)) else None
+
+    def peak_of_the_passes(self, case: Case) -> int | None:
+        """The most that was requested in a forward or backward pass, less the optimiser's state."""
+        if (workload := self._workload(case)) is None:
+            return None
+        with own_arrays():
+            with NO_FORK:
+                from memviz.whatif.blocks import Blocks
+
+            return Blocks.of(workload).peak_of_the_passes()
 
     def varying_sizes(self, case: Case) -> list["Variety"]:
         return workload.varying_sizes if (workload := self._workload(case)) else []

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from memviz.analysis.case import Case
 from memviz.analysis.finding import as_site, at
 from memviz.analysis.phases import BACKWARD, FORWARD, describe, is_module_call, library_frame
-from memviz.findings.growth import TRAINERS_EVALUATION, Growth
+from memviz.findings.growth import Growth
 from memviz.findings.leak_rules import GRAPHS_SHARE, loaded_blocks, rows_in_model
 from memviz.model.cached import cached_property
+from memviz.model.culprits import Culprit, Sign
 from memviz.model.sites import Stack, is_cell
 
 _NO_GRAD = r"/torch/(utils/_contextlib|autograd/grad_mode)\.py:decorate_context$"
@@ -46,16 +47,21 @@ class GrowthCause:
     def stacks(self) -> set[int]:
         return {stack for growth in self.growths for stack in growth.stacks}
 
+    @cached_property
+    def culprit(self) -> Culprit | None:
+        """Where it is something that is meant to grow."""
+        largest = self.growths[0]
+        signs: dict[Sign, bool] = {
+            "kv_cache": largest.is_kv_cache,
+            "workspaces": largest.is_of_workspaces,
+            "growth": True,
+        }
+        known = (self.case.culprit(sign, largest.stack) for sign in signs if signs[sign])
+        return next(filter(None, known), None)
+
     @property
     def name(self) -> str | None:
-        """Of what is meant to grow."""
-        if self.growths[0].is_kv_cache:
-            return "the KV cache"
-        if self.growths[0].is_of_workspaces:
-            return "the workspace of each new stream"
-        if self.growths[0].passes_through(TRAINERS_EVALUATION):
-            return "the evaluation's collected output"
-        return None
+        return self.culprit.name if self.culprit else None
 
     @property
     def place(self) -> str:
@@ -78,19 +84,12 @@ class GrowthCause:
             return "The blocks come from a module that has a hook."
         return None
 
-    @property
-    def fix(self) -> str:
+    def fix(self, fit: str = "") -> str:
+        """`fit` tells how to find the largest batch."""
         largest = self.growths[0]
-        if largest.is_kv_cache:
-            return "generate fewer sequences at a time, or fewer tokens for each (max_new_tokens)"
-        if largest.is_of_workspaces:
-            return "make a few streams once, and use those again"
-        if largest.passes_through(TRAINERS_EVALUATION):
-            batches = max(self.case.rows[largest.stack].allocations // 2, 1)
-            return (
-                f"set eval_accumulation_steps={batches} in TrainingArguments, which moves it to "
-                "the host that often, or reduce the logits with preprocess_logits_for_metrics"
-            )
+        if self.culprit is not None:
+            rounds = max(self.case.rows[largest.stack].allocations // 2, 1)
+            return self.case.fix_among(self.culprit.fixes, half_the_rounds=rounds, fit=fit)
         if self.is_graph:
             fix = "keep loss.item() or tensor.detach() from each round, and not the tensor itself"
             no_grad = f"run the code{at(self.label)} under torch.no_grad() if it needs no gradients"

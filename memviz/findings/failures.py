@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Iterator
 
 from memviz.analysis.case import Case
-from memviz.analysis.finding import Finding, as_site, at, listed
+from memviz.analysis.finding import Finding, as_site, at, fix_lines, listed
 from memviz.analysis.layers import LayerNode
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER
-from memviz.findings import fragmentation, surroundings
+from memviz.findings import fragmentation, levers, surroundings
 from memviz.findings.advisor import Advisor, Fix
+from memviz.findings.failed_step import failed_step
+from memviz.findings.fit_command import Command
 from memviz.findings.leak_rules import has_moved_on
-from memviz.findings.levers import lever
 from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
+from memviz.model.culprits import FailedStep
 from memviz.model.evidence import FailureContext, Neighbour
 from memviz.model.sites import shorten
 from memviz.model.traits import traits_of
@@ -41,18 +43,23 @@ def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
     knows_layout = survey is not None and not context.unattributed_reserved_bytes
     layout = survey if knows_layout and case.pool.detail == "segments" else None
     plans = surroundings.plan_bytes_at(case, context)
+    fix: Fix | None
     if verdict.cause == "fragmentation":
         why, fix = "the pool was fragmented", _for_fragmentation(case, verdict, advisor)
     else:
         why, fix = _for_a_full_pool(case, verdict, advisor, plans)
+    step = failed_step(case, verdict, advisor) if fix is None else None
+    lines, changes = (
+        (fix_lines("Fix: ", fix.text), ()) if fix else levers.advise(case, verdict, step)
+    )
     finding = case.finding(
         "out_of_memory",
         case.label(context.stack),
         max(context.requested_bytes or 0, context.reserved_bytes),
         _headline(case, verdict, why),
         _state(case, context, knows_layout=layout is not None),
-        *_evidence(case, verdict, plans),
-        f"Fix: {fix.text}.",
+        *_evidence(case, verdict, plans, step),
+        *lines,
         requested_bytes=context.requested_bytes,
         in_use_bytes=context.in_use_bytes,
         reserved_bytes=None if "reserved_bytes" in case.pool.unknown else context.reserved_bytes,
@@ -63,11 +70,16 @@ def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
         device_free_bytes=context.device_free_bytes,
         limit_bytes=context.limit_bytes or None,
         plan_cache_bytes=plans or None,
-        predicted_saving_bytes=fix.saving_bytes,
+        predicted_saving_bytes=fix.saving_bytes if fix else None,
+        estimated_need_bytes=step.need if step else None,
     )
     layer = case.layers.layer(context.label)
     return dataclasses.replace(
-        finding, cause=verdict.cause, capped=verdict.capped, layer=layer and layer.name
+        finding,
+        cause=verdict.cause,
+        capped=verdict.capped,
+        layer=layer and layer.name,
+        changes=changes,
     )
 
 
@@ -116,7 +128,7 @@ def _lines(case: Case, context: FailureContext, field: str) -> list[tuple[str, i
     return found if any(as_site(label) for label, _ in found) else []
 
 
-def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
+def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None) -> Iterator[str]:
     context, roles, growth = verdict.context, verdict.roles, verdict.growth
     if held := list(context.holders) or _lines(case, context, "in_use_bytes"):
         yield f"Held most by: {listed(held)}."
@@ -127,7 +139,9 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
     if plans:
         yield f"Cached FFT plans hold {format_bytes(plans)} of what is in use."
     if roles.to_come:
-        names = {GRADIENTS: "of gradients", STATE: "of optimiser state, if that is Adam's"}
+        is_told = context.training is not None and context.training.state_bytes is not None
+        state = "of optimiser state" + ", if that is Adam's" * (not is_told)
+        names = {GRADIENTS: "of gradients", STATE: state}
         parts = (f"{format_bytes(roles.to_come[r])} {names[r]}" for r in names if roles.to_come[r])
         yield f"Still to come in this step: about {' and '.join(parts)}."
     if growth is not None:
@@ -138,6 +152,12 @@ def _evidence(case: Case, verdict: Verdict, plans: int) -> Iterator[str]:
         yield f"{grew} {growth.evidence or ''}".rstrip()
     elif verdict.rising_rounds:
         yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."
+    elif step is not None and step.need > step.ceiling:
+        about = "about" if step.is_whole else "at least"
+        yield (
+            f"The whole step needs {about} {format_bytes(step.need)}, so {about} "
+            f"{format_bytes(step.need - step.ceiling)} must go."
+        )
     elif verdict.cause == "full" and verdict.rest_bytes and not roles.to_come:
         yield (
             f"The job could have gone on to need about "
@@ -172,8 +192,10 @@ def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:
     return fix
 
 
-def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int) -> tuple[str, Fix]:
-    """Why it failed, as a clause, and the fix."""
+def _for_a_full_pool(
+    case: Case, verdict: Verdict, advisor: Advisor, plans: int
+) -> tuple[str, Fix | None]:
+    """Why it failed, as a clause, and the fix, unless the work is simply too large."""
     context, growth = verdict.context, verdict.growth
     is_device = not verdict.capped and context.device_free_bytes is not None
     room = "the device" if is_device else "the pool"
@@ -187,16 +209,13 @@ def _for_a_full_pool(case: Case, verdict: Verdict, advisor: Advisor, plans: int)
         owner, fix = fragmentation.private_pools_advice(case)
         return f"{owner} held {format_bytes(verdict.private_bytes)} of {room}", Fix(fix)
     if plans >= max(short, context.in_use_bytes / 4, 1):
-        return f"cached FFT plans had filled {room}", Fix(surroundings.PLAN_CACHE_FIX)
+        return f"cached FFT plans had filled {room}", Fix(surroundings.plan_cache_fix(case))
     if growth is not None and verdict.is_leak:
-        return f"a leak{at(growth.label)} had filled {room}", Fix(growth.fix)
+        return f"a leak{at(growth.label)} had filled {room}", Fix(growth.fix())
     if growth is not None:
         what = growth.name or f"growing memory{at(growth.label)}"
-        return f"{what} had filled {room}", Fix(growth.fix)
-    fix = lever(case, verdict) or "free some of that sooner, or work in smaller parts"
-    if verdict.capped:
-        fix += f". Or raise the cap{_cap_call(case)}, since the device has room"
-    return f"{room} was full", Fix(fix)
+        return f"{what} had filled {room}", Fix(growth.fix(Command.of(case, context).advice()))
+    return f"{room} was full", None
 
 
 def _exceeds_the_device(case: Case, verdict: Verdict) -> bool:
@@ -205,10 +224,6 @@ def _exceeds_the_device(case: Case, verdict: Verdict) -> bool:
     if context.device_free_bytes is None:
         could_have = case.pool.capacity_bytes or 2**40  # not known, so only the absurd
     return (context.requested_bytes or 0) >= could_have and not verdict.capped
-
-
-def _cap_call(case: Case) -> str:
-    return f" ({call})" if (call := case.pool.traits.cap_call) else ""
 
 
 def _cached(neighbour: Neighbour) -> int:

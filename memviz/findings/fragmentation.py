@@ -11,9 +11,6 @@ from memviz.findings.growth import GENERATION, JOINING, mentions
 from memviz.model.evidence import Holding
 from memviz.model.units import counted, format_bytes
 
-_COMPILED_GRAPHS = r"/cudagraph_trees\.py:"
-_CAPTURE = r"/torch/cuda/graphs\.py:"
-
 
 def find(case: Case, advisor: Advisor) -> Iterator[Finding]:
     if case.pool.keyed_buckets is None:
@@ -55,16 +52,9 @@ def for_varying_sizes(case: Case, advisor: Advisor) -> str | None:
 
 def private_pools_advice(case: Case) -> tuple[str, str]:
     """Whose they are, and the fix."""
-    if case.any_passes_through(_COMPILED_GRAPHS):
-        return "the private pools of CUDA graphs", (
-            "torch.compile keeps a CUDA graph for each shape that it meets, so compile without "
-            'mode="reduce-overhead" (or with "max-autotune-no-cudagraphs")'
-        )
-    owner = "CUDA graphs" if case.any_passes_through(_CAPTURE) else "CUDA graphs or MemPools"
-    return f"the private pools of {owner}", (
-        "let CUDA graphs share one pool, as in torch.cuda.graph(second, pool=first.pool()), or "
-        "delete those that you no longer use"
-    )
+    if (culprit := case.culprit("private_pools")) is None:
+        return "private pools", "release those that you no longer use"
+    return culprit.name, case.fix_among(culprit.fixes)
 
 
 def _private_pools(case: Case, advisor: Advisor) -> Finding | None:

@@ -22,7 +22,6 @@ SAMPLED_EPOCHS = 24
 MOST_GROWTHS = 256
 
 GENERATION = r"/cache_utils\.py:|:_?generate\w*$"
-TRAINERS_EVALUATION = r"/transformers/trainer_pt_utils\.py:(nested_concat|add)$"
 JOINING = re.compile(r"cat\(|concat|stack|append|resize")
 _FILLING = re.compile(r"\b(ones|full|eye|arange|linspace|rand[a-z]*|normal)(\(|$)")
 _KV_CACHE = re.compile(
@@ -137,6 +136,10 @@ class Growth:
 
     def passes_through(self, pattern: str) -> bool:
         return self.case.passes_through(self.stack, pattern)
+
+    @property
+    def is_collected_on_purpose(self) -> bool:
+        return self.case.culprit("growth", self.stack) is not None
 
     @property
     def is_of_workspaces(self) -> bool:

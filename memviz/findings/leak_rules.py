@@ -7,7 +7,6 @@ from memviz.analysis.case import Case
 from memviz.analysis.phases import BACKWARD, LOAD
 from memviz.findings.growth import (
     GENERATION,
-    TRAINERS_EVALUATION,
     Growth,
     StepTimes,
     is_in_model,
@@ -34,7 +33,7 @@ def is_leak(growth: Growth, steps: StepTimes, failure: FailureContext | None) ->
         return _steps_since(growth, steps, failure) <= 2
     return not (
         growth.is_kv_cache
-        or growth.passes_through(TRAINERS_EVALUATION)
+        or growth.is_collected_on_purpose
         or max(_allocations(growth), len(growth.epochs)) < LEAST_BLOCKS_WITHOUT_STEPS
         or (_steps_since(growth, steps, failure) > 2 and not steps.lacks_the_first)
         or growth.is_of_workspaces
@@ -130,7 +129,7 @@ def _went_with_the_program(growth: Growth) -> bool:
     case = growth.case
     if not case.reading.remarks.ends_at_exit or growth.is_kv_cache:
         return False
-    if growth.passes_through(GENERATION) or growth.passes_through(TRAINERS_EVALUATION):
+    if growth.passes_through(GENERATION) or growth.is_collected_on_purpose:
         return False
     functions = _enclosing_functions(growth)
     if not functions:

@@ -114,7 +114,7 @@ def _finding(
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,
         f"Its blocks are made in {listed(layers)}." if layers else None,
         leak.evidence if has_line else "No line is known for it.",
-        f"Fix: {leak.fix}. In a live process, watch.holders() names what keeps them.",
+        f"Fix: {leak.fix()}. In a live process, watch.holders() names what keeps them.",
         bytes_per_step=round(rate.per_step) or None,
         bytes_per_second=round(rate.per_second) or None,
         steps_until_full=until_full(rate.per_step, filling.per_step),

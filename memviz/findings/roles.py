@@ -209,6 +209,11 @@ def _to_come(
     steps, phases = StepTimes.of(case), set(map(case.phase, [context.stack, *case.rows]))
     if held[EARLIER]:
         return Counter()
+    if (told := context.training) is not None and not (told.optimizers or BACKWARD in phases):
+        return Counter()
+    if told is not None and told.trained_bytes and told.state_bytes is not None:
+        whole = Counter({GRADIENTS: told.trained_bytes, STATE: told.state_bytes})
+        return Counter() if context.steps else whole - held
     if case.phase(context.stack) == OPTIMISER:
         is_adam = case.passes_through(context.stack, r"/\w*adam\w*\.py:")
         is_making_state = case.passes_through(context.stack, _MAKING_STATE)

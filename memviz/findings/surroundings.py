@@ -16,11 +16,6 @@ LEAST_OUTSIDE_BYTES = 1536 * MiB
 LEAST_PLAN_BYTES = 16 * MiB
 LEAST_FFT_SIZES = 32
 
-PLAN_CACHE_FIX = (
-    "on each thread that runs FFTs, bound the cache with "
-    "cupy.fft.config.get_plan_cache().set_size(1), or empty it with its clear()"
-)
-
 _MAKING_A_PLAN = r"/cupyx?/.*fft.*\.py:_get_cufft_plan_nd$"
 _FFT = r"fft|stft"
 # For the libraries that a run's notes say were imported: if most of the GPU is outside, and if not.
@@ -83,12 +78,12 @@ def _cufft_plans(case: Case, advisor: Advisor) -> str | None:
     varying = (each for each in (advisor.varying_sizes(case) if ffts else ()) if each.stack in ffts)
     if (found := next((each for each in varying if each.sizes >= LEAST_FFT_SIZES), None)) is None:
         return None
-    index = case.pool.device.partition(":")[2]
-    return (
-        f"the FFTs{at(case.label(found.stack))} came in many sizes, and PyTorch keeps a cuFFT plan "
-        f"for each outside its pool, so set torch.backends.cuda.cufft_plan_cache[{index}].max_size "
-        "= 16"
-    )
+    return f"the FFTs{at(case.label(found.stack))} came in many sizes, and {plan_cache_fix(case)}"
+
+
+def plan_cache_fix(case: Case) -> str:
+    fixes = culprit.fixes if (culprit := case.culprit("fft_plans")) else {"": "keep fewer plans"}
+    return case.fix_among(fixes, device_number=case.pool.device.partition(":")[2])
 
 
 def plan_bytes_at(case: Case, context: FailureContext) -> int:
@@ -116,6 +111,6 @@ def plan_cache(case: Case) -> Iterator[Finding]:
             held,
             f"CuPy's FFT plan cache holds {format_bytes(held)} of the "
             f"{format_bytes(counters.in_use_bytes)} in use in {case.place}, and no array owns it.",
-            f"Fix: {PLAN_CACHE_FIX}.",
+            f"Fix: {plan_cache_fix(case)}.",
             plan_cache_bytes=held,
         )

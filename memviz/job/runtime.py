@@ -80,6 +80,16 @@ class Job:
         call_at_quick_exit(self._finish)
         self._termination = Termination(self._finish)
         os.register_at_fork(before=self._note_fork, after_in_child=self._after_fork)
+        if self._settings.trial is not None:
+            from memviz.job.trial import Plan, Trial
+
+            Trial(Plan(**self._settings.trial), self._end_trial).start(is_first=self.is_first)
+
+    def _end_trial(self) -> str | None:
+        """Gives the path of its recording."""
+        tell_failures()
+        self._finish_recording()
+        return str(path) if (path := self._recording and self._recording.path) else None
 
     def _notes(self) -> list[str]:
         ways = ("multiprocessing.popen_forkserver", "multiprocessing.popen_spawn_posix")
@@ -165,7 +175,7 @@ class Job:
         self._updates.wake()  # the process may have little time left
         if self._metrics is not None:
             self._metrics.on_failure()
-        if not self._finished:
+        if not self._finished and self._settings.trial is None:
             window = self._watch.data.window
             self._failures.report(window, pool, nbytes, stack, any_device=self.is_first)
 

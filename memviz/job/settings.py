@@ -19,7 +19,7 @@ LEAST_CAP_BYTES = 2**16
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field but `overwrite` is named after its option."""
+    """Each field but `overwrite` and `trial` is named after its option."""
 
     output: str | None = None
     overwrite: bool = False
@@ -33,6 +33,8 @@ class Settings:
     metrics_textfile: str | None = None
     metrics_sites: int = 0
     metrics_window: int = WINDOW_SECONDS
+    trial: dict[str, Any] | None = None
+    """Under `memviz fit`, the fields of a `trial.Plan`."""
 
     @property
     def has_metrics(self) -> bool:

@@ -69,6 +69,22 @@ class Neighbour(NamedTuple):
     reserved_bytes: int
 
 
+class Training(NamedTuple):
+    """What a process's models and optimisers said of themselves."""
+
+    optimizers: int = 0
+    trained_bytes: int = 0
+    is_evaluating: bool = False
+    state_bytes: int | None = None
+    temporary_bytes: int | None = None
+    """These two are of a whole step, and None for an optimiser that memviz does not know."""
+
+    @classmethod
+    def from_ledger(cls, raw: dict[str, Any]) -> "Training":
+        known: dict[str, Any] = {n: max(_number(raw[n]), 0) for n in cls._fields if n in raw}
+        return cls(**known)
+
+
 @dataclass(frozen=True)
 class FailureContext:
     """A pool at the moment that a request failed. None means unknown."""
@@ -103,6 +119,9 @@ class FailureContext:
     holders: tuple[tuple[str, int], ...]
     roles: tuple[tuple[str, int], ...]
     """The bytes of parameters, gradients and the like, where the objects themselves were seen."""
+    training: Training | None
+    command: tuple[str, ...]
+    """What followed `python`, less any secret. Empty if unknown."""
 
     @classmethod
     def from_ledger(cls, raw: dict[str, Any]) -> Self:
@@ -128,6 +147,8 @@ class FailureContext:
             neighbours=tuple(Neighbour(text(n), _number(a), _number(b)) for n, a, b in neighbours),
             holders=named("holders"),
             roles=named("roles"),
+            training=Training.from_ledger(raw["training"]) if "training" in raw else None,
+            command=tuple(map(text, raw.get("command", ()))),
             **fields,
         )
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, overload
 T = TypeVar("T")
 
 TEXT_WIDTH = 100
+CODE_INDENT = "    "
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Passages(Table):
     def html(self) -> str:
         items = (
             f'<li style="margin:.3em 0"><b>{_escape(heading)}:</b> {_escape(first)}'
-            + "".join(f"<div>{_escape(line)}</div>" for line in rest)
+            + "".join(map(_paragraph, rest))
             + "</li>"
             for heading, first, *rest in self.rows
         )
@@ -82,21 +83,27 @@ class Prose(Table):
 
     def text(self) -> str:
         notes = (line for note in self.notes for line in _wrapped(note, "", "  "))
-        code = (f"\n    {printable(line)}" for (line,) in self.rows)
+        code = [""] * bool(self.rows) + [f"    {printable(line)}".rstrip() for (line,) in self.rows]
         return "\n".join([*[printable(self.title)] * bool(self.title), *notes, *code])
 
     def html(self) -> str:
         title = self._title_html()
         style = "max-width:70em" + ";opacity:.75" * (not self.title)
-        notes = "".join(f'<div style="{style}">{_escape(note)}</div>' for note in self.notes)
-        code = "".join(
-            f'<pre style="margin:.5em 0 .5em 2em;user-select:all">{_escape(line)}</pre>'
-            for (line,) in self.rows
-        )
-        return title * bool(self.title) + notes + code
+        notes = "".join(_paragraph(note, style) for note in self.notes)
+        lines = "\n".join(_escape(line) for (line,) in self.rows)
+        code = f'<pre style="margin:.5em 0 .5em 2em;user-select:all">{lines}</pre>'
+        return title * bool(self.title) + notes + code * bool(self.rows)
+
+
+def _paragraph(line: str, style: str = "") -> str:
+    if line.startswith(CODE_INDENT):
+        return f'<pre style="margin:.3em 0 .3em 2em;user-select:all">{_escape(line.strip())}</pre>'
+    return f'<div style="{style}">{_escape(line)}</div>'
 
 
 def _wrapped(line: str, lead: str, indent: str) -> list[str]:
+    if line.startswith(CODE_INDENT):
+        return [indent + printable(line)]
     # A size stays on one line with its unit.
     parts = textwrap.wrap(
         re.sub(r"(?<=\d) (?=[KMGTP]?i?B\b)", "\0", printable(line)),

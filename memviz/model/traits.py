@@ -8,9 +8,10 @@ import importlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from memviz.model.culprits import KV_CACHE, Culprit, Lever
 from memviz.model.units import MiB
 
 
@@ -34,6 +35,11 @@ class Traits:
     reset_peak_call: str | None = None
     turn_off_call: str | None = None
     how_to_get_events: str = 'Only the totals of {pool} were kept. Watch with detail="full".'
+    frameworks: Mapping[str, str] = field(default_factory=dict)
+    """Each one's name in fixes, and a pattern of `Case.passes_through` that shows its use."""
+    culprits: tuple[Culprit, ...] = (KV_CACHE,)
+    levers: tuple[Lever, ...] = ()
+    """Of two that save alike, the earlier is advised first."""
 
 
 class FailedRequest(NamedTuple):

@@ -111,5 +111,11 @@ def whole_number(name: str, value: object, least: int = 0, most: int | None = No
     return number
 
 
+def capacity_in(given: object) -> int | None:
+    """Checks a `capacity_bytes` argument, which may be a text such as "16GiB"."""
+    nbytes = parse_size(given) if isinstance(given, str) else given
+    return None if nbytes is None else whole_number("capacity_bytes", nbytes, 1)
+
+
 def format_change(nbytes: int) -> str:
     return "+" * (nbytes > 0) + format_bytes(nbytes)

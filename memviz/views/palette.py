@@ -4,6 +4,8 @@ The sites' and the failures' are Okabe and Ito's, which readers with any common 
 can tell apart. The rest differ in lightness, or by a pattern or a place of their own.
 """
 
+from memviz.model.labels import Role
+
 SITES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#e3d534")
 
 LIGHT = {
@@ -18,6 +20,17 @@ LIGHT = {
     "cpu": "#c9c0f2",
     "text": "#1f2328",
     "paper": "#ffffff",
+}
+# From the bottom of a stack up. Each has its colour in the dashboard's timeline.
+ROLES = {
+    Role.PARAMETER: SITES[0],
+    Role.OPTIMIZER_STATE: SITES[1],
+    Role.WORKSPACE: SITES[5],
+    Role.BUFFER: LIGHT["unknown"],
+    Role.OTHER: LIGHT["in-use"],
+    Role.GRADIENT: SITES[2],
+    Role.ACTIVATION: SITES[3],
+    Role.TEMPORARY: SITES[4],
 }
 DARK = LIGHT | {
     "in-use": "#aab4c3",

@@ -1,6 +1,7 @@
 """Turns one pool's events into steps, and works out the state that they start from."""
 
 cimport cython
+from cpython.array cimport array
 from libc.stdint cimport int64_t, uint32_t
 
 from memviz.ledger cimport _native as events
@@ -14,7 +15,7 @@ from memviz.devices._native import FOR_RECORDED
 
 cdef struct Live:
     int64_t address, nbytes
-    uint32_t slot
+    uint32_t slot, number
     bint pending
 
 
@@ -33,7 +34,7 @@ cdef class Extraction:
 
     `earlier` has the fields of requests.Earlier for each block that was live at the start. Across a
     gap, what was lost is freed, and what was found is allocated. `change` is that of the bytes
-    reserved since the start, and `highest` its peak.
+    reserved since the start, and `highest` its peak. `labels` has each allocation's last one.
     """
 
     cdef PoolLedger end, layout
@@ -41,13 +42,14 @@ cdef class Extraction:
     cdef list spare_slots
     cdef readonly Steps steps
     cdef readonly list earlier
+    cdef readonly array labels
     cdef readonly int64_t requests, gaps, change, highest
     cdef bint has_private_pools
     cdef readonly bint has_pages
 
     def __cinit__(self, PoolLedger end not None):
         self.end, self.steps, self.live = end, Steps(), HashTable(sizeof(Live))
-        self.earlier, self.spare_slots = [], []
+        self.earlier, self.spare_slots, self.labels = [], [], array("I")
 
     def read(self, data):
         cdef RecordBuffer records = RecordBuffer(data)
@@ -71,7 +73,12 @@ cdef class Extraction:
 
     cdef int read_other(self, const Record* record) except -1:
         cdef Step* step
-        if record.kind == events.RESERVE or record.kind == events.RELEASE:
+        cdef Live* block
+        if record.kind == events.RELABEL:
+            block = <Live*>self.live.find(record.address)
+            if block != NULL and block.number and not record.code:
+                self.labels[block.number - 1] = record.label
+        elif record.kind == events.RESERVE or record.kind == events.RELEASE:
             self.segment(record)
         elif record.kind == events.FLUSH:
             step = self.steps.add(FLUSH, record.time_ns, 0)
@@ -111,7 +118,7 @@ cdef class Extraction:
         cdef Live* block = <Live*>self.live.insert(address)
         if block == NULL:
             raise MemoryError
-        block[0] = Live(address, bounded(nbytes), slot, False)
+        block[0] = Live(address, bounded(nbytes), slot, 0, False)
         return block
 
     cdef uint32_t new_slot(self) noexcept:
@@ -120,9 +127,10 @@ cdef class Extraction:
 
     cdef int allocate(self, const Record* record) except -1:
         cdef uint32_t slot = self.spare_slots.pop() if self.spare_slots else self.new_slot()
-        cdef Step* step = self.steps.add(
-            ALLOCATE, record.time_ns, self.hold(record.address, record.amount, slot).nbytes
-        )
+        cdef Live* block = self.hold(record.address, record.amount, slot)
+        cdef Step* step = self.steps.add(ALLOCATE, record.time_ns, block.nbytes)
+        self.labels.append(record.label)
+        block.number = len(self.labels)
         step.address, step.stream = record.address, stream_of(record.stream)
         step.slot, step.stack = slot, record.stack
         self.requests += 1

@@ -1,3 +1,4 @@
+from array import array
 from typing import Any
 
 from memviz.allocators._native import Engine
@@ -5,8 +6,16 @@ from memviz.devices._native import Addresses
 from memviz.ledger._native import PoolLedger
 from memviz.whatif.requests import EarlierState
 
+ACTIONS: dict[str, int]
+
+def align(one: Any, other: Any, ratio: float, has_free_end: bool) -> array[int]: ...
+
 class Steps:
+    slots: int
     def __len__(self) -> int: ...
+    def as_bytes(self) -> bytes: ...
+    @staticmethod
+    def from_bytes(data: Any, least_slots: int) -> Steps: ...
     def request_at(self, index: int) -> tuple[int, int, int] | None: ...
     def kinds_of_segment(self) -> list[tuple[int, bool]]: ...
     def mark_fatal(self, time_ns: int) -> int | None: ...
@@ -18,6 +27,7 @@ class Steps:
 class Extraction:
     steps: Steps
     earlier: list[tuple[int, int, int, int, int, int, bool]]
+    labels: array[int]
     requests: int
     gaps: int
     change: int

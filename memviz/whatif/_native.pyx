@@ -3,3 +3,4 @@
 include "_steps.pxi"
 include "_extraction.pxi"
 include "_player.pxi"
+include "_alignment.pxi"

@@ -5,6 +5,10 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memmove, memset
 
+ACTIONS = {
+    "allocate": ALLOCATE, "attempt": ATTEMPT, "free": FREE, "flush": FLUSH, "end_pool": END_POOL
+}
+
 
 @cython.final
 cdef class Steps:
@@ -28,6 +32,21 @@ cdef class Steps:
         memset(step, 0, 2 * sizeof(Step))
         step.action, step.time_ns, step.nbytes = action, time_ns, nbytes
         return step
+
+    def as_bytes(self):
+        return (<char*>self.steps)[:self.count * sizeof(Step)] if self.count else b""
+
+    @staticmethod
+    def from_bytes(const unsigned char[::1] data, uint32_t least_slots):
+        cdef Steps self = Steps()
+        self.slots = least_slots
+        cdef const Step* given
+        cdef Py_ssize_t index
+        for index in range(data.shape[0] // sizeof(Step)):
+            given = <const Step*>&data[0] + index
+            self.add(SKIP, 0, 0)[0] = given[0]
+            self.slots = max(self.slots, given.slot + 1)
+        return self
 
     def request_at(self, Py_ssize_t index):
         """(time, bytes, stack), or None if that step is not a request."""

@@ -1,5 +1,6 @@
 """One pool's requests on one device, and the state that they start from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ class EarlierSegment(NamedTuple):
 @dataclass(frozen=True)
 class Requests:
     steps: Steps
+    labels: Sequence[int]
+    """Of the steps that allocate."""
     count: int
     start_ns: int
     blocks: tuple[EarlierState, ...]
@@ -78,6 +81,7 @@ def requests_of(playback: Playback, pool: PoolReading) -> Requests:
     peak = start + extraction.highest if lacks_the_first else counters.peak_reserved_bytes
     return Requests(
         steps=extraction.steps,
+        labels=extraction.labels,
         count=extraction.requests,
         start_ns=extraction.start_ns if lacks_the_first else playback.start_ns,
         blocks=tuple(blocks),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memviz.model.tables import Prose, Table, Tabular, with_lists
+from memviz.whatif.checkpoints import Checkpointing
 from memviz.whatif.figures import Advice, Baseline, Candidate
 from memviz.whatif.ranking import ranking
 
@@ -19,6 +20,8 @@ class Prediction(Tabular):
     verdict: str | None
     """The advice in words, or why there is none. None if the candidates were given."""
     notes: tuple[str, ...]
+    checkpointing: Checkpointing | None = None
+    """If that was asked for. The candidates are then of the job with its layers checkpointed."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
@@ -34,9 +37,13 @@ class Prediction(Tabular):
         return [*self._rankings(), *self._closing()]
 
     def _rankings(self) -> list[Table]:
+        if self.checkpointing and all(each.is_recorded for each in self.candidates):
+            return []
         return [table for b in self.baselines for table in ranking(self.pool, b, self._on(b))]
 
     def _closing(self) -> list[Table]:
+        if self.checkpointing is not None:
+            return self.checkpointing.tables(self.pool, self.notes)
         tables: list[Table] = [Prose("", (), (), self.notes)]
         if self.verdict is not None:
             lines = [[self.advice.line]] if self.advice else []

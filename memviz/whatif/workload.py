@@ -1,6 +1,9 @@
 """One pool on one device, made ready for replays."""
 
+import copy
+import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import TypeVar
 
 from memviz.analysis.case import Case
@@ -9,6 +12,7 @@ from memviz.ledger.playback import Playback
 from memviz.model.cached import cached_property
 from memviz.model.readings import Part, PoolReading, Reading
 from memviz.model.units import Scale
+from memviz.whatif._native import Steps
 from memviz.whatif.devices import LedgerDevice, QuietDevice
 from memviz.whatif.models import Model
 from memviz.whatif.options import options_for
@@ -45,6 +49,15 @@ class PoolWorkload:
         """The capacity that would have met the request which ended the work."""
         self._fatal = fatal
         self._outcomes: dict[tuple[Model, int | None, bool, bool], ReplayOutcome] = {}
+
+    def with_steps(self, steps: Steps) -> "PoolWorkload":
+        """The same pool and start, with other requests. Its check is still the recorded run's."""
+        other = copy.copy(self)
+        other.check, other._outcomes = self.check, {}
+        other.requests = dataclasses.replace(self.requests, steps=steps)
+        other.floor_bytes, other.least_bytes = other.requests.peaks()
+        other.needed_bytes = other._fatal = None
+        return other
 
     @property
     def length(self) -> int:
@@ -100,15 +113,28 @@ class PoolWorkload:
             self._outcomes[key] = replay.finish(replay.start())
         return self._outcomes[key]
 
+    def in_either_order(self, room: PoolCapacity) -> Iterator[ReplayOutcome]:
+        """Of the recorded allocator. The driver's addresses mostly fall, but they may rise, and
+        they break a pool's ties."""
+        model = self.recorded.model
+        assert model is not None
+        yield self.outcome(model, room)
+        if not self.recorded.prefers_older:
+            replay = self._replay(model, room, self.is_warm(model), goes_up=True)
+            yield replay.finish(replay.start())
+
     def pinned_bytes(self, model: Model) -> int | None:
         """What it can't release at the end, if it gets there from an empty cache."""
         replay = self._replay(model, self.room, warm=False)
         return replay.pinned_bytes() if replay.finish(replay.start()).got_to_the_end else None
 
-    def _replay(self, model: Model, room: PoolCapacity, warm: bool) -> Replay:
+    def _replay(
+        self, model: Model, room: PoolCapacity, warm: bool, goes_up: bool = False
+    ) -> Replay:
         # Only a ledger that follows the blocks can catch a user's policy handing one out twice.
         is_users = model.family is None
         device = self.device(LedgerDevice if is_users else QuietDevice, model, room)
+        device._goes_up |= goes_up
         return Replay(self.requests, self.recorded, model, device, warm=warm, blocks=is_users)
 
     def device(self, kind: type[D], model: Model, room: PoolCapacity) -> D:

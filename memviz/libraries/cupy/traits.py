@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from memviz.model.culprits import KV_CACHE, Culprit
 from memviz.model.traits import FailedRequest, Library, Traits
 from memviz.model.units import MiB
 
@@ -12,9 +13,18 @@ def _read_error(message: str) -> FailedRequest | None:
     return FailedRequest(None, int(found[1].replace(",", ""))) if found else None
 
 
+_FFT_PLANS = Culprit(
+    "fft_plans",
+    "cached FFT plans",
+    {
+        "": "on each thread that runs FFTs, bound the cache with "
+        "cupy.fft.config.get_plan_cache().set_size(1), or empty it with its clear()"
+    },
+)
 _ANY = Traits(
     slack_bytes=4 * MiB,
     holds_fft_plans=True,
+    culprits=(KV_CACHE, _FFT_PLANS),
     flushes_before_failing=True,
     tells_limit="only its own",
     release_call="its free_all_blocks()",

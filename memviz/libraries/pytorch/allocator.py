@@ -229,6 +229,10 @@ class CachingAllocator:
                 segment_bytes, BACKWARD if is_backward else stack, device_free
             )
 
+    def describe_training(self, index: int) -> dict[str, int] | None:
+        owners = self._tracking.owners if self._tracking else None
+        return owners.describe_training(index) if owners else None
+
     def failures_so_far(self) -> dict[str, int]:
         return {device.name: device.meter.totals.get("failures", 0) for device in self._devices}
 

@@ -42,6 +42,9 @@ class KnownObjects:
         """Whether a model has been met or has died since they were last named."""
         return list(self._models) != self._named_models
 
+    def models(self) -> list[Any]:
+        return _alive(self._models)
+
     def optimizers(self) -> list[Any]:
         return _alive(self._optimizers)
 

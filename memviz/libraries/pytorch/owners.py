@@ -20,6 +20,7 @@ from memviz.capture.source import ReadLevel
 from memviz.libraries.pytorch import _native
 from memviz.libraries.pytorch.census import Census
 from memviz.libraries.pytorch.known import KnownObjects
+from memviz.libraries.pytorch.training import describe_training
 from memviz.model.faults import raise_if_from_a_signal, report_fault
 from memviz.model.labels import Role
 
@@ -141,6 +142,17 @@ class Owners:
         with self._turn(wait=True) as is_free:
             if is_free:
                 self._within(FAILURES, look)
+
+    def describe_training(self, index: int) -> dict[str, int] | None:
+        """In the first forward pass, only a search of the heap finds the optimiser."""
+        known, budget = self._known, self._budgets[FAILURES]
+        with self._turn(wait=True) as is_free:
+            if is_free and budget.allows():
+                with budget.spending():
+                    if not known.optimizers():
+                        known.search_the_heap()
+                    return describe_training(known.models(), known.optimizers(), index)
+        return None
 
     def search_the_heap(self) -> None:
         with self._turn(wait=True) as is_free:

@@ -11,7 +11,7 @@ from memviz.capture._native import tell_failures
 from memviz.capture.imports import when_imported
 from memviz.capture.recorder import RECORDER
 from memviz.capture.sampler import SAMPLER
-from memviz.capture.source import ReadLevel, SourceOptions
+from memviz.capture.source import ReadLevel, SourceOptions, step_listeners
 from memviz.devices.default import gpu_is_present
 from memviz.libraries.pytorch import steps as pytorch_steps
 from memviz.libraries.pytorch._native import Uncompiled
@@ -129,8 +129,11 @@ def failures_so_far() -> dict[str, int]:
     return _watching.allocator.failures_so_far() if _watching and _watching.allocator else {}
 
 
-def steps_so_far() -> int:
-    return _watching.steps if _watching else 0
+def describe_work(device: str) -> dict[str, Any]:
+    if (watching := _watching) is None or watching.allocator is None:
+        return {}
+    training = watching.allocator.describe_training(int(device.partition(":")[2] or 0))
+    return {"steps": watching.steps} | ({"training": training} if training else {})
 
 
 def is_counting() -> bool:
@@ -153,6 +156,8 @@ def _on_step() -> None:
     if _watching is not None:
         _watching.steps += 1
     _tell(lambda allocator: allocator.on_step(), "looking at PyTorch after a step")
+    for listener in step_listeners:
+        listener()
 
 
 def _on_failure(index: int, segment_bytes: int, allowed_bytes: int, device_free: int) -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+from memviz.libraries.pytorch.culprits import CULPRITS, FRAMEWORKS, LEVERS
 from memviz.model.traits import FailedRequest, Library, Traits
 from memviz.model.units import MiB, parse_size
 
@@ -27,6 +28,9 @@ _CACHING_ALLOCATOR = Traits(
     how_to_get_events="Only the totals of {pool} were kept. A replay needs the native backend, "
     "and a watch with no warning that it can't track PyTorch.",
     reset_peak_call="torch.cuda.reset_peak_memory_stats()",
+    frameworks=FRAMEWORKS,
+    culprits=CULPRITS,
+    levers=LEVERS,
 )
 
 LIBRARY = Library(

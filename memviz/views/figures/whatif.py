@@ -111,9 +111,10 @@ def _tidy(ax: Axes) -> None:
     ax.tick_params(axis="x", labelsize=9)
 
 
-def as_html(figure: Figure) -> str:
+def as_html(figure: Figure, drawn_as: str = "bars") -> str:
     picture = cast(NotebookFigure, figure)._repr_png_()
     return (
-        '<img alt="The table above, as bars" style="width:900px;max-width:100%;margin:.5em 0" '
+        f'<img alt="The table above, as {drawn_as}" '
+        'style="width:900px;max-width:100%;margin:.5em 0" '
         f'src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
     )

@@ -5,6 +5,18 @@ import { counted } from "./format.js";
 
 const FEW_FINDINGS = 3;
 
+const isCode = (line) => line?.startsWith("    ");
+
+function firstFix(lines) {
+  const at = lines.findIndex((line) => line.startsWith("Fix:"));
+  return at < 0 ? [] : lines.slice(at, at + 1 + Number(Boolean(isCode(lines[at + 1]))));
+}
+
+function drawLine(line) {
+  if (isCode(line)) return html("code", { class: "mv-command" }, line.trim());
+  return html("div", { class: line.startsWith("Fix:") ? "mv-fix" : "mv-quiet" }, line);
+}
+
 export function drawFindings({ parts, state }, isAlone) {
   const { findings = [], more = 0 } = parts.findings ?? {};
   if (!findings.length) return html("section", { class: "mv-findings" }, isAlone && emptyState("No findings."));
@@ -13,12 +25,12 @@ export function drawFindings({ parts, state }, isAlone) {
   const row = (finding, n) => {
     const [first, ...rest] = finding.lines;
     const isOpen = state.open === n || isAlone;
-    const lines = isOpen ? rest : n === 0 ? rest.filter((line) => line.startsWith("Fix:")) : [];
+    const lines = isOpen ? rest : n === 0 ? firstFix(rest) : [];
     return html("div", { class: "mv-finding", "data-kind": finding.kind },
       html("b", {}, finding.kind),
       html("div", {},
         html("div", {}, first),
-        lines.map((line) => html("div", { class: line.startsWith("Fix:") ? "mv-fix" : "mv-quiet" }, line))),
+        lines.map(drawLine)),
       !isAlone && html("button", { type: "button", "aria-expanded": isOpen, ...sets({ open: isOpen ? null : n }) }, isOpen ? "Less" : "Details"));
   };
   return html("section", { class: "mv-findings" },

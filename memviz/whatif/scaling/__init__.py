@@ -1,0 +1,1 @@
+"""Predicts a job at another size, from runs of it at a few small ones."""
