@@ -1,5 +1,6 @@
 """The advice at the end of a what-if, which is that of the summary wherever that gives any."""
 
+import itertools
 from collections.abc import Sequence
 
 from memviz.analysis.finding import Finding
@@ -68,10 +69,8 @@ def _past_the_failures(settings: Sequence[Setting], advisor: Advisor) -> Remedy 
 def _why_none_helps(finding: Finding) -> str:
     first, *rest = finding.message.split("\n")
     verdict = "is advised" if finding.figures.get("private_bytes") else "helps"
-    fix = next(line for line in rest if line.startswith("Fix:"))
-    return (
-        f"No setting {verdict}. {first} {fix.rpartition('. ')[0] + '.' if fix[-1] == ':' else fix}"
-    )
+    fixes = itertools.dropwhile(lambda line: not line.startswith("Fix:"), rest)
+    return f"No setting {verdict}. {first} " + "\n".join(fixes)
 
 
 def _why_not(settings: Sequence[Setting]) -> str:

@@ -1,5 +1,7 @@
 """Ranks the changes that could make a step fit, by what each would save."""
 
+from collections.abc import Iterator
+
 from memviz.analysis.case import Case
 from memviz.analysis.finding import Change, fix_lines
 from memviz.findings.fit_command import Command
@@ -28,17 +30,7 @@ def advise(
     """The last lines of the finding, and the same as data."""
     command = Command.of(case, verdict.context)
     ranked = _ranked(case, step) if step else []
-    lines: list[str] = []
-    for lever, change in ranked if step else ():
-        assert step is not None
-        facts = _facts(step, command)
-        words, newline, code = case.fix_among(lever.fixes, **facts).partition("\n")
-        if not lines:
-            words = f"{lever.why.format(**facts)}, so {words}"
-        if outlook := _outlook(lever, change, step):
-            before, stop, last = words.rpartition(". ") if code else (words, "", "")
-            words = f"{before}. {outlook}{stop}{last}"
-        lines += fix_lines("Or " if lines else "Fix: ", words + newline + code)
+    lines = list(_told(case, step, command, ranked)) if step and ranked else []
     if not lines:
         fix = "free some of that sooner, or work in smaller parts"
         lines = fix_lines("Fix: ", fix + command.advice() * ((command.batch or 0) > 1))
@@ -46,6 +38,25 @@ def advise(
         call = f" ({call})" if (call := case.pool.traits.cap_call) else ""
         lines.append(f"Or raise the cap{call}, since the device has room.")
     return lines, tuple(change for _, change in ranked)
+
+
+def _told(
+    case: Case, step: FailedStep, command: Command, ranked: list[tuple[Lever, Change]]
+) -> Iterator[str]:
+    """The first is the fix. Any other is advised only if it may be enough."""
+    facts, (best, first) = _facts(step, command), ranked[0]
+    shown = ranked[: 1 if best.is_free and first.is_enough else MOST_CHANGES]
+    for number, (lever, change) in enumerate(shown):
+        words, newline, code = case.fix_among(lever.fixes, **facts).partition("\n")
+        before, stop, last = words.rpartition(". ") if code else (words, "", "")
+        if number and change.is_enough is False:
+            saving = format_bytes(change.saving_bytes)
+            yield f"It is not enough to {before.partition('. ')[0]}, which saves about {saving}."
+            continue
+        if outlook := _outlook(lever, change, step):
+            words = f"{before}. {outlook}{stop}{last}"
+        lead = "Or " if number else f"Fix: {lever.why.format(**facts)}, so "
+        yield from fix_lines(lead, words + newline + code)
 
 
 def _ranked(case: Case, step: FailedStep) -> list[tuple[Lever, Change]]:
@@ -57,14 +68,14 @@ def _ranked(case: Case, step: FailedStep) -> list[tuple[Lever, Change]]:
         elif after is not step:
             found.append((lever, Change(lever.name, step.need - after.need, is_enough(after))))
 
-    def rank(pair: tuple[Lever, Change]) -> tuple[bool, ...] | tuple[int, ...]:
+    def rank(pair: tuple[Lever, Change]) -> tuple[int, ...]:
         lever, change = pair
         is_short, is_free = change.is_enough is False, lever.is_free
         return is_short, not is_free, change.is_enough is None, -(change.saving_bytes or 0)
 
     # What saves nothing by itself only matters once the rest has gone.
     found = [pair for pair in found if pair[1].saving_bytes != 0] or found
-    return sorted(found, key=rank)[:MOST_CHANGES]
+    return sorted(found, key=rank)
 
 
 def _outlook(lever: Lever, change: Change, step: FailedStep) -> str | None:

@@ -47,5 +47,5 @@ class Prediction(Tabular):
         tables: list[Table] = [Prose("", (), (), self.notes)]
         if self.verdict is not None:
             lines = [[self.advice.line]] if self.advice else []
-            tables.append(Prose("Advice", (), lines, [self.verdict]))
+            tables.append(Prose("Advice", (), lines, self.verdict.split("\n")))
         return tables

@@ -76,8 +76,7 @@ def test_a_trainer_that_runs_out_of_memory_is_told_what_to_change_and_that_works
     assert failure["cause"] == "full"
     advice = "lower per_device_train_batch_size and raise gradient_accumulation_steps"
     assert advice in failure["message"]
-    assert "By phase" in printed
-    assert "modeling_gpt2.py" in printed
+    assert "transformer.h.*.mlp" in printed
     print(printed)
     assert train(per_device_train_batch_size=8, gradient_accumulation_steps=8)[1] == []
 

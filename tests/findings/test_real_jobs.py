@@ -35,7 +35,12 @@ def size_of(what, message):
         ("optimizer_too_big", "full", 'optim="adafactor"', "batch|checkpoint"),
         ("batch_too_big", "full", "594.1 MiB of gradients.*lower per_device_train_batch", "pad"),
         ("evaluation_logits", "full", "eval_accumulation_steps", "pad inputs|train_batch"),
-        ("lora_device_map", "full", "lower per_device_train_batch_size", "checkpoint"),
+        (
+            "lora_device_map",
+            "full",
+            "lower per_device_train_batch_size",
+            "Or [^.]*checkpoint.*enough",
+        ),
         ("large_vocabulary", "full", "logits.*lower per_device_train_batch_size", "checkpoint"),
         ("kv_cache", "full", "the KV cache had filled.*KV cache 2.5 GiB", "leak|no_grad|graph|pad"),
         ("cuda_graphs", "full", "CUDA graphs held 3.1 GiB.*reduce-overhead", "empty_cache"),

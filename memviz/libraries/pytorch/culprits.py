@@ -68,8 +68,8 @@ _FEWER_WEIGHTS = {"": "load the model in bfloat16 or quantised, or shard it over
 _FIXED = "parameters, gradients and optimiser state take about {fixed} in any step"
 _SMALLER_BATCH = {
     "": "use a smaller batch or shorter inputs{accumulate}{fit}",
-    "Trainer": "in TrainingArguments, lower per_device_train_batch_size and raise "
-    "gradient_accumulation_steps to match{fit}",
+    "Trainer": "lower per_device_train_batch_size and raise gradient_accumulation_steps to "
+    "match, in TrainingArguments{fit}",
     "Lightning": "lower the DataLoader's batch_size and raise the Trainer's "
     "accumulate_grad_batches to match{fit}",
 }

@@ -88,7 +88,7 @@ def _fit(points: Points, runs: int, usual: int, is_brief: bool) -> Fit:
         return _of_two(*points)
     # A library that changes its algorithm can make a workspace look like any steeper curve.
     curve = _exact(points)
-    if curve and not (is_brief and curve.constant and curve.degree * curve.power > usual):
+    if curve and not (is_brief and curve.constant and curve.power == 1 and curve.degree > usual):
         return Fit(curve, curve, curve)
     fit = _nearly(points, [usual] if is_brief else POWERS) or _irregular(points, usual)
     return fit._replace(low=Curve(points[-1][1])) if is_brief else fit
