@@ -67,6 +67,7 @@ cdef class History:
     cdef readonly int64_t capacity
 
     cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept nogil
+    cdef void add_mark(self, const Record* mark) noexcept nogil
     cdef void turn_page(self) noexcept nogil
     cdef int64_t first_kept(self) noexcept
     cdef Record* record_at(self, int64_t cursor) noexcept

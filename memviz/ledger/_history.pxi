@@ -105,8 +105,16 @@ cdef class History:
         return self.pages[(cursor >> PAGE_SHIFT) % self.page_count].records + cursor % PAGE_EVENTS
 
     def mark(self, int64_t time_ns, uint32_t number, uint32_t stack, int edge=0):
-        cdef Record* record = self.add(MARK, time_ns, number)
-        record.stack, record.code = stack, edge
+        """A live one waits in the queue, or each step would drain that on the job's thread."""
+        cdef Record mark = Record(0, 0, 0, time_ns, 0, number, stack, 0, MARK, edge, 0, 0, 0, 0)
+        if not self.live:
+            self.add_mark(&mark)
+        elif enqueue(<PyObject*>self, &mark):
+            drain()
+
+    cdef void add_mark(self, const Record* mark) noexcept nogil:
+        cdef Record* record = self.add(MARK, mark.amount, mark.subject)
+        record.stack, record.code = mark.stack, mark.code
 
     @property
     def cursor(self):

@@ -75,9 +75,9 @@ cdef uint32_t thread_id() noexcept nogil:
 
 
 cdef bint enqueue(PyObject* target, Record* record) noexcept nogil:
-    """Appends an event with the time and the thread, for a ledger or a translator that never dies.
-    Gives whether a batch is ready for `hand_over`. Until then the queue grows, and loses nothing.
-    """
+    """Appends an event with the time and the thread, for a ledger, translator or history that never
+    dies. Gives whether a batch is ready for `hand_over`. Until then the queue grows, and loses
+    nothing."""
     cdef Queued* events
     record.thread = thread_id()
     lock_queue()
@@ -110,7 +110,9 @@ cdef void apply_batch() noexcept nogil:
     while event != end:
         prefetch(event + 8)
         thread_of_event = event.record.thread
-        if event.record.kind != RAW:
+        if event.record.kind == MARK:
+            (<History>event.target).add_mark(&event.record)
+        elif event.record.kind != RAW:
             apply_queued(&event.record, <PoolLedger>event.target)
         elif event + 1 != end and event[1].target == event.target:
             (<Translator>event.target).take(&event.record, &event[1].record)

@@ -31,7 +31,7 @@ cdef enum:
 # Only a thread that has the device's lock writes its row.
 cdef struct Tracked:
     PyObject* trace
-    int64_t entries
+    int64_t entries, rare_entries
     Origin last_operator
     bint has_moved_a_module
 

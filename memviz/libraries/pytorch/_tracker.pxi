@@ -91,6 +91,7 @@ cdef void on_entry(const void* state, const TraceEntry* entry) noexcept nogil:
     if entry.action == TRACE_SEGMENT_ALLOC or entry.action == TRACE_SEGMENT_MAP:
         record.amount = number_of_pool(entry.pool_id[0], entry.pool_id[1]) if tells_pools else 0
     tracked[index].entries += entry.action != TRACE_SNAPSHOT
+    tracked[index].rare_entries += entry.action > TRACE_FREE_COMPLETED
     if enqueue(tracked[index].trace, &record) and not errands & BATCH:
         ask_for(BATCH)
 
@@ -168,6 +169,11 @@ def set_tracking(bint on, bint with_origins=False, errand_runner=None):
 
 def entries_of(int index):
     return tracked[index].entries
+
+
+def rare_entries_of(int index):
+    """Those of segments, failures and snapshots."""
+    return tracked[index].rare_entries
 
 
 def mark_snapshot(take_snapshot, int devices):

@@ -19,6 +19,7 @@ from memviz.libraries.pytorch.settings import Settings, settings_as_json
 MENDING = 0.01, 1.0
 # So many more checks may fail than have passed.
 MOST_DOUBTS = 2
+CHECK_SECONDS = 0.5
 
 
 class Untrustworthy(Exception):
@@ -42,6 +43,7 @@ class Tracking:
         self._settings: Settings | None = None
         self._first_settings: Settings | None = None
         self._checked = [_native.entries_of(device.index) for device in devices]
+        self._last_checks: dict[int, tuple[int, float]] = {}
         self._doubts, self._has_gap = 0, False
         self.owners: Owners | None = None
         self.has_private_pools_to_find = False
@@ -113,7 +115,8 @@ class Tracking:
             self.owners.refresh(need)
         busy = (d for d in self._devices if not d.is_idle or self._has_new_entries(d))
         for device in busy if need == "counters" else self._devices:
-            self._check(device)
+            if need == "history" or self._is_check_due(device):
+                self._check(device)
         if self._doubts > MOST_DOUBTS:
             raise Untrustworthy("its entries do not add up to memory_stats()")
         if (self._has_gap or self.has_private_pools_to_find) and (
@@ -121,6 +124,16 @@ class Tracking:
         ):
             with self._mending.spending():
                 self._take_snapshot(live_snapshot.one_stack(EARLIER), is_a_gap=self._has_gap)
+
+    def _is_check_due(self, device: Device) -> bool:
+        """While blocks only come from the cache and go back, the counters add nothing to the
+        entries, and reading them would only take the GIL from the job."""
+        rare, now = _native.rare_entries_of(device.index), time.monotonic()
+        rare_then, then = self._last_checks.get(device.index, (-1, 0.0))
+        if rare == rare_then and now < then + CHECK_SECONDS and self._has_new_entries(device):
+            return False
+        self._last_checks[device.index] = rare, now
+        return True
 
     def _has_new_entries(self, device: Device) -> bool:
         return _native.entries_of(device.index) != self._checked[device.index]
