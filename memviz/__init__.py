@@ -1,7 +1,7 @@
 """See what holds your GPU memory, live in the notebook and in Prometheus.
 
-The names below and `memviz.testing` are the whole public interface; the modules behind them are
-not part of it.
+The names below, `memviz.testing` and the callbacks of `memviz.integrations` are the whole public
+interface; the modules behind them are not part of it.
 
 Under `memviz run -m pytest` this is imported before pytest is, so: PYTEST_DONT_REWRITE
 """
@@ -106,8 +106,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "testing":
-            return importlib.import_module("memviz.testing")
+        if name in ("integrations", "testing"):
+            return importlib.import_module(f"memviz.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'memviz' has no attribute {name!r}")
         module = importlib.import_module(f"memviz.{_HOMES[name]}")

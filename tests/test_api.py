@@ -116,7 +116,7 @@ def test_a_short_history_leaves_the_ledger_exact(host):
 @pytest.mark.parametrize(
     ("libraries", "options", "message"),
     [
-        (["jax"], {}, "Can't watch 'jax'"),
+        (["caffe"], {}, "Can't watch 'caffe'"),
         ([["numpy"]], {}, r"Can't watch \['numpy'\]"),
         ([], {"detail": "some"}, "detail must be"),
         ([], {"history_events": -1}, "history_events must be"),

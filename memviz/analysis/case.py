@@ -17,7 +17,7 @@ from memviz.model.culprits import Culprit, Fixes, Sign
 from memviz.model.events import SHARED_STREAM
 from memviz.model.evidence import Evidence, LabelledHolding
 from memviz.model.labels import layer_in
-from memviz.model.readings import Gpu, PoolReading, Reading, StackRow
+from memviz.model.readings import EVALUATING, SAVING, TRAINING, Gpu, PoolReading, Reading, StackRow
 from memviz.model.site_totals import ranked
 from memviz.model.sites import BACKWARD_PASS, NO_SITE, Frame, Stack
 
@@ -122,6 +122,12 @@ class Case:
             if name in fixes and self.any_passes_through(frames)
         )
         return next(own, fixes[""]).format(**facts)
+
+    def activity_at(self, time_ns: int) -> str | None:
+        """What a callback had last said that the job began to do."""
+        known = (EVALUATING, SAVING, TRAINING)
+        marks = [m for m in self.reading.marks if m.name in known and m.time_ns <= time_ns]
+        return max(marks).name if marks else None
 
     def label(self, stack: int) -> str:
         site = self.stack_of(stack).site

@@ -9,6 +9,7 @@ from memviz.analysis.summary import Summary
 from memviz.api import failure_context
 from memviz.api.live_data import CHANGING, LiveData
 from memviz.api.recording import Run
+from memviz.api.scalars import Scalars
 from memviz.api.tracebacks import explain_after_this_cell, explain_errors
 from memviz.capture._native import failure_listeners
 from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
@@ -40,7 +41,7 @@ def watch(
     history_events: int = HISTORY_EVENTS,
 ) -> "Watch":
     """Starts watching memviz's own allocators and the given libraries, also if they are imported
-    later: "cupy", "pytorch", "rmm", "numba" and "numpy". A CuPy pool may be given too.
+    later: "cupy", "pytorch", "jax", "rmm", "numba" and "numpy". A CuPy pool may be given too.
 
     With none named it watches all but NumPy, and that too if there is no GPU to use. `detail` is
     "full" or "counters", which leaves out call sites. Left out it is full, but for PyTorch in a
@@ -93,6 +94,7 @@ class Watch(Run):
         with CHANGING:
             self.data: LiveData = LiveData(targets.libraries, options, history_events)
         self._endings.callback(self.data.leave)
+        self._scalars = Scalars(self.data)
         self._endings.callback(failure_context.all_is_told)
         failure_listeners.append(
             listener := functools.partial(failure_context.add_surroundings, self.data)
@@ -151,7 +153,7 @@ class Watch(Run):
         return self._last_summary or super().summary()
 
     def holders(self, count: int = 10, *, seconds: float = 3.0) -> "Holders":
-        """Names what keeps the largest arrays of NumPy, CuPy and PyTorch alive, as they are now.
+        """Names what keeps the largest arrays of NumPy, CuPy, PyTorch and JAX alive, as of now.
 
         It searches for about `seconds` at most, nearest your own variables first, and keeps no
         reference. Arrays from before the watch are found too.
@@ -165,7 +167,7 @@ class Watch(Run):
         'main(): results[1]'
         """
         from memviz.holders import tabulate, take_census
-        from memviz.holders.arrays import LIBRARIES_SEARCHED
+        from memviz.holders.arrays import libraries_searched
 
         count = whole_number("count", count, 1)
         if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds > 0):
@@ -174,9 +176,24 @@ class Watch(Run):
         in_use = {
             (pool.name, pool.device): pool.counters.in_use_bytes
             for pool in pools
-            if pool.name in LIBRARIES_SEARCHED
+            if pool.name in libraries_searched()
         }
         return tabulate(take_census(count, seconds), in_use)
+
+    def scalars(self) -> dict[str, int]:
+        """A flat dict of bytes, for any logger, as in `wandb.log(watch.scalars())`.
+
+        Its step peak is the most that was in use since the last call.
+
+        >>> import numpy as np
+        >>> with watch("numpy") as arrays:
+        ...     size = np.zeros(1000, "uint8").size
+        ...     [arrays.scalars()["memviz/step_peak_bytes"] for _ in range(2)]
+        [1000, 0]
+        """
+        found = self._scalars.read()
+        self._scalars.begin_step()
+        return found
 
     def mark(self, name: str) -> None:
         """Names this moment on the timeline. On a stopped watch it does nothing."""

@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 _OPAQUE = {
-    "jax": "JAX",
     "tensorflow": "TensorFlow",
     "mxnet": "MXNet",
     "paddle": "PaddlePaddle",

@@ -36,6 +36,17 @@ class Patches:
         self._made.append((owner, name, original, dressed))
         return True
 
+    def on_making(
+        self, error: type[BaseException], listener: Callable[[BaseException], None]
+    ) -> None:
+        """Calls back as each such error is made, which is before any handler sees it."""
+
+        def initialise(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            listener(args[0])
+
+        self.around(error, "__init__", initialise)
+
     def undo(self) -> None:
         """A stand-in that someone else holds, or has patched over, passes through from now on."""
         self._active = False

@@ -58,6 +58,8 @@ def _of_its_cache(
 ) -> list[Finding]:
     """One cause is one finding. A failure, the streams' caches or a block that keeps being replaced
     would each explain fragmentation, and that would explain flushes."""
+    if case.pool.traits.preallocation_fix:
+        return []
     found = list(caches.stream_caches(case, advisor))
     if not has_failed:
         if not (found or any(leak.growths[0].is_by_replacement for leak in leaking)):

@@ -15,6 +15,7 @@ from memviz.findings.verdict import Verdict
 from memviz.model.culprits import FailedStep
 from memviz.model.evidence import FailureContext, LabelledHolding
 from memviz.model.labels import Role, layer_in, role_in
+from memviz.model.readings import EVALUATING
 
 LEAST_BLOCKS_OF_A_GRAPH, LEAST_LAYERS_OF_A_GRAPH = 12, 6
 LEAST_COLLECTED = 8
@@ -213,4 +214,5 @@ def _is_inference(case: Case, context: FailureContext) -> bool:
     if not context.training.optimizers and not backward:
         return not case.any_passes_through(roles.IN_TRAINING)
     is_named_so = case.passes_through(context.stack, _INFERENCE)
+    is_named_so |= case.activity_at(context.time_ns) == EVALUATING
     return is_named_so or (context.training.is_evaluating and bool(backward))

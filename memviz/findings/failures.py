@@ -16,6 +16,7 @@ from memviz.findings.roles import GRADIENTS, STATE
 from memviz.findings.verdict import Verdict
 from memviz.model.culprits import FailedStep
 from memviz.model.evidence import FailureContext, Neighbour
+from memviz.model.readings import EVALUATING, SAVING
 from memviz.model.sites import shorten
 from memviz.model.traits import traits_of
 from memviz.model.units import counted, format_bytes
@@ -88,6 +89,8 @@ def _headline(case: Case, verdict: Verdict, why: str) -> str:
     if context.requested_bytes is not None:
         request = "a segment of " * context.is_rounded + format_bytes(context.requested_bytes)
     where = " before the watch began" if context.is_earlier else _place(case, context)
+    if (activity := case.activity_at(context.time_ns)) in (EVALUATING, SAVING):
+        where += f" during {activity}"
     cap = f"its cap of {format_bytes(context.limit_bytes)}" if context.limit_bytes else "a cap"
     why += f", at {cap}" * bool(verdict.capped)
     return f"{case.place} could not give {request}{where}: {why}."
@@ -244,6 +247,8 @@ def _making_room(case: Case, context: FailureContext, short: int, advisor: Advis
     """Where what fills the device is not this pool's own blocks."""
     idle = max(context.neighbours, key=_cached, default=None)
     if idle is not None and _cached(idle) >= max(short, context.reserved_bytes / 10, 1):
+        if fix := traits_of(idle.name).preallocation_fix:
+            return f"{idle.name} holds {format_bytes(_cached(idle))} that it does not use. {fix}"
         return (
             f"the cache of {idle.name} holds what this needs. Call "
             f"{traits_of(idle.name).release_call} "

@@ -1,24 +1,17 @@
-"""The block of memory behind an array of NumPy, CuPy or PyTorch. None of them is imported."""
+"""The block of memory behind a library's array. No library is imported for it."""
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-LIBRARIES_SEARCHED = ("cupy", "pytorch", "numpy")
+from memviz.model.arrays import Array
+from memviz.model.traits import libraries
+
+_BUILT_IN = ("cupy", "pytorch", "numpy")
 
 
-class Array(NamedTuple):
-    """Only numbers and strings."""
-
-    library: str
-    device: str
-    address: int
-    block_bytes: int
-    own_bytes: int
-    """Less than the block's, in a view."""
-    shape: tuple[int, ...]
-    dtype: str
-    has_graph: bool = False
+def libraries_searched() -> list[str]:
+    return [name for name, each in libraries().items() if name in _BUILT_IN or each.array_reader()]
 
 
 def readers() -> dict[type, Callable[[Any], Array | None]]:
@@ -26,6 +19,7 @@ def readers() -> dict[type, Callable[[Any], Array | None]]:
     known = (("numpy", "ndarray", _of_numpy), ("cupy", "ndarray", _of_cupy))
     kinds = [*known, ("torch", "Tensor", _of_torch)]
     found = {getattr(sys.modules.get(module), name, None): read for module, name, read in kinds}
+    found.update(filter(None, (library.array_reader() for library in libraries().values())))
     return {kind: read for kind, read in found.items() if isinstance(kind, type)}
 
 

@@ -12,8 +12,9 @@ from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from memviz.holders.arrays import Array, gradient_of, readers
+from memviz.holders.arrays import gradient_of, readers
 from memviz.holders.paths import Step, can_delete, spell, steps_from, steps_from_array, variables_of
+from memviz.model.arrays import Array
 from memviz.model.sites import ipython_shell
 
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"

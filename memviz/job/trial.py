@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, NoReturn
 
 from memviz.capture.imports import when_imported
+from memviz.capture.patches import Patches
 from memviz.capture.source import step_listeners
 from memviz.libraries.controls import Controls, all_controls
 
@@ -61,9 +62,8 @@ class Trial:
             end_trial(self._folder)
 
     def _control(self, controls: Controls) -> None:
-        # The error is made before any handler runs, and not for a failure that cuDNN gets over.
-        error = controls.out_of_memory_error()
-        error.__init__ = lambda *_, **__: self._end("out of memory")  # type: ignore[method-assign]
+        # A failure that cuDNN gets over makes no error in Python.
+        Patches().on_making(controls.out_of_memory_error(), lambda _: self._end("out of memory"))
         if self._plan.capacity_bytes:
             self._caps.enter_context(controls.capped(self._plan.capacity_bytes))
 

@@ -49,6 +49,7 @@ cdef class PoolLedger:
     cdef readonly list contexts
     cdef bint has_segments
     cdef uint32_t layout
+    cdef int64_t step_start_ns, counted_step_ns, step_peak, last_in_use
     cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed, allocated_bytes
 
     cpdef int64_t allocate(

@@ -355,9 +355,22 @@ cdef class PoolLedger:
             self.peak += 1
         counters.peak_requested_bytes = max(counters.peak_requested_bytes, counters.requested_bytes)
         counters.peak_reserved_bytes = max(counters.peak_reserved_bytes, counters.reserved_bytes)
-        counters.changed_ns = now
+        if self.counted_step_ns != self.step_start_ns and now >= self.step_start_ns:
+            self.counted_step_ns, self.step_peak = self.step_start_ns, self.last_in_use
+        self.step_peak = max(self.step_peak, counters.in_use_bytes)
+        counters.changed_ns, self.last_in_use = now, counters.in_use_bytes
         self.timeline.add(now, counters.in_use_bytes, counters.reserved_bytes, failed)
         see_level(self.metric_counts, now, counters.in_use_bytes, counters.reserved_bytes)
+
+    def begin_step(self, int64_t now):
+        """It goes by the events' times, so the queue need not be drained for it."""
+        self.step_start_ns = now
+
+    @property
+    def step_peak_bytes(self):
+        """The most in use since `begin_step`, or else in the window."""
+        drain()
+        return self.step_peak if self.counted_step_ns == self.step_start_ns else self.last_in_use
 
     def tell_driver_calls(self, int64_t reserves, int64_t releases):
         """By a library's own count, which stands from now on."""
@@ -393,6 +406,7 @@ cdef class PoolLedger:
         c.retries = c.gaps = c.failure_ns = c.releasing_ns = 0
         c.forced_flushes = c.forced_bytes = c.forced_ns = c.forced_stack = c.refilling_ns = 0
         self.contexts, self.allocated_bytes = [], 0
+        self.step_start_ns = self.counted_step_ns = self.step_peak = 0
         self.stack_lows.begin_window()
         c.peak_requested_bytes = c.peak_in_use_bytes = c.peak_reserved_bytes = -1
         c.earlier_bytes = c.in_use_bytes - c.unattributed_bytes

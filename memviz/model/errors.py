@@ -17,4 +17,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     """With no pool in between, CuPy and Numba raise the driver's own error, whose code is 2."""
     is_the_drivers = "CUDA" in type(error).__name__.upper()
     code = getattr(error, "status", getattr(error, "code", None)) if is_the_drivers else None
-    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or code == 2
+    is_xlas = isinstance(error, RuntimeError) and str(error).startswith("RESOURCE_EXHAUSTED")
+    is_named_so = type(error).__name__ == "OutOfMemoryError"
+    return isinstance(error, MemoryError) or is_named_so or is_xlas or code == 2

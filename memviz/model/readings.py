@@ -26,6 +26,8 @@ COUNTS = ("allocations", "frees", "hits", "misses", "flushes", "failures")
 UNTIMED_STEP_NS = 1_000_000
 OPTIMIZER_STEP = "optimizer step"
 """The name of the marks that memviz makes by itself."""
+EVALUATING, SAVING, TRAINING = "evaluation", "saving", "training"
+"""The marks by which a callback tells what a job begins to do."""
 PYTORCHS_STEP = "Optimizer.step#"
 """How the names of PyTorch's own annotations of a step begin."""
 

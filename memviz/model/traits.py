@@ -9,8 +9,9 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from memviz.model.arrays import Array
 from memviz.model.culprits import KV_CACHE, Culprit, Lever
 from memviz.model.units import MiB
 
@@ -29,6 +30,10 @@ class Traits:
     holds_fft_plans: bool = False
     flushes_before_failing: bool = False
     rounds_to_powers_of_two: bool = False
+    has_every_request: bool = True
+    """If not, its blocks are those that were live at some sample, and no replay can use them."""
+    preallocation_fix: str | None = None
+    """For a pool that takes its memory ahead of need, and never gives any back."""
     tells_limit: Literal["always", "to a watch", "only its own", "never"] = "always"
     release_call: str = "its release_cached()"
     cap_call: str | None = None
@@ -62,6 +67,8 @@ class Library:
     can_serve_others: bool = True
     """Another library may take its memory from this one's pool."""
     read_error: Callable[[str], FailedRequest | None] = lambda message: None
+    array_reader: Callable[[], tuple[type, Callable[[Any], Array | None]] | None] = lambda: None
+    """Gives its arrays' class once it is imported, and what tells of one, for `holders()`."""
     sigterm_setter: str | None = None
     """The function by which it gives its workers a C handler that ends them at SIGTERM."""
 

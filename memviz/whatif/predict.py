@@ -96,7 +96,7 @@ def _weight(pool: PoolReading) -> int:
 
 def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
     for pool in pools:
-        if pool.detail == "counters":
+        if pool.detail == "counters" or not pool.traits.has_every_request:
             return pool.traits.how_to_get_events.format(pool=pool.name)
         if "allocations" in pool.unknown:
             return (

@@ -145,7 +145,8 @@ class PoolWorkload:
 
 
 def has_requests(pool: PoolReading) -> bool:
-    return pool.detail != "counters" and bool(pool.counters.allocations or pool.counters.failures)
+    is_whole = pool.detail != "counters" and pool.traits.has_every_request
+    return is_whole and bool(pool.counters.allocations or pool.counters.failures)
 
 
 def workloads_of(playback: Playback, name: str) -> list[PoolWorkload]:

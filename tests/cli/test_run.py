@@ -164,7 +164,7 @@ def test_it_serves_metrics_and_a_taken_port_does_not_end_the_job(tmp_path):
     [
         ([], "needs a script"),
         (["-m"], "needs a script"),
-        (["--watch", "jax", "job.py"], "is not one of"),
+        (["--watch", "caffe", "job.py"], "is not one of"),
         (["--max-size", "lots", "job.py"], "'lots' is not a size"),
         (["--max-size", "1k", "job.py"], "64 KiB or more"),
         (["--metrics-port", "99999", "job.py"], "not a port"),

@@ -40,7 +40,7 @@ def test_a_process_that_has_not_used_the_gpu_is_not_on_it_after_a_scrape():
 def test_a_library_that_we_cannot_see_into_is_named(monkeypatch):
     watch = memviz.watch()
     assert not watch.summary().notes
-    for name in ("jax", "tensorflow"):
+    for name in ("tensorflow", "mxnet"):
         monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
-    assert "can't see into JAX or TensorFlow" in repr(watch.summary())
+    assert "can't see into TensorFlow or MXNet" in repr(watch.summary())
     assert not memviz.watch("numpy").summary().notes

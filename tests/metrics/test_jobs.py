@@ -177,7 +177,7 @@ def test_nothing_is_loaded_unless_asked_for_nor_before_a_library_is(tmp_path):
     ("variables", "warning"),
     [
         ({"MEMVIZ_METRICS_PORT": "http"}, "MEMVIZ_METRICS_PORT: 'http' is not a port"),
-        ({"MEMVIZ_METRICS_PORT": "0", "MEMVIZ_WATCH": "jax"}, "MEMVIZ_WATCH: 'jax' is not one of"),
+        ({"MEMVIZ_METRICS_PORT": "0", "MEMVIZ_WATCH": "tf"}, "MEMVIZ_WATCH: 'tf' is not one of"),
         ({"MEMVIZ_METRICS_PUSH": "ftp://x"}, "MEMVIZ_METRICS_PUSH: It must be a URL"),
         ({"MEMVIZ_METRICS_TEXTFILE": sys.executable}, "is not a folder"),
         ({"MEMVIZ_METRICS_PORT": "tcp://10.0.0.1:9464"}, ""),
