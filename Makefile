@@ -81,11 +81,11 @@ benchmark: $(VENV)/.benchmark
 	$(if $(wildcard $(VENV)/.test),$(BIN)/python benchmarks/dashboard.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/predictions.py)
 
-# Several gigabytes. Without them, the tests of PyTorch, RMM and Numba skip.
+# Several gigabytes. Without them, the tests of PyTorch, its trainers, JAX, RMM and Numba skip.
 libraries: $(VENV)/.libraries
 
 $(VENV)/.libraries: | $(VENV)/.memviz
-	$(PIP) torch rmm-cu$(CUDA_MAJOR) $(if $(CUDA),'numba-cuda[cu$(CUDA_MAJOR)]')
+	$(PIP) torch jax transformers accelerate lightning tensorboard rmm-cu$(CUDA_MAJOR) $(if $(CUDA),'numba-cuda[cu$(CUDA_MAJOR)]')
 	@touch $@
 
 $(BIN)/python:

@@ -30,7 +30,7 @@ class Scalars:
         if self._main < 0 and pools:
             largest = max(pools, key=lambda p: (p.device != "host", p.counters.peak_in_use_bytes))
             self._main = largest.number
-        found = {}
+        found: dict[str, int] = {}
         for pool in pools:
             own = (
                 "" if pool.number == self._main else f"{pool.name}/{pool.device.replace(':', '')}/"

@@ -72,6 +72,11 @@ def watch(
         return _active
 
 
+def is_in_a_job() -> bool:
+    """Whether `memviz run`, or one of its variables, watches this process too."""
+    return bool(job_servers)
+
+
 def running() -> "Watch | None":
     """The user's watch."""
     return _active

@@ -37,15 +37,18 @@ class Patches:
         return True
 
     def on_making(
-        self, error: type[BaseException], listener: Callable[[BaseException], None]
+        self, error: type[BaseException], listener: Callable[[BaseException], object]
     ) -> None:
         """Calls back as each such error is made, which is before any handler sees it."""
+        original = inspect.getattr_static(error, "__init__")
 
-        def initialise(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-            original(*args, **kwargs)
-            listener(args[0])
+        def initialise(made: BaseException, *args: Any, **kwargs: Any) -> None:
+            original(made, *args, **kwargs)
+            if self._active:
+                listener(made)
 
-        self.around(error, "__init__", initialise)
+        error.__init__ = initialise  # type: ignore[method-assign, assignment]
+        self._made.append((error, "__init__", original, initialise))
 
     def undo(self) -> None:
         """A stand-in that someone else holds, or has patched over, passes through from now on."""
