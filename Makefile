@@ -80,6 +80,9 @@ benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/replays.py
 	$(if $(wildcard $(VENV)/.test),$(BIN)/python benchmarks/dashboard.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/predictions.py)
+	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),mkdir -p build && \
+		$(BIN)/python benchmarks/sizes.py build/sizes && \
+		$(BIN)/python benchmarks/casebook.py build/casebook && $(BIN)/python benchmarks/fitting.py)
 
 # Several gigabytes. Without them, the tests of PyTorch, its trainers, JAX, RMM and Numba skip.
 libraries: $(VENV)/.libraries

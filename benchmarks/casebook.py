@@ -49,7 +49,6 @@ CASES = {
     "--cap 4",
     "plain_adam_too_big": "train.py --model mlp --batch-size 1 --length 64 --layers 36 --cap 4",
     "varying_lengths": "train.py --batch-size 8 --length 512 --varying --steps 30 --cap 5",
-    "cupy_fft_plans": "images.py --batch-size 1 --side 1501 --sizes 24 --rounds 48 --cap 0.15",
     **{name: f"mistakes.py --mistake {name} --cap {cap}" for name, cap in MISTAKES.items()},
 }
 # What the advice says, and the options that do that. Whichever it says first is done.
@@ -59,7 +58,6 @@ CHANGES = {
     r"eval_accumulation_steps=(\d+)": r"""--arguments '{"eval_accumulation_steps": \1}'""",
     r"gradient_checkpointing=True": CHECKPOINTED,
     r"torch\.optim\.(\w+)": r"--optimizer \1",
-    r"cupy\.fft\S*set_size\(\d+\)": r"--paste '\g<0>'",
     r"memviz\.ArenaPool\(.*\)\.install\(\)": r"--paste 'import memviz; \g<0>'",
     r"torch\.no_grad": "--fix no_grad",
     r"loss\.item": "--fix item",

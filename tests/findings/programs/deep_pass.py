@@ -23,4 +23,4 @@ with ThreadPoolExecutor(2) as workers:
 assert fails(torch.OutOfMemoryError, lambda: model(batch(2048)))
 (failure,) = found(watch)
 assert "parameters 240.0 MiB" in failure.message, failure.message
-assert "the largest part is activations" in failure.message
+assert [change.name for change in failure.changes] == ["no_grad", "smaller_batch"]
