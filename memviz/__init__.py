@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from memviz.api.recording import Recording
     from memviz.api.recording import open as open
     from memviz.api.sizes import fit, predict
-    from memviz.api.watch import Watch, watch
+    from memviz.api.watch import Watch, current, watch
     from memviz.devices.cuda import CudaDevice
     from memviz.devices.host import HostDevice
     from memviz.devices.simulated import SimulatedDevice
@@ -59,6 +59,7 @@ __all__ = [
     "SimulatedDevice",
     "SyncedMemory",
     "Watch",
+    "current",
     "fit",
     "predict",
     "watch",
@@ -66,9 +67,11 @@ __all__ = [
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from memviz.magics import MemvizMagics
+    from memviz.magics import MemvizMagics, await_if_needed
 
     shell.register_magics(MemvizMagics)
+    if await_if_needed not in shell.input_transformers_post:
+        shell.input_transformers_post.append(await_if_needed)
 
 
 def unload_ipython_extension(shell: Any) -> None:
@@ -97,6 +100,7 @@ _HOMES = {
     "SimulatedDevice": "devices.simulated",
     "SyncedMemory": "allocators.synced",
     "Watch": "api.watch",
+    "current": "api.watch",
     "fit": "api.sizes",
     "open": "api.recording",
     "predict": "api.sizes",

@@ -1,6 +1,9 @@
 """`%load_ext memviz`, which gives `%memviz` and `%%memviz`."""
 
 import ast
+import inspect
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
@@ -12,6 +15,7 @@ from memviz.api import watch as api
 from memviz.api.cell_report import CellMeter
 from memviz.libraries.choice import choose
 from memviz.model.faults import report_fault
+from memviz.model.sites import ipython_shell
 from memviz.model.tables import printable
 from memviz.model.traits import libraries as known_libraries
 
@@ -27,7 +31,7 @@ class MemvizMagics(Magics):
     _has_footer = False
 
     @line_cell_magic
-    def memviz(self, line: str, cell: str | None = None) -> None:
+    def memviz(self, line: str, cell: str | None = None) -> Coroutine[Any, Any, None] | None:
         """Shows what holds your GPU memory.
 
         %memviz [LIBRARY]...     the dashboard of the running watch, or of a new one
@@ -47,26 +51,26 @@ class MemvizMagics(Magics):
         elif cell is None:
             _watch_of(words).show()
         else:
-            self._measure(words, cell)
+            compiled = _compiled(self.shell, cell)
+            if any(code.co_flags & inspect.CO_COROUTINE for code in compiled):
+                return self._measure_awaiting(words, compiled)
+            self._measure(words, compiled)
+        return None
 
-    def _measure(self, libraries: list[str], cell: str) -> None:
+    def _measure(self, libraries: list[str], compiled: list[CodeType]) -> None:
         assert self.shell is not None
         __tracebackhide__ = True
-        running, compiled = api.running(), _compiled(self.shell, cell)
-        # A watch of its own, so that the cell may start or stop the user's.
-        targets = choose(tuple(libraries))
-        if running is not None and not libraries:
-            targets = targets._replace(libraries=running.data.libraries)
-        watch = api.Watch(targets, None)
-        meter = CellMeter(watch)
-        try:
+        with _measured(libraries):
             for code in compiled:
                 exec(code, self.shell.user_global_ns, self.shell.user_ns)
-        finally:
-            try:
-                display(meter.report())  # type: ignore[no-untyped-call]
-            finally:
-                watch.stop()
+
+    async def _measure_awaiting(self, libraries: list[str], compiled: list[CodeType]) -> None:
+        assert self.shell is not None
+        __tracebackhide__ = True
+        with _measured(libraries):
+            for code in compiled:
+                if (rest := eval(code, self.shell.user_global_ns, self.shell.user_ns)) is not None:
+                    await rest
 
     def set_footer(self, is_on: bool) -> None:
         assert self.shell is not None
@@ -100,14 +104,43 @@ def _watch_of(libraries: list[str]) -> api.Watch:
     return api.watch(*libraries)
 
 
+def await_if_needed(lines: list[str]) -> list[str]:
+    """Is an input transformer. IPython awaits only what a cell's own text does."""
+    shell, start = ipython_shell(), "get_ipython().run_cell_magic('memviz', "
+    if len(lines) != 1 or not lines[0].startswith(start):
+        return lines
+    _, body = ast.literal_eval(f"({lines[0].removeprefix(start)}")
+    awaits = shell.should_run_async(body, transformed_cell=shell.transform_cell(body))
+    return [f"await {lines[0]}"] if awaits else lines
+
+
+@contextmanager
+def _measured(libraries: list[str]) -> Iterator[None]:
+    """With a watch of its own, so that the cell may start or stop the user's."""
+    __tracebackhide__ = True
+    targets, running = choose(tuple(libraries)), api.running()
+    if running is not None and not libraries:
+        targets = targets._replace(libraries=running.data.libraries)
+    with api.Watch(targets, None) as watch:
+        meter = CellMeter(watch)
+        try:
+            yield
+        finally:
+            display(meter.report())  # type: ignore[no-untyped-call]
+
+
 def _compiled(shell: Any, cell: str) -> list[CodeType]:
     """As the cell's own code, so that its lines keep their numbers and an error ends the cell."""
+    __tracebackhide__ = True
+    with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT * shell.autoawait):
+        return _compile(shell, cell)
+
+
+def _compile(shell: Any, cell: str) -> list[CodeType]:
     __tracebackhide__ = True
     number = getattr(shell.displayhook.exec_result, "execution_count", shell.execution_count)
     dropped = cell[: len(cell) - len(cell.lstrip())].count("\n")  # IPython drops blank first lines
     source = "\n" * (1 + dropped) + shell.transform_cell(cell)
-    if shell.should_run_async(cell, transformed_cell=source):
-        raise UsageError("%%memviz can't run a cell that awaits. Use %memviz footer for it.")
     name = shell.compile.cache(source, number, raw_code=f"%%memviz\n{cell}")
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
     if tree.body and isinstance(last := tree.body[-1], ast.Expr) and last.end_lineno:

@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from memviz.model.cached import cached_property
 from memviz.model.culprits import Culprit, Fixes, Sign
 from memviz.model.events import SHARED_STREAM
 from memviz.model.evidence import Evidence, LabelledHolding
+from memviz.model.keepers import keepers_of, keepers_of_graphs
 from memviz.model.labels import layer_in
 from memviz.model.readings import EVALUATING, SAVING, TRAINING, Gpu, PoolReading, Reading, StackRow
 from memviz.model.site_totals import ranked
@@ -139,6 +140,18 @@ class Case:
         for stack, nbytes in sizes:
             totals[self.label(stack)] += nbytes
         return ranked((+totals).items())
+
+    def kept_by(self, sites: Collection[str], *, by_a_graph: bool = False) -> str | None:
+        """Names the variables that hold those lines' blocks, if a search has found them."""
+        known, number = self.reading.remarks.keepers, self.pool.number
+        graphs = [k for k in keepers_of_graphs(known, number) if k.blocks > 1] * by_a_graph
+        if not (found := graphs or keepers_of(known, number, sites)):
+            return None
+        first, *rest = found
+        others = [k.name for k in rest if k.name != first.name and 4 * k[4] > first.size_bytes]
+        also = f" Also by {', '.join(list(dict.fromkeys(others))[:2])}." * bool(others)
+        lead = "Graphs are kept alive" if graphs else "Kept"
+        return f"{lead} by {first.name} ({first.held} {first.when}).{also}"
 
     def finding(
         self, kind: Kind, label: str | None, nbytes: int, *lines: str | None, **figures: int | None

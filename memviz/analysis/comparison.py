@@ -17,18 +17,22 @@ from memviz.model.units import format_bytes, format_change
 MAX_ROWS_PRINTED = 15
 
 
+_Where = tuple[str, str]
+"""A pool and its device."""
+
+
 class Side(NamedTuple):
-    sizes: Counter[tuple[str, Site]]
-    """Of each pool and site."""
+    sizes: Counter[tuple[_Where, Site]]
     doubts: list[str]
-    roles: Counter[tuple[str, str]]
-    layers: Counter[tuple[str, str]]
+    roles: Counter[tuple[_Where, str]]
+    layers: Counter[tuple[_Where, str]]
     """Of each pool that has labels, and each group of layers."""
 
 
 @dataclass(frozen=True)
 class SiteChange:
     pool: str
+    device: str
     site: str | None
     """None for a pool's total. Where the two runs name a site differently, it is the second's."""
     before_bytes: int
@@ -41,6 +45,7 @@ class ShareChange:
     """Of a role, or of a group of layers."""
 
     pool: str
+    device: str
     name: str
     before_bytes: int
     after_bytes: int
@@ -49,7 +54,7 @@ class ShareChange:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Tabular):
-    """A pool's sites add up to its total. Its devices are taken together."""
+    """A pool's sites add up to its total. Each of its devices has rows of its own."""
 
     before: str
     after: str
@@ -70,24 +75,28 @@ class Comparison(Tabular):
             signed = format_change(change.change_bytes)
             return [format_bytes(change.before_bytes), format_bytes(change.after_bytes), signed]
 
+        def pool(change: SiteChange | ShareChange) -> str:
+            is_alone = sum(each.pool == change.pool for each in self.pools) == 1
+            return change.pool if is_alone else f"{change.pool} on {change.device}"
+
         columns, shown = [">before", ">after", ">change"], self.sites[:MAX_ROWS_PRINTED]
         notes = [] if shown else ["No site has changed."]
         if len(self.sites) > len(shown):
             notes.append(f"Showing {len(shown)} of {len(self.sites):,} sites.")
         title = f"In use, from {self.before} to {self.after}"
-        sites = [[shorten(change.site or ""), change.pool, *sizes(change)] for change in shown]
+        sites = [[shorten(change.site or ""), pool(change), *sizes(change)] for change in shown]
         shares = [
             Table(
                 f"{kind.title()}s that changed", [kind, "pool", *columns], rows[:MAX_ROWS_PRINTED]
             )
             for kind, changes in (("role", self.roles), ("layer", self.layers))
-            if (rows := [[change.name, change.pool, *sizes(change)] for change in changes])
+            if (rows := [[change.name, pool(change), *sizes(change)] for change in changes])
         ]
         return [
             Table(
                 title,
                 ["pool", *columns],
-                [[each.pool, *sizes(each)] for each in self.pools],
+                [[pool(each), *sizes(each)] for each in self.pools],
                 self.notes,
             ),
             *shares,
@@ -96,7 +105,7 @@ class Comparison(Tabular):
 
 
 def side_of(
-    pools: Iterable[tuple[str, Holdings]], site_of: Callable[[int], Site], names: LayerNames
+    pools: Iterable[tuple[_Where, Holdings]], site_of: Callable[[int], Site], names: LayerNames
 ) -> Side:
     side = Side(Counter(), [], Counter(), Counter())
     described: dict[str, Site] = {}
@@ -114,20 +123,21 @@ def side_of(
 
 def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
     renamed = _matches({site for _, site in before.sizes}, {site for _, site in after.sizes})
-    was: Counter[tuple[str, str | None]] = Counter()
-    now: Counter[tuple[str, str | None]] = Counter()
+    before = _on_the_devices_of(after, before)
+    was: Counter[tuple[_Where, str | None]] = Counter()
+    now: Counter[tuple[_Where, str | None]] = Counter()
     for side, totals, labels in ((before, was, renamed), (after, now, {})):
         for (pool, site), nbytes in side.sizes.items():
             totals[pool, labels.get(site, site.label)] += nbytes
             totals[pool, None] += nbytes
-    changes = [SiteChange(*key, was[key], now[key], now[key] - was[key]) for key in {*was, *now}]
-    changes.sort(key=lambda change: (-abs(change.change_bytes), change.pool, change.site or ""))
+    changes = [SiteChange(*k[0], k[1], was[k], now[k], now[k] - was[k]) for k in {*was, *now}]
+    changes.sort(key=lambda c: (-abs(c.change_bytes), c.pool, c.device, c.site or ""))
     pools = tuple(change for change in changes if change.site is None)
     sites = tuple(change for change in changes if change.site and change.change_bytes)
     sides = (("Before", before), ("After", after))
     notes = tuple(f"{which}: {doubt}" for which, side in sides for doubt in side.doubts)
-    lacking = {pool.pool for pool in pools if pool.before_bytes} - {p for p, _ in before.roles}
-    lacking |= {pool.pool for pool in pools if pool.after_bytes} - {p for p, _ in after.roles}
+    lacking = {(p.pool, p.device) for p in pools if p.before_bytes} - {p for p, _ in before.roles}
+    lacking |= {(p.pool, p.device) for p in pools if p.after_bytes} - {p for p, _ in after.roles}
     roles = _changes(before.roles, after.roles, lacking)
     layers = _changes(before.layers, after.layers, lacking)
     if all(change.name == NO_LAYER for change in layers):
@@ -136,12 +146,32 @@ def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
     return Comparison(*names, pools, sites, notes, roles if is_telling else (), layers)
 
 
+def _on_the_devices_of(after: Side, before: Side) -> Side:
+    """A job that got cuda:0 once and cuda:3 the next time is the same job."""
+
+    def used(side: Side, pool: str) -> list[_Where]:
+        return sorted({where for (where, _), n in side.sizes.items() if n and where[0] == pool})
+
+    moved: dict[_Where, _Where] = {}
+    for pool in {where[0] for where, _ in before.sizes}:
+        if len(old := used(before, pool)) == len(new := used(after, pool)):
+            moved |= zip(old, new, strict=True)
+
+    def move(totals: Counter[Any]) -> Counter[Any]:
+        found: Counter[Any] = Counter()
+        for (where, key), nbytes in totals.items():
+            found[moved.get(where, where), key] += nbytes
+        return found
+
+    return Side(move(before.sizes), before.doubts, move(before.roles), move(before.layers))
+
+
 def _changes(
-    was: Counter[tuple[str, str]], now: Counter[tuple[str, str]], lacking: set[str]
+    was: Counter[tuple[_Where, str]], now: Counter[tuple[_Where, str]], lacking: set[_Where]
 ) -> tuple[ShareChange, ...]:
     keys = (key for key in {*was, *now} if key[0] not in lacking and was[key] != now[key])
-    changes = (ShareChange(*key, was[key], now[key], now[key] - was[key]) for key in keys)
-    return tuple(sorted(changes, key=lambda each: (-abs(each.change_bytes), each.pool, each.name)))
+    changes = (ShareChange(*k[0], k[1], was[k], now[k], now[k] - was[k]) for k in keys)
+    return tuple(sorted(changes, key=lambda c: (-abs(c.change_bytes), c.pool, c.device, c.name)))
 
 
 class _Line(NamedTuple):

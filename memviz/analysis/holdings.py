@@ -53,7 +53,7 @@ def side_at(playback: Playback, moment: object, *, first: bool = False) -> tuple
     reading = playback.read("stacks")
     pools = [pool for pool in reading.pools if "in_use_bytes" not in pool.unknown]
     held, words = holdings(playback, reading, pools, moment, first=first)
-    named = zip((pool.name for pool in pools), held, strict=True)
+    named = zip(((pool.name, pool.device) for pool in pools), held, strict=True)
     return side_of(named, playback.site_of, LayerNames(reading.layers)), words
 
 

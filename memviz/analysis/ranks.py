@@ -40,6 +40,8 @@ class Outlier:
     peak_in_use_bytes: int
     median_bytes: int
     message: str
+    site: str | None
+    """The line that differs most."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -184,7 +186,7 @@ def _outliers(processes: Sequence[Process], labels: dict[str, str]) -> list[Outl
                 way = "More" if peak > median else "Less"
                 message += f" {way} than in {labels[typical[0].file]} was held by: {listed(more)}."
             where = process.file, process.rank, pool.name, pool.device
-            outliers.append(Outlier(*where, peak, median, message))
+            outliers.append(Outlier(*where, peak, median, message, more[0][0] if more else None))
     return sorted(outliers, key=lambda o: -abs(o.peak_in_use_bytes - o.median_bytes))
 
 

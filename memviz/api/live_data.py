@@ -1,14 +1,14 @@
 """Reads one watch's window, and asks the sampler for what its libraries have not told yet."""
 
 import importlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from memviz.capture import notices
 from memviz.capture.locks import fork_safe_lock
 from memviz.capture.sampler import SAMPLER
-from memviz.capture.sites import stack_of
+from memviz.capture.sites import site_of, source_of, stack_of
 from memviz.capture.source import ReadLevel, Source, SourceOptions
 from memviz.capture.window import Window
 from memviz.devices import libcuda
@@ -16,13 +16,16 @@ from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.ledger.playback import Playback
 from memviz.libraries.outside import account_for_gpus
+from memviz.model.keepers import Keeper
 from memviz.model.readings import Cell, Part, PoolReading, Reading
-from memviz.model.sites import Stack
+from memviz.model.sites import Frame, Stack
 from memviz.model.traits import is_on_gpu
 from memviz.views.notebook.cells import CellTimes
 
 CHANGING = fork_safe_lock()
 """Held while a watch starts, stops or is copied."""
+_REMARKING = fork_safe_lock()
+SEARCH_SECONDS = 2.0
 
 
 class LiveData:
@@ -71,7 +74,11 @@ class LiveData:
         self.window = Window(self.libraries, self.window.history_events, for_a_child=True)
 
     def note_the_programs_end(self) -> None:
-        self.window.remarks = replace(self.window.remarks, ends_at_exit=True)
+        self.remark(ends_at_exit=True)
+
+    def remark(self, **changes: Any) -> None:
+        with _REMARKING:
+            self.window.remarks = replace(self.window.remarks, **changes)
 
     def refresh(self, need: ReadLevel) -> None:
         """Asks the libraries and NVML."""
@@ -81,7 +88,8 @@ class LiveData:
         if on_gpu := any(map(is_on_gpu, self.libraries)):
             self.window.gpus = account_for_gpus(self.read_counters)
         notes = notices.current(watches_a_gpu=on_gpu, has_started_cuda=bool(libcuda.device_uuids()))
-        self.window.remarks = replace(self.window.remarks, notes=notes)
+        if notes != self.window.remarks.notes:
+            self.remark(notes=notes)
 
     def read_counters(self) -> tuple[PoolReading, ...]:
         SAMPLER.sample(self.libraries, "counters")
@@ -105,6 +113,17 @@ class LiveData:
 
     def stack(self, number: int) -> Stack:
         return stack_of(number)
+
+    def source(self, stack: int) -> Mapping[Frame, str]:
+        return source_of(stack)
+
+    def keepers(self, address: int | None = None) -> Sequence[Keeper]:
+        from memviz.holders.keepers import find_keepers
+
+        if not self.is_live:
+            return self.window.remarks.keepers
+        self.catch_up()
+        return find_keepers(self.places(), site_of, SEARCH_SECONDS, "now", address=address)
 
     def beginning(self) -> tuple[int, int]:
         return self.window.start_ns, self.window.start_cursor

@@ -104,21 +104,22 @@ class Run:
         """What each site holds `after`, against `before`. Each is a moment, as in `breakdown()`.
 
         If `before` is another run, the two are compared at the moment `after`, by default their
-        peaks, and sites match also if the code is in another folder. Otherwise it is the end.
+        peaks, and sites match also if the code is in another folder. That result also has
+        `report()` and `show()`. Otherwise `after` is by default the end.
         """
         from memviz.analysis.holdings import side_at
 
         if after is None:
             after = "peak" if isinstance(before, Run) else "end"
         if isinstance(before, Run):
-            (was, words), (now, _) = (
-                side_at(before.data.freeze(), after),
-                side_at(self.data.freeze(), after),
-            )
+            from memviz.api.pages import RunsCompared
+
+            old, new = (FileData(run.data.freeze(), run._name) for run in (before, self))
+            (was, words), (now, _) = side_at(old.freeze(), after), side_at(new.freeze(), after)
             first, second = before._name, self._name
             if first == second:
                 first, second = f"the first {first}", "the second"
-            return compare(was, now, (first, f"{second}, {words}"))
+            return RunsCompared.of(compare(was, now, (first, f"{second}, {words}")), old, new)
         playback = self.data.freeze()
         (was, start), (now, end) = side_at(playback, before, first=True), side_at(playback, after)
         return compare(was, now, (start.removeprefix("at "), end.removeprefix("at ")))
@@ -148,7 +149,7 @@ class Run:
         """The dashboard or one panel of it, to put in an ipywidgets layout.
 
         The panels are "devices", "findings", "timeline", "layers", "sites", "segments", "buckets",
-        "heads" and "whatif". Those of one run share their pool, moment and zoom.
+        "heads", "whatif" and "inspector". Those of one run share their moment and selection.
         """
         from memviz.views.notebook import display as notebook
         from memviz.views.notebook.widget import PANELS
@@ -189,17 +190,25 @@ class Run:
 
             return plot(self._frozen_dashboard(pool, device), panel, ax, at, by)
 
-    def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        capacity_bytes: int | str | None = None,
+    ) -> None:
         """Writes the dashboard as one HTML file, which opens with no network and no Python.
 
+        `capacity_bytes` is for its what-if.
         Raises `FileExistsError` if the path is taken, unless told to `overwrite`.
         """
         from memviz.formats.files import written_whole
         from memviz.model.progress import Progress
         from memviz.views.report import report_of
 
+        capacity = capacity_in(capacity_bytes)
         with written_whole(path, overwrite=overwrite) as file, Progress() as progress:
-            file.write(report_of(self._frozen_dashboard(), progress))
+            file.write(report_of(self._frozen_dashboard(), progress, capacity))
 
     def _frozen_dashboard(
         self, pool: str | None = None, device: str | None = None
@@ -253,13 +262,14 @@ class Recording(Run):
 
 
 def open(
-    source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any],
     *,
     max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
-) -> Recording:
+) -> "Recording | Any":
     """Reads a memviz recording, a PyTorch snapshot or an RMM log, gzipped or not.
 
-    `source` is a path, or a snapshot in memory. Nothing in a file is ever run. Raises
+    `source` is a path, or a snapshot in memory. A folder or a list of paths gives the ranks of a
+    job, with `summary()`, `show()`, `report()` and `[rank]`. Nothing in a file is ever run. Raises
     `FormatError` for what it can't read, or what unpacks to more than `max_unpacked_bytes`.
 
     >>> block = {"size": 512, "requested_size": 100, "state": "active_allocated"}
@@ -267,7 +277,18 @@ def open(
     >>> open({"segments": [segment]}).summary().pools[0].requested_bytes
     100
     """
+    limit = whole_number("max_unpacked_bytes", max_unpacked_bytes, 1)
+    given: Any = source if isinstance(source, list | tuple) else [source]
+    if given and all(isinstance(each, str | os.PathLike) for each in given):
+        paths = list(map(os.fsdecode, given))
+        if given is source or os.path.isdir(os.path.expanduser(paths[0])):
+            from memviz.api.ranks import Recordings
+
+            return Recordings(paths, limit)
+    return open_file(source, limit)
+
+
+def open_file(source: object, max_unpacked_bytes: int = MAX_UNPACKED_BYTES) -> Recording:
     from memviz.api.opening import read_source
 
-    limit = whole_number("max_unpacked_bytes", max_unpacked_bytes, 1)
-    return Recording(*read_source(source, limit))
+    return Recording(*read_source(source, max_unpacked_bytes))

@@ -108,7 +108,7 @@ def predict(
     asked = list(at) if isinstance(at, Iterable) else [] if at is None else [at]
     asked = [whole_number("at", size, 1, MOST_SIZE) for size in asked]
     opened = (
-        run if isinstance(run, recording.Run) else recording.open(run) for run in runs.values()
+        run if isinstance(run, recording.Run) else recording.open_file(run) for run in runs.values()
     )
     playbacks = {size: run.data.freeze() for size, run in zip(sizes, opened, strict=True)}
     with own_arrays():

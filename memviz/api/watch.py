@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # Given a port, a host and a count of sites, each gives a job's own server if that serves there.
 job_servers: "list[Callable[[int, str, int], MetricsServer | None]]" = []
 _active: "Watch | None" = None
+_running: "list[Watch]" = []
 
 
 def watch(
@@ -77,6 +78,16 @@ def is_in_a_job() -> bool:
     return bool(job_servers)
 
 
+def current() -> "Watch | None":
+    """The newest watch that is running, such as that of `%memviz` or of `memviz run`, or None.
+
+    >>> with watch("numpy") as arrays:
+    ...     current() is arrays
+    True
+    """
+    return next(reversed(_running.copy()), None)
+
+
 def running() -> "Watch | None":
     """The user's watch."""
     return _active
@@ -99,6 +110,8 @@ class Watch(Run):
         with CHANGING:
             self.data: LiveData = LiveData(targets.libraries, options, history_events)
         self._endings.callback(self.data.leave)
+        _running.append(self)
+        self._endings.callback(_running.remove, self)
         self._scalars = Scalars(self.data)
         self._endings.callback(failure_context.all_is_told)
         failure_listeners.append(

@@ -71,6 +71,26 @@ cdef void ask(bint for_short) noexcept nogil:
         clear(&is_locked)
 
 
+cdef list main_threads_work = []
+
+
+cdef int do_main_threads_work(void* unused) noexcept:
+    try:
+        while main_threads_work:
+            main_threads_work.pop()()
+    except Exception as error:
+        report_fault("working on the main thread", error)
+    except BaseException as error:
+        raise_later(error)
+    return 0
+
+
+def call_on_main_thread(work):
+    """It is called between two of that thread's bytecodes, if it runs any more."""
+    main_threads_work.append(work)
+    Py_AddPendingCall(do_main_threads_work, NULL)
+
+
 def set_due(seconds):
     """Takes the `time.monotonic()` at which the next thread is overdue, or None."""
     global due_us

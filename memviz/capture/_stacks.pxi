@@ -72,6 +72,8 @@ cdef HashTable seen = HashTable(sizeof(KnownStack))
 cdef KnownStack recent_stacks[RECENT_STACKS]
 cdef list stacks = [(None, ()), (None, ()), (BACKWARD_SITE, ()), (None, ())]
 cdef dict numbers = {}, frames = {}, ranks = {}, code_hashes = {}
+# The name that new stacks have for a file. cell_names.py keeps it.
+twin_files = {}
 
 cdef tuple LITERALS = (bool, int, float, complex, str, bytes)
 LITERALS += (slice,) * (sys.hexversion >= 0x30E0000)
@@ -184,7 +186,13 @@ def number_frames(list python_frames, bint in_backward_pass, is_installed):
     return number_of(site, python_frames[:MAX_DEPTH])
 
 
+cdef tuple with_twin_named(tuple frame):
+    return (twin_files[frame[0]], frame[1], frame[2]) if frame[0] in twin_files else frame
+
+
 cdef uint32_t number_of(site, list stack) except? 0:
+    if twin_files and site is not None:
+        site, stack = with_twin_named(site), [with_twin_named(frame) for frame in stack]
     key = (site, tuple(stack))
     if key not in numbers:
         if len(stacks) < MAX_FULL_STACKS and len(frames) < MAX_FRAMES:

@@ -1,7 +1,9 @@
 """`%%time` and `%%capture` run a cell's body as code of its own. This finds its lines again."""
 
+import ast
 import functools
 import linecache
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -36,6 +38,18 @@ def _as_python(body: str) -> str | None:
         return str(transformers.TransformerManager().transform_cell(body)).strip()
     except Exception:  # then IPython could not run it either
         return None
+
+
+def as_typed(code: str) -> str:
+    """
+    >>> as_typed("x = get_ipython().run_line_magic('time', 'np.ones(9)')")
+    'x = %time np.ones(9)'
+    """
+    found = re.fullmatch(r"""(.*?)get_ipython\(\)\.run_line_magic\('(\w+)', (['"].*['"])\)""", code)
+    try:
+        return f"{found[1]}%{found[2]} {ast.literal_eval(found[3])}" if found else code
+    except (SyntaxError, ValueError):
+        return code
 
 
 def timed_line(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from memviz.capture._native import current_stack
-from memviz.capture.sites import stack_of
+from memviz.capture.sites import source_of, stack_of
 from memviz.ledger._native import BufferLedger, HeadTotals, History, PoolLedger
 from memviz.ledger.ledger_set import MAX_RETIRED, Buffer, Names, Place, read_pools
 from memviz.model.labels import Layer
@@ -39,6 +39,8 @@ class Pool:
     """For each device, the fields of PoolFacts that differ from the above."""
     name: str | None = None
     is_dead: bool = False
+    is_replaced: bool = False
+    """A later pool has asked for its name."""
 
     def places(self, name: str) -> list[Place]:
         facts: dict[str, Any] = {
@@ -46,6 +48,7 @@ class Pool:
             "on_upstream": self.on_upstream,
             "shown_when_idle": self.shown_when_idle,
             "notes": (self.note,) if self.note else (),
+            "is_replaced": self.is_dead and self.is_replaced,
         }
         return [
             Place(PoolFacts(name, device, **facts | self.facts.get(device, {})), ledger)
@@ -106,6 +109,8 @@ class Recorder:
             self._drop(self._retired_pools.popleft())
 
     def add_pool(self, pool: Pool) -> None:
+        for other in self._pools.copy():
+            other.is_replaced |= other.wanted_name == pool.wanted_name
         self._pools[pool] = None
 
     def retire_pool(self, pool: Pool) -> None:
@@ -214,6 +219,7 @@ class Recorder:
             buffers=dict(self._buffer_names.copy()) | buffers,
             marks=dict(self._mark_names.copy()),
             layers=self.layers,
+            source=source_of,
         )
 
 

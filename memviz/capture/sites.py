@@ -1,7 +1,5 @@
 """Turns the number of a stack of this process into its frames and its site."""
 
-from typing import Any
-
 from memviz.capture._native import (
     BACKWARD_SITE,
     EARLIER,
@@ -10,7 +8,8 @@ from memviz.capture._native import (
     is_users_file,
     look_up,
 )
-from memviz.capture.cell_magics import captured, timed_line
+from memviz.capture.cell_magics import as_typed, timed_line
+from memviz.capture.cell_names import cell_of, file_of
 from memviz.capture.installed import is_installed
 from memviz.capture.source_lines import line_of
 from memviz.model.sites import (
@@ -33,16 +32,20 @@ def site_of(stack: int) -> Site:
         return _WITHOUT_A_LINE.get(stack, NO_SITE)
     if frame is BACKWARD_SITE:
         return BACKWARD_PASS
-    if is_users_file(frame[0]) and is_installed(frame[0]):  # which an allocation can't look up
-        frame = next((f for f in frames if is_users_file(f[0]) and not is_installed(f[0])), frame)
+    if is_users_file(frame[0]) and is_installed(
+        file_of(frame[0])
+    ):  # which an allocation can't look up
+        frame = next(
+            (f for f in frames if is_users_file(f[0]) and not is_installed(file_of(f[0]))), frame
+        )
     file, line, function = frame
-    code = line_of(file, line, code_hash_at(frame)) or ""
-    if (found := _cell_of(file)) is None:
+    code = line_of(file_of(file), line, code_hash_at(frame)) or ""
+    if (found := cell_of(file)) is None:
         return Site(f"{file}:{line}", function, code or None)
-    cell, offset = found
+    cell, label, offset = found
     if code.startswith("get_ipython().run_cell_magic("):
         line, code = timed_line(ipython_shell(), cell, frames) or (line, code)
-    return Site(f"Cell [{cell}], line {line + offset}", function, code or None)
+    return Site(f"{label}, line {line + offset}", function, as_typed(code) or None)
 
 
 def stack_of(stack: int) -> Stack:
@@ -52,17 +55,15 @@ def stack_of(stack: int) -> Stack:
     return Stack(site_of(stack), frames)
 
 
+def source_of(stack: int) -> dict[Frame, str]:
+    """The text of the user's own frames, as `stack_of` names them."""
+    own = (f for f in look_up(stack)[1] if is_users_file(f[0]) and not is_installed(file_of(f[0])))
+    lines = ((frame, line_of(file_of(frame[0]), frame[1], code_hash_at(frame))) for frame in own)
+    return {_with_cell_named(frame): as_typed(code) for frame, code in lines if code}
+
+
 def _with_cell_named(frame: Frame) -> Frame:
     """A cell's code is in a temporary file, whose name tells nothing."""
     is_like_a_cell = "ipykernel_" in frame[0] or frame[0].startswith("<ipython-input")
-    found = _cell_of(frame[0]) if is_like_a_cell else None
-    return frame if found is None else (f"Cell [{found[0]}]", frame[1] + found[1], frame[2])
-
-
-def _cell_of(file: str) -> tuple[int, int] | None:
-    """Its number, and the lines in it before the file's. It is looked up on reading, so that a
-    cell that ran again goes by the number now beside it."""
-    compiler: Any = getattr(ipython_shell(), "compile", None)
-    name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None
-    number = name[1].removeprefix("In").strip(" []") if name else ""
-    return captured(ipython_shell(), int(number), file) if number.isdecimal() else None
+    found = cell_of(frame[0]) if is_like_a_cell else None
+    return frame if found is None else (found[1], frame[1] + found[2], frame[2])

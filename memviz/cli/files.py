@@ -11,10 +11,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO
 
-import memviz
 from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
 from memviz.analysis.summary import Summary
 from memviz.api.opening import kind_of
+from memviz.api.pages import RunsCompared
+from memviz.api.ranks import Recordings
+from memviz.api.recording import Run, open_file
 from memviz.formats.files import resolved, written_whole
 from memviz.formats.source import opened
 from memviz.job.messages import say
@@ -43,7 +45,7 @@ def summary(
     max_unpacked_bytes: int,
 ) -> int:
     """Gives the exit status: 1 if a gate fails, and 2 if one can't tell."""
-    recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
+    recording = open_file(file, max_unpacked_bytes)
     result = recording.summary()
     shown = result if at is None else recording.breakdown(_moment(at, recording))
     return print_and_judge(shown, as_json, {"": result}, fail_on, max_peak_bytes)
@@ -87,15 +89,27 @@ def print_and_judge(
 
 
 def diff(
-    files: list[str], marks: list[str] | None, at: str, as_json: bool, max_unpacked_bytes: int
+    files: list[str],
+    marks: list[str] | None,
+    at: str,
+    as_json: bool,
+    page: str | None,
+    max_unpacked_bytes: int,
 ) -> None:
     if len(files) != (1 if marks else 2):
         raise ValueError("diff takes two files, or one file and --marks FIRST SECOND.")
-    *before, after = (memviz.open(file, max_unpacked_bytes=max_unpacked_bytes) for file in files)
+    if page is not None:
+        if marks:
+            raise ValueError("-o goes with two files, and not with --marks.")
+        _check_that_only_a_page_is_lost(page)
+    *before, after = (open_file(file, max_unpacked_bytes) for file in files)
     if marks:
         print_result(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
     else:
-        print_result(after.diff(before[0], _moment(at, after)), as_json)
+        compared = after.diff(before[0], _moment(at, after))
+        if page is not None and isinstance(compared, RunsCompared):
+            compared.report(page, overwrite=True)
+        print_result(compared, as_json)
 
 
 def what_if(
@@ -113,7 +127,7 @@ def what_if(
     draw = drawing_to(image)
     if output is not None and os.path.lexists(resolved(output)):
         raise FileExistsError(errno.EEXIST, "That exists, and a replay does not replace it", output)
-    recording = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes)
+    recording = open_file(file, max_unpacked_bytes)
     with redirect_stdout(sys.stderr):  # a user's allocator may print
         result = recording.what_if(
             *specs,
@@ -145,7 +159,7 @@ def drawing_to(image: str | None) -> Callable[[Any], None]:
     return draw
 
 
-def _moment(text: str, recording: memviz.Recording) -> str | float:
+def _moment(text: str, recording: Run) -> str | float:
     """Seconds, unless a mark has that name."""
     is_seconds = re.fullmatch(r"\d+\.?\d*s?|\.\d+s?", text)
     if is_seconds and all(mark.name != text for mark in recording.data.read().marks):
@@ -157,13 +171,22 @@ def print_result(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
-def report(file: str, output: str, max_unpacked_bytes: int) -> None:
+def are_several(paths: list[str]) -> bool:
+    return len(paths) > 1 or os.path.isdir(os.path.expanduser(paths[0]))
+
+
+def report(paths: list[str], output: str, capacity: int | None, max_unpacked_bytes: int) -> None:
+    _check_that_only_a_page_is_lost(output)
+    opener: Any = Recordings if are_several(paths) else lambda _, limit: open_file(paths[0], limit)
+    opener(paths, max_unpacked_bytes).report(output, overwrite=True, capacity_bytes=capacity)
+
+
+def _check_that_only_a_page_is_lost(output: str) -> None:
     check_that_nothing_is_lost(output)
     if (target := resolved(output)).suffix.lower() not in (".html", ".htm") and target.exists():
         with target.open("rb") as existing:
             if existing.read(15).lower() not in (b"", b"<!doctype html>"):
                 raise FileExistsError(errno.EEXIST, "That exists, and is not HTML", output)
-    memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).report(output, overwrite=True)
 
 
 def export(file: str, to: str, table: str | None, output: str, max_unpacked_bytes: int) -> None:
@@ -175,7 +198,7 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
     to_stdout = output in ("-", "/dev/stdout")
     if not to_stdout:
         check_that_nothing_is_lost(output)
-    playback = memviz.open(file, max_unpacked_bytes=max_unpacked_bytes).data.freeze()
+    playback = open_file(file, max_unpacked_bytes).data.freeze()
     write: Callable[[BinaryIO, Progress], None] = functools.partial(write_perfetto, playback)
     if to == "csv":
         write = functools.partial(write_csv, playback, table or "events")

@@ -12,8 +12,9 @@ from memviz.analysis.finding import KINDS
 from memviz.api.recording import MAX_UNPACKED_BYTES
 from memviz.cli import files, ranks, sizes
 from memviz.cli.run import run
-from memviz.job.messages import SPELL_OUT, say, sentence
+from memviz.job.messages import SPELL_OUT, say
 from memviz.job.settings import OPTIONS, add_options, settings_from
+from memviz.model.errors import sentence
 from memviz.model.units import format_exact
 
 # For the commands that take a script's own arguments after theirs.
@@ -113,7 +114,7 @@ _FAIL_ON_HELP = f"exit 1 on such a finding; may be repeated. One of: {', '.join(
 
 
 def _summary(options: argparse.Namespace) -> int:
-    if len(options.file) > 1 or os.path.isdir(os.path.expanduser(options.file[0])):
+    if files.are_several(options.file):
         if options.at is not None:
             raise ValueError("--at takes one file, not a folder or several.")
         gates = options.fail_on or (), options.max_peak
@@ -134,11 +135,13 @@ def _diff_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--marks", nargs=2, metavar=("FIRST", "SECOND"), help="compare two moments of one file")
     add("--at", metavar="MOMENT", default="peak", help=f"for two files: {_MOMENTS} (default: peak)")
+    add("-o", "--output", metavar="OUT", help="also write a page with both dashboards")
     add("--json", action="store_true", help="print JSON, not tables")
 
 
 def _diff(options: argparse.Namespace) -> None:
-    files.diff(options.file, options.marks, options.at, options.json, options.max_unpacked)
+    asked = options.marks, options.at, options.json, options.output
+    files.diff(options.file, *asked, options.max_unpacked)
 
 
 def _whatif_options(parser: argparse.ArgumentParser) -> None:
@@ -180,12 +183,15 @@ def _whatif(options: argparse.Namespace) -> None:
 
 
 def _report_options(parser: argparse.ArgumentParser) -> None:
-    _file_options(parser)
-    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the HTML file")
+    _file_options(parser, "+")
+    parser.epilog = "Given a folder or several files, it shows the ranks side by side."
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="the HTML file")
+    add("--capacity", metavar="SIZE", type=files.size, help=f"for its what-if, {_CAPACITY_HELP}")
 
 
 def _report(options: argparse.Namespace) -> None:
-    files.report(options.file, options.output, options.max_unpacked)
+    files.report(options.file, options.output, options.capacity, options.max_unpacked)
 
 
 def _export_options(parser: argparse.ArgumentParser) -> None:

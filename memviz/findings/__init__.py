@@ -12,6 +12,7 @@ from memviz.findings.advisor import Advisor
 from memviz.findings.causes import GrowthCause
 from memviz.findings.growth import find_growth
 from memviz.findings.verdict import Verdict, judge
+from memviz.history.run_data import RunData
 from memviz.model.readings import Part, Reading
 from memviz.model.sites import Stack
 
@@ -38,6 +39,16 @@ def diagnose(reading: Reading, stack_of: Callable[[int], Stack], advisor: Adviso
         found += _of_its_cache(case, advisor, causes, has_failed=verdict is not None)
     found += [*surroundings.outside(reading, cases, advisor), *ping_pong.find(reading, stack_of)]
     return sorted(found, key=lambda finding: (finding.kind != "out_of_memory", -finding.bytes))
+
+
+def leaking_sites(run: RunData) -> set[str]:
+    """A small part of the work of a diagnosis."""
+    reading, stack_of = run.peek("stacks", "timeline", "evidence"), functools.cache(run.stack)
+    cases = (
+        Case(pool, pool.evidence, reading, stack_of) for pool in reading.pools if pool.evidence
+    )
+    causes = (leaks.leaks_among(case, find_growth(case, None), None) for case in cases)
+    return {leak.label for found in causes for leak in found}
 
 
 def judged(case: Case, advisor: Advisor) -> tuple[Verdict | None, list[GrowthCause]]:

@@ -135,6 +135,9 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
     context, roles, growth = verdict.context, verdict.roles, verdict.growth
     if held := list(context.holders) or _lines(case, context, "in_use_bytes"):
         yield f"Held most by: {listed(held)}."
+    # A model's own roles and layers tell more than its variables do.
+    if held and not (roles.held or growth) and (kept := case.kept_by([held[0][0]])):
+        yield kept
     if roles.held:
         yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 10)}."
     if groups := case.by_layer(context.survey.labelled if context.survey else ()):
@@ -153,6 +156,8 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
         ongoing = "" if has_moved_on(growth.growths[0], context) else ", and was still growing"
         grew = f"{what[0].upper()}{what[1:]} grew to {top}{ongoing}."
         yield f"{grew} {growth.evidence or ''}".rstrip()
+        if kept := case.kept_by([label for label, _ in growth.sites], by_a_graph=growth.is_graph):
+            yield kept
     elif verdict.rising_rounds:
         yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."
     elif step is not None and step.need > step.ceiling:

@@ -19,6 +19,8 @@ from memviz.model.units import MiB, counted, format_bytes, format_duration
 MAX_LEAKS = 5
 LEAST_BYTES, LEAST_SHARE, ALWAYS_BYTES = 16 * 1024, 0.002, 64 * MiB
 
+_HOW_TO_LOOK = " In a live process, memviz.current().holders() names what keeps them."
+
 
 class Rate(NamedTuple):
     """In bytes, and 0 if unknown."""
@@ -114,7 +116,8 @@ def _finding(
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,
         f"Its blocks are made in {listed(layers)}." if layers else None,
         leak.evidence if has_line else "No line is known for it.",
-        f"Fix: {leak.fix()}. In a live process, watch.holders() names what keeps them.",
+        kept := case.kept_by([label for label, _ in leak.sites], by_a_graph=leak.is_graph),
+        f"Fix: {leak.fix()}." + _HOW_TO_LOOK * (not kept and not case.reading.remarks.ends_at_exit),
         bytes_per_step=round(rate.per_step) or None,
         bytes_per_second=round(rate.per_second) or None,
         steps_until_full=until_full(rate.per_step, filling.per_step),

@@ -12,7 +12,7 @@ cdef enum:
     LIVE, PENDING_FREE, STRANDED, RELEASABLE, PRIVATE, MIXED
 
 cdef struct Piece:
-    int64_t address, size, state, stream, blocks, in_use, requested, stack, time_ns, largest
+    int64_t address, size, state, stream, blocks, in_use, requested, stack, time_ns, largest, label
 
 
 cdef int by_address(const void* a, const void* b) noexcept nogil:
@@ -52,6 +52,7 @@ cdef class Writer:
             return
         if piece.largest > run.largest:
             run.largest, run.stack, run.time_ns = piece.largest, piece.stack, piece.time_ns
+            run.label = piece.label
         run.state = piece.state if piece.state == run.state else MIXED
         run.size += piece.size
         run.blocks += piece.blocks
@@ -63,14 +64,14 @@ cdef class Writer:
         if p.size:
             self.pieces.append((
                 p.address, p.size, p.state, p.stream, p.blocks, p.in_use, p.requested, p.stack,
-                p.time_ns,
+                p.label, p.time_ns,
             ))
         p.size = 0
 
     cdef add_block(self, BlockRow* b):
         self.add(Piece(
             b.address, b.size, PENDING_FREE if b.pending else LIVE, b.stream, 1,
-            b.size * (not b.pending), b.requested, b.stack, b.time_ns, b.size,
+            b.size * (not b.pending), b.requested, b.stack, b.time_ns, b.size, b.label,
         ))
 
     cdef add_free(self, Segment* segment, int64_t address, int64_t end):
@@ -80,9 +81,9 @@ cdef class Writer:
         cdef Span part = releasable_part(segment, &span)
         cdef int kept = PRIVATE if segment.tag >> 1 else STRANDED
         cdef int64_t after = part.address + part.size
-        self.add(Piece(address, part.address - address, kept, segment.stream, 0, 0, 0, 0, 0, 0))
-        self.add(Piece(part.address, part.size, RELEASABLE, segment.stream, 0, 0, 0, 0, 0, 0))
-        self.add(Piece(after, end - after, kept, segment.stream, 0, 0, 0, 0, 0, 0))
+        self.add(Piece(address, part.address - address, kept, segment.stream, 0, 0, 0, 0, 0, 0, 0))
+        self.add(Piece(part.address, part.size, RELEASABLE, segment.stream, 0, 0, 0, 0, 0, 0, 0))
+        self.add(Piece(after, end - after, kept, segment.stream, 0, 0, 0, 0, 0, 0, 0))
 
 
 def lay_out(PoolLedger ledger not None, Py_ssize_t most_pieces, Py_ssize_t most_segments):

@@ -21,7 +21,7 @@ class State(enum.IntEnum):
 
 
 class Piece(NamedTuple):
-    """A block or a free span, or a run of small ones. Its stack and time are its largest's."""
+    """A block or a free span, or a run of small ones with its largest's stack, label and time."""
 
     address: int
     size_bytes: int
@@ -31,6 +31,7 @@ class Piece(NamedTuple):
     in_use_bytes: int
     requested_bytes: int
     stack: int
+    label: int
     time_ns: int
 
 

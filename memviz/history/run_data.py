@@ -1,13 +1,14 @@
 """The one way to read a run, whether it is live or from a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from memviz.ledger._native import History
 from memviz.ledger.ledger_set import Place
 from memviz.ledger.playback import Playback
+from memviz.model.keepers import Keeper
 from memviz.model.readings import Cell, Part, Reading
-from memviz.model.sites import Stack
+from memviz.model.sites import Frame, Stack
 
 
 class RunData(Protocol):
@@ -31,6 +32,11 @@ class RunData(Protocol):
         """Gives a value that changes whenever a reading would."""
 
     def stack(self, number: int) -> Stack: ...
+
+    def source(self, stack: int) -> Mapping[Frame, str]: ...
+
+    def keepers(self, address: int | None = None) -> Sequence[Keeper]:
+        """The variables that hold its blocks. In its own process, it searches for them now."""
 
     def beginning(self) -> tuple[int, int]:
         """Gives the time and the cursor at which the run began."""
@@ -67,6 +73,12 @@ class FileData:
 
     def stack(self, number: int) -> Stack:
         return self._playback.names.stack(number)
+
+    def source(self, stack: int) -> Mapping[Frame, str]:
+        return self._playback.names.source(stack)
+
+    def keepers(self, address: int | None = None) -> Sequence[Keeper]:
+        return self._playback.remarks.keepers
 
     def beginning(self) -> tuple[int, int]:
         return self._playback.start_ns, self._playback.start_cursor

@@ -69,15 +69,27 @@ class Census(NamedTuple):
 
 def take_census(count: int, seconds: float, only: Collection[tuple[str, str]] = ()) -> Census:
     """`only` is of libraries and devices."""
+    blocks, is_complete = _search(seconds, thoroughly=True)
+    blocks = [block for block in blocks if not only or block[0].array[:2] in only]
+    return _census(blocks, count, is_complete)
+
+
+def blocks_sighted(seconds: float, *, thoroughly: bool) -> list[list[Sighting]]:
+    return _search(seconds, thoroughly=thoroughly)[0]
+
+
+def _search(seconds: float, *, thoroughly: bool) -> tuple[list[list[Sighting]], bool]:
+    """Gives the arrays on each block, the best named first, and whether it saw all in time."""
     collecting, walk = gc.isenabled(), Walk(seconds * SHARE_TO_WALK)
     gc.disable()  # or a cycle might go before it could be named
     try:
-        walk.run()
+        walk.run(thoroughly=thoroughly)
         blocks: defaultdict[object, list[Sighting]] = defaultdict(list)
         for sighting in walk.sightings.values():
-            if not only or sighting.array[:2] in only:
-                blocks[sighting.array[1:3]].append(sighting)
-        return _census(list(blocks.values()), count, walk.is_complete)
+            blocks[sighting.array[1:3]].append(sighting)
+        for block in blocks.values():
+            block.sort(key=lambda each: (_ORDER.index(each.ways[0].kind), -each.array.own_bytes))
+        return list(blocks.values()), walk.is_complete
     finally:
         vars(walk).clear()
         if collecting:
@@ -92,9 +104,8 @@ def _census(blocks: list[list[Sighting]], count: int, is_complete: bool) -> Cens
     found: Counter[tuple[str, str]] = Counter()
     with_graphs: dict[str, None] = {}
     for block in blocks:
-        block.sort(key=lambda each: (_ORDER.index(each.ways[0].kind), -each.array.own_bytes))
         array, way = block[0].array, block[0].ways[0]
-        sizes[name := _group_name(way)] += array.block_bytes
+        sizes[name := group_name(way)] += array.block_bytes
         counts[name] += 1
         roles[way.role or "other tensors"] += array.block_bytes
         found[array.library, array.device] += array.block_bytes
@@ -102,25 +113,25 @@ def _census(blocks: list[list[Sighting]], count: int, is_complete: bool) -> Cens
             with_graphs[name] = None
     groups = [Group(name, counts[name], nbytes) for name, nbytes in sizes.most_common()]
     return Census(
-        list(map(_holder, blocks[:count])), groups, roles, found, [*with_graphs], is_complete
+        list(map(holder_of, blocks[:count])), groups, roles, found, [*with_graphs], is_complete
     )
 
 
-def _group_name(way: Way) -> str:
-    return _name(way.root())
+def group_name(way: Way) -> str:
+    return name_of(way.root())
 
 
-def _name(way: Way) -> str:
+def name_of(way: Way) -> str:
     name = "".join(way.spelt())
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH // 2]}…{name[-MAX_NAME_LENGTH // 2 :]}"
     return f"an uncollected cycle, {name}" if way.kind == CYCLE else name
 
 
-def _holder(block: list[Sighting]) -> Holder:
+def holder_of(block: list[Sighting]) -> Holder:
     array, way = block[0].array, block[0].ways[0]
     ways = [each for sighting in block[:8] for each in sighting.ways]
-    name, *others = dict.fromkeys(map(_name, ways))
+    name, *others = dict.fromkeys(map(name_of, ways))
     is_view = sum(sighting.array.own_bytes for sighting in block) < (array.block_bytes - 512) / 2
     fixes = _fixes(ways, has_more=len(block) > 8)
     if is_view and way.kind in (VARIABLE, MODULE) and len(fixes) == 1:
@@ -141,8 +152,8 @@ def _holder(block: list[Sighting]) -> Holder:
 
 def _fixes(ways: list[Way], *, has_more: bool) -> list[str]:
     """Where a variable holds a block in several ways, it is the variable that must go."""
-    roots = Counter(map(_group_name, ways))
-    fixes = [_letting_go(way, whole=roots[_group_name(way)] > 1) for way in ways]
+    roots = Counter(map(group_name, ways))
+    fixes = [letting_go(way, whole=roots[group_name(way)] > 1) for way in ways]
     if any(re.fullmatch(r"%xdel _\d+", fix) for fix in fixes):  # which also clears _, __ and ___
         fixes = [fix for fix in fixes if not re.fullmatch(r"%xdel _+", fix)]
     fixes = list(dict.fromkeys(fixes))
@@ -152,7 +163,7 @@ def _fixes(ways: list[Way], *, has_more: bool) -> list[str]:
     ]
 
 
-def _letting_go(way: Way, *, whole: bool) -> str:
+def letting_go(way: Way, *, whole: bool) -> str:
     steps = way.spelt()
     steps[0] = steps[0].rpartition("(): ")[2]
     if way.kind in _FIXES:

@@ -1,6 +1,7 @@
 """The block of memory behind a library's array. No library is imported for it."""
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -73,9 +74,13 @@ def _of_torch(tensor: Any) -> Array | None:
 
 
 def gradient_of(thing: Any) -> Any:
-    """The collector does not see a tensor's hold on its gradient."""
-    torch = sys.modules.get("torch")
-    if torch is None or not issubclass(type(thing), torch.Tensor):
+    """The collector does not see a tensor's hold on its gradient. PyTorch drops gradients without
+    the GIL, so a thread beside the one that trains must not ask."""
+    torch, is_main = (
+        sys.modules.get("torch"),
+        threading.get_ident() == threading.main_thread().ident,
+    )
+    if torch is None or not is_main or not issubclass(type(thing), torch.Tensor):
         return None
     with torch._C.DisableTorchFunction():
         return thing.grad if thing.is_leaf else None

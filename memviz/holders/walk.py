@@ -81,7 +81,8 @@ class Walk:
         self.sightings: dict[int, Sighting] = {}
         self.is_complete = True
 
-    def run(self) -> None:
+    def run(self, *, thoroughly: bool) -> None:
+        """Only `thoroughly` does it look at cycles and at installed modules."""
         shell = ipython_shell()
         main = shell.user_ns if shell else vars(sys.modules["__main__"])
         hidden = getattr(shell, "user_ns_hidden", {})
@@ -94,10 +95,10 @@ class Walk:
             for last_three in (main, vars(shell.displayhook)):
                 self._from(OUTPUT, ((name, last_three.get(name)) for name in ("_", "__", "___")))
         self._from(TRACEBACK, _traceback_variables())
-        if self._has_time():
+        if thoroughly and self._has_time():
             self._from(CYCLE, ((f"<{type(thing).__name__}>", thing) for thing in _garbage()))
         modules = sorted(sys.modules.copy().items(), key=lambda item: _is_installed(item[1]))
-        for name, module in modules:
+        for name, module in modules if thoroughly else [m for m in modules if _is_own(m[1])]:
             if type(module) is ModuleType and vars(module) is not main and self._has_time():
                 members = list(vars(module).items())
                 self._from(MODULE, ((f"{name}.{key}", value) for key, value in members))
@@ -167,6 +168,10 @@ def _is_users(kind: type) -> bool:
 def _is_installed(module: object) -> bool:
     file = vars(module).get("__file__") if type(module) is ModuleType else None
     return not isinstance(file, str) or "-packages" in file or file.startswith(_STDLIB)
+
+
+def _is_own(module: object) -> bool:
+    return not _is_installed(module) and not vars(module)["__file__"].startswith(_PACKAGE)
 
 
 def _running_variables(main: dict[str, Any]) -> Iterator[tuple[str, object]]:

@@ -30,15 +30,3 @@ def say(line: str, *more: str) -> None:
             data = text.encode(stream.encoding, SPELL_OUT)
             while data:
                 data = data[os.write(stream.fileno(), data) :]
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return ": ".join(filter(None, [error.filename and str(error.filename), error.strerror]))
-    if isinstance(error, MemoryError):
-        return "there is not enough memory to read it"
-    return str(error)
-
-
-def sentence(error: Exception) -> str:
-    return f"{explain(error).rstrip('.')}."

@@ -8,7 +8,7 @@ from contextlib import suppress
 from memviz.api.watch import Watch
 from memviz.capture import origin
 from memviz.capture.locks import fork_safe_lock
-from memviz.job.messages import explain, say
+from memviz.job.messages import say
 from memviz.job.settings import Settings
 from memviz.job.stand_in import Leftovers
 from memviz.metrics.feed import Feed
@@ -16,6 +16,7 @@ from memviz.metrics.files import TargetFile, remove_dead_workers_files
 from memviz.metrics.outlets import EXIT_SECONDS, Gateway, Outlet, Publisher, Textfile
 from memviz.metrics.server import MetricsServer, join_address
 from memviz.metrics.sharing import SharedPort
+from memviz.model.errors import explain
 
 PUSHES_IN_A_WINDOW = 4
 # A process that ends this soon after running out of memory leaves its metrics for the alert.

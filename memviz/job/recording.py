@@ -17,7 +17,8 @@ from memviz.formats.recording.claims import (
 )
 from memviz.formats.recording.live import LiveRecording
 from memviz.formats.recording.writer import opening
-from memviz.job.messages import explain, say
+from memviz.job.messages import say
+from memviz.model.errors import explain
 
 
 class JobRecording:

@@ -10,11 +10,13 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from memviz.api import watch as api
+from memviz.api.failure_context import out_of_memory_in
 from memviz.capture import origin
-from memviz.capture._native import failure_listeners, tell_failures
+from memviz.capture._native import failure_listeners, is_ending_by_sigterm, tell_failures
 from memviz.capture.background import Repeater
 from memviz.devices import libcuda
-from memviz.job.messages import say, sentence
+from memviz.job.keepers import JobKeepers
+from memviz.job.messages import say
 from memviz.job.process import call_at_quick_exit, unhide_the_scripts_modules
 from memviz.job.recording import JobRecording
 from memviz.job.reports import FailureReports, say_the_end
@@ -22,6 +24,7 @@ from memviz.job.settings import Settings, settings_from
 from memviz.job.stand_in import Leftovers, prepare
 from memviz.job.termination import Termination
 from memviz.libraries.choice import choose
+from memviz.model.errors import sentence
 from memviz.model.faults import report_fault
 
 if TYPE_CHECKING:
@@ -49,6 +52,11 @@ def start(given: str | None, modules_before: Collection[str], *, is_first: bool)
     unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
 
 
+class _JobsWatch(api.Watch):
+    def stop(self) -> None:
+        """A script that gets it from `memviz.current()` can't end the job's recording."""
+
+
 class Job:
     """The script's own process always records, serves and reports. A worker serves once it has used
     a watched pool. It then records too. It reports if it has used a GPU."""
@@ -56,7 +64,7 @@ class Job:
     def __init__(self, settings: Settings, *, is_first: bool) -> None:
         self._settings, self.is_first, self._started = settings, is_first, time.time()
         self._forked = self._had_started_cuda = False
-        self._watch = api.Watch(choose(tuple(settings.watch)), settings.detail)
+        self._watch = _JobsWatch(choose(tuple(settings.watch)), settings.detail)
         self._reset()
 
     def _reset(self) -> None:
@@ -66,6 +74,7 @@ class Job:
         self._metrics: JobMetrics | None = None
         self._lock, self._failures = threading.RLock(), FailureReports()
         self._updates = Repeater(UPDATE_SECONDS, self._take_a_turn, "keeping up with the job")
+        self._keepers = JobKeepers(self._watch.data, self._updates.wake)
         self._finished = self._has_children = False
         self._finishing = threading.RLock()
         self._leftovers: Leftovers | None = None
@@ -136,7 +145,13 @@ class Job:
 
     def _has_work(self) -> bool:
         is_recording = self._recording is not None and not self._recording.failed
-        return is_recording or self._metrics is not None
+        return is_recording or self._metrics is not None or self._is_diagnosed
+
+    @property
+    def _is_diagnosed(self) -> bool:
+        """Whether anyone will read its findings."""
+        is_read = self.is_first or self._recording is not None
+        return is_read and self._settings.trial is None and self._settings.detail != "counters"
 
     def _take_a_turn(self) -> None:
         if self._metrics is not None and not self._metrics.begun and self._has_used(gpu=False):
@@ -146,6 +161,8 @@ class Job:
         with self._lock:
             self._update()
         self._note_leftovers()
+        if self._is_diagnosed and not self._finished:
+            self._keepers.look_for_leaks()
         if not self._has_work():
             self._updates.stop()
 
@@ -178,6 +195,8 @@ class Job:
         if not self._finished and self._settings.trial is None:
             window = self._watch.data.window
             self._failures.report(window, pool, nbytes, stack, any_device=self.is_first)
+            if self._is_diagnosed:
+                self._keepers.on_failure(stack)
 
     def _finish(self) -> bool:
         """Gives False if a signal handler has called it in the middle of itself."""
@@ -194,6 +213,9 @@ class Job:
     def _sum_up(self) -> None:
         tell_failures()
         self._watch.data.note_the_programs_end()
+        if self._is_diagnosed and not is_ending_by_sigterm():
+            error = out_of_memory_in(getattr(sys, "last_value", None))
+            self._keepers.finish(has_failed=error is not None)
         self._finish_recording()
         self._updates.stop()
         if self._metrics is not None:

@@ -43,7 +43,7 @@ from memviz.model.readings import (
     Timeline,
     Traffic,
 )
-from memviz.model.sites import Stack
+from memviz.model.sites import Frame, Stack
 
 MAX_RETIRED = 64
 MAX_BUFFERS_READ = 256
@@ -74,6 +74,8 @@ class Names:
     buffers: Mapping[int, tuple[str, str]]
     marks: Mapping[int, str]
     layers: Mapping[int, Layer] = field(default_factory=dict)
+    source: Callable[[int], Mapping[Frame, str]] = lambda stack: {}
+    """Has the text of those of a stack's frames that are the user's, where that is known."""
 
     def pool(self, number: int) -> tuple[str, str]:
         return self.pools.get(number) or (f"(pool {number})", "unknown")

@@ -8,6 +8,7 @@ from memviz.ledger import _native
 from memviz.ledger._native import BufferLedger, History, PoolLedger
 from memviz.ledger.ledger_set import Buffer, Checkpoint, LedgerSet, Names, Place
 from memviz.model.events import RECORD, Edge
+from memviz.model.keepers import Keeper
 from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.readings import Detail, Gpu, Mark, Part, PoolFacts, Reading, Remarks
@@ -57,6 +58,7 @@ class Playback(LedgerSet):
             bool(remarks["cut_short"]),
             bool(remarks["timed"]),
             bool(remarks.get("ends_at_exit")),
+            tuple(map(Keeper.from_saved, remarks.get("keepers", ()))),
         )
         if len({pool["number"] for pool in checkpoint["pools"]}) < len(checkpoint["pools"]):
             raise ValueError("two pools have one number")
@@ -204,5 +206,6 @@ def _facts(saved: dict[str, Any]) -> PoolFacts:
         polled=bool(saved.get("polled")),
         resident=bool(saved.get("resident", True)),
         host_number=_natural(saved.get("host_number", 0)),
+        is_replaced=bool(saved.get("is_replaced")),
         capacity_bytes=None if capacity is None else _natural(capacity),
     )

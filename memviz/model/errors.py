@@ -20,3 +20,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     is_xlas = isinstance(error, RuntimeError) and str(error).startswith("RESOURCE_EXHAUSTED")
     is_named_so = type(error).__name__ == "OutOfMemoryError"
     return isinstance(error, MemoryError) or is_named_so or is_xlas or code == 2
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return ": ".join(filter(None, [error.filename and str(error.filename), error.strerror]))
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to read it"
+    return str(error)
+
+
+def sentence(error: Exception) -> str:
+    return f"{explain(error).rstrip('.')}."

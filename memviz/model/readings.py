@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from memviz.model.events import Call, Head
 from memviz.model.evidence import Evidence
+from memviz.model.keepers import Keeper
 from memviz.model.labels import Layer
 from memviz.model.traits import Traits, libraries, traits_of
 
@@ -212,6 +213,8 @@ class PoolFacts:
     """Of a host device. A GPU's is with its other figures."""
     host_number: int = 0
     """Tells apart host devices, which all have one name."""
+    is_replaced: bool = False
+    """It is dead and empty, and a later pool was given its name, as when a cell runs again."""
 
     @property
     def traits(self) -> Traits:
@@ -350,6 +353,8 @@ class Remarks:
     """If not, its events are in order but their times are made up, UNTIMED_STEP_NS apart."""
     ends_at_exit: bool = False
     """Its program has ended, and freed its own variables in doing so."""
+    keepers: tuple[Keeper, ...] = ()
+    """What a job's searches for the variables behind a failure or a leak have found."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,11 @@ import json
 
 from memviz.model.progress import Progress
 from memviz.views.scripts import script, styles
+from memviz.views.state.answers import replay
 from memviz.views.state.columns import columns_in
 from memviz.views.state.dashboard import DashboardState
+from memviz.views.state.inspection import keepers_part, stacks_part
+from memviz.views.state.moment import stacks_in
 from memviz.views.state.part import Part
 
 # A report can't ask for a moment, so it holds as many as so much work gives.
@@ -37,35 +40,60 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_of(dashboard: DashboardState, progress: Progress) -> bytes:
+def report_of(dashboard: DashboardState, progress: Progress, capacity: int | None) -> bytes:
     """The dashboard must be final."""
-    parts = dashboard.parts.copy()
-    pools = dashboard.pools()
+    contents = contents_of(dashboard, progress, MOST_MOMENTS, MAX_WHAT_IFS, capacity)
+    return html_of(contents["parts"]["run"]["status"], contents)
+
+
+def contents_of(
+    dashboard: DashboardState,
+    progress: Progress | None,
+    most_moments: int,
+    what_ifs: int,
+    capacity: int | None,
+) -> Part:
+    """Its parts, and the answers that a kernel would give."""
+    over = progress.over if progress else lambda items, doing: items
+    run, parts, pools = dashboard.run, dashboard.parts.copy(), dashboard.pools()
     with_blocks = [pool for pool in pools if pool["has_blocks"] and pool["has_history"]]
-    count = min(
-        max(EVENTS_TO_SPEND // dashboard.recall.events_for_a_moment, FEWEST_MOMENTS), MOST_MOMENTS
-    )
+    count = max(EVENTS_TO_SPEND // dashboard.recall.events_for_a_moment, FEWEST_MOMENTS)
     # The largest pool gets most.
     wanted = [
         (pool["id"], when)
         for rank, pool in enumerate(with_blocks, 1)
-        for when in _spread(pool, max(count // rank, FEWEST_MOMENTS // 2))
+        for when in _spread(pool, min(max(count // rank, FEWEST_MOMENTS // 2), most_moments))
     ]
     parts["moments"] = {k: v | {"stored": [*v["stored"]]} for k, v in parts["moments"].items()}
-    for number, when in progress.over(wanted, "collecting moments"):
+    for number, when in over(wanted, "collecting moments"):
         stored = parts["moments"][str(number)]["stored"]
         if all(moment["cursor"] != when["cursor"] for moment in stored):
             stored.append(dashboard.moment(number, when))
-    what_ifs = {
-        str(pool["id"]): dashboard.what_if(pool["id"])
-        for pool in progress.over(pools[:MAX_WHAT_IFS], "replaying")
+    moments = [m for each in parts["moments"].values() for m in each["stored"]]
+    stacks = {finding["stack"] or 0 for finding in parts["findings"]["findings"]}
+    stacks = stacks.union(*map(stacks_in, [*moments, *map(dashboard.latest, pools)]))
+    return {
+        "parts": parts,
+        "whatifs": {
+            str(pool["id"]): replay(run, pool["id"], capacity)
+            for pool in over(pools[:what_ifs], "replaying")
+        },
+        "stacks": stacks_part(run, sorted(stacks)),
+        **keepers_part(run.keepers()),
     }
-    data = json.dumps({"parts": parts, "whatifs": what_ifs}, default=_as_text).encode()
+
+
+def packed(contents: Part) -> str:
+    data = json.dumps(contents, default=_as_text).encode()
+    return base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
+
+
+def html_of(title: str, contents: Part) -> bytes:
     code = script("report.js")
     return _PAGE.format(
-        title=html.escape(f"memviz: {parts['run']['status']}"),
+        title=html.escape(f"memviz: {title}"),
         styles=styles(),
-        data=base64.b64encode(gzip.compress(data, 6, mtime=0)).decode(),
+        data=packed(contents),
         script=code,
         digest=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
     ).encode(errors="replace")
@@ -73,8 +101,8 @@ def report_of(dashboard: DashboardState, progress: Progress) -> bytes:
 
 def _spread(pool: Part, count: int) -> list[Part]:
     """The jumps, and the highest moment in each of so many runs of columns."""
-    columns = columns_in(pool)
-    step = -(-len(columns) // count)
+    columns = columns_in(pool) if count else []
+    step = max(-(-len(columns) // max(count, 1)), 1)
     runs = (columns[first : first + step] for first in range(0, len(columns), step))
     highest = (max(run, key=lambda column: column.in_use[0]) for run in runs)
     return [*pool["jumps"], *({"time": c.peak_time, "cursor": c.cursors[0]} for c in highest)]

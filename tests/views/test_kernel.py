@@ -67,17 +67,17 @@ def test_a_cell_magic_alone_leaves_no_watch_running(execute):
     assert "The libraries are" in text_of(misused)
 
 
-def test_a_measured_cell_behaves_as_a_plain_one_or_says_why_not(execute):
+def test_a_measured_cell_behaves_as_a_plain_one(execute):
     _, quiet, awaiting, failed, replaced = execute(
         BEGIN,
         "%%memviz\n'é' + 'shown'; # not",
-        "%%memviz\nprint('begun')\nawait something",
+        "%%memviz numpy\nimport asyncio\nx = await asyncio.sleep(0, np.empty(2**20, 'u1'))\nlen(x)",
         "%%memviz\n1 / 0",
         "%%memviz\nmemviz.watch();",
     )
     assert "shown" not in text_of(quiet)
-    assert "can't run a cell that awaits" in text_of(awaiting)
-    assert "begun" not in text_of(awaiting)
+    assert text_of(awaiting).startswith(f"{2**20}\n")
+    assert "Cell [3], line 3 numpy +1.0 MiB" in text_of(awaiting)
     assert "magics.py" not in "".join(failed[-1].traceback)
     assert "this cell, in" in text_of(replaced)
 
@@ -104,7 +104,7 @@ def test_a_saved_notebook_has_a_picture_of_the_latest_cell(execute):
         "memviz.api.watch._active.show(live=False)",
         "print(memviz.api.watch._active.summary().pools[0].allocations)",
     )
-    assert [WIDGET in output.data for output in shown] == [True, False]
+    assert [WIDGET in output.data for output in shown] == [True, False, False]
     assert not any(WIDGET in output.data for output in still)
 
     def height(png):
@@ -112,7 +112,8 @@ def test_a_saved_notebook_has_a_picture_of_the_latest_cell(execute):
         return int.from_bytes(png[20:24])
 
     # The picture of a run with no pool is one line high.
-    assert height(*pictures_in(shown)) == height(*pictures_in(still)) > 400
+    assert min(height(*pictures_in(shown[:2])), height(*pictures_in(still))) > 200
+    assert "numpy on host: 16.0 MiB in use" in text_of(shown[2:])
     assert text_of(counted) == "1\n"
 
 
@@ -123,3 +124,20 @@ def test_the_dashboards_own_picture_is_not_counted_if_it_is_what_imports_numpy(e
         "from memviz.api.watch import running\nprint(running().summary().pools[0].allocations)",
     )
     assert text_of(counted) == "1\n"
+
+
+def test_a_cells_peak_is_exact_below_the_watchs_own_and_past_its_history(execute):
+    _, measured = execute(
+        f"{BEGIN}\nwatch = memviz.watch('numpy')\nnp.empty(2**28, 'u1');",
+        "%%memviz\nnp.empty(100 * 2**20, 'u1')\nfor _ in range(700_000):\n    np.empty(20)",
+    )
+    assert "Cell [2], line 2 numpy +100.0 MiB" in text_of(measured)
+
+
+def test_a_line_magic_is_shown_as_it_was_typed(execute):
+    *_, told = execute(
+        f"{BEGIN}\n%memviz numpy",
+        "%time x = np.empty(2**20, 'u1')",
+        "print(memviz.current().summary().sites[0].code)",
+    )
+    assert text_of(told) == "%time x = np.empty(2**20, 'u1')\n"

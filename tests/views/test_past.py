@@ -11,8 +11,8 @@ from memviz.capture.recorder import RECORDER
 from memviz.history import past
 from memviz.history.layout import MAX_PIECES, State, layout_of
 from memviz.ledger.playback import batches_of
+from memviz.views.state.address_map import PIECE_FIELDS
 from memviz.views.state.columns import columns_in
-from memviz.views.state.moment import PIECE_FIELDS
 from tests.support.runs import DATA, Workload
 from tests.support.tools import KiB, MiB, in_smaller_batches
 

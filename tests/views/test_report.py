@@ -1,33 +1,7 @@
 """A report, opened from its file in a real Chromium with the network off."""
 
-import pytest
-
 from tests.support.dashboard import STORY, check_the_story, expect, open_tab, shows
-from tests.support.jupyter import chromium, note_errors
 from tests.support.runs import DATA, MEMVIZ, call, script
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def opened(browser):
-    context, errors, asked = browser.new_context(offline=True), [], []
-
-    def view_of(path):
-        page = context.new_page()
-        note_errors(page, errors)
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(path.as_uri())
-        return page.locator(".memviz")
-
-    yield view_of
-    context.close()
-    assert errors == []
-    assert [url.partition(":")[0] for url in asked] == ["file"]
 
 
 def test_a_report_of_a_recording_has_every_panel(opened, tmp_path):

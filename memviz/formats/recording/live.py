@@ -36,6 +36,7 @@ class LiveRecording:
         self._noted: list[str] = []
         self._places: list[Place] = []
         self._polls: object = None
+        self._keepers: object = ()
         self._contexts: list[object] = []
         self._cursor = window.start_cursor
         self._checkpointed = self._next_checkpoint = self._active_ns = self._alive_ns = 0
@@ -67,8 +68,8 @@ class LiveRecording:
     def _is_outdated(self) -> bool:
         """Whether the last checkpoint lacks something that no event tells."""
         places = self._window.places()
-        now = places, self._all_notes(), _contexts_of(places), rank()
-        return now != (self._places, self._noted, self._contexts, self._rank)
+        now = places, self._all_notes(), _contexts_of(places), rank(), self._window.remarks.keepers
+        return now != (self._places, self._noted, self._contexts, self._rank, self._keepers)
 
     def _all_notes(self) -> list[str]:
         return [*self._window.remarks.notes, *self._notes()]
@@ -82,7 +83,7 @@ class LiveRecording:
 
     def _write_checkpoint(self, names: Names | None = None) -> int:
         self._places = self._window.places()
-        self._contexts = _contexts_of(self._places)
+        self._contexts, self._keepers = _contexts_of(self._places), self._window.remarks.keepers
         checkpoint = self._window.checkpoint(self._places)
         checkpoint["remarks"]["notes"] = self._noted = self._all_notes()
         self._polls = {"gpus": checkpoint["gpus"]}

@@ -20,7 +20,7 @@ from memviz.model.errors import FormatError
 from memviz.model.events import RECORD
 from memviz.model.labels import Layer
 from memviz.model.names import text
-from memviz.model.sites import NO_STACK, Site, Stack
+from memviz.model.sites import NO_STACK, Frame, Site, Stack
 from memviz.model.units import format_bytes
 
 _OF_NONSENSE = (
@@ -116,24 +116,45 @@ def _decode(chunk: Chunk, source: InputFile) -> Any:
     return chunks.decode(chunk.unpack())
 
 
-def _names(contents: _Contents, source: InputFile) -> Names:
-    stacks: dict[int, Stack] = {}
-    pools: dict[int, tuple[str, str]] = {}
-    buffers: dict[int, tuple[str, str]] = {}
-    marks: dict[int, str] = {}
-    layers: dict[int, Layer] = {}
-    for chunk in contents.names:
-        table = _decode(chunk, source)
+class NameTables:
+    """What a recording's `NAME` chunks have told so far."""
+
+    def __init__(self) -> None:
+        self._stacks: dict[int, Stack] = {}
+        self._pools: dict[int, tuple[str, str]] = {}
+        self._buffers: dict[int, tuple[str, str]] = {}
+        self._marks: dict[int, str] = {}
+        self._layers: dict[int, Layer] = {}
+        self._source: dict[Frame, str] = {}
+
+    def add(self, table: dict[str, Any]) -> None:
         frames = [(text(f), operator.index(line), text(name)) for f, line, name in table["frames"]]
         for number, label, *more, indices in table["stacks"]:
-            if number not in stacks:
+            if number not in self._stacks:
                 site = Site(text(label), *(None if part is None else text(part) for part in more))
-                stacks[number] = Stack(site, tuple(map(frames.__getitem__, indices)))
-        for found, group in ((pools, "pools"), (buffers, "buffers")):
+                self._stacks[number] = Stack(site, tuple(map(frames.__getitem__, indices)))
+        for found, group in ((self._pools, "pools"), (self._buffers, "buffers")):
             found.update((n, (text(name), text(device))) for n, name, device in table[group])
-        marks.update((number, text(name)) for number, name in table["marks"])
-        layers.update((n, Layer(text(a), text(b))) for n, a, b in table.get("layers", ()))
-    return Names(lambda number: stacks.get(number, NO_STACK), pools, buffers, marks, layers)
+        self._marks.update((number, text(name)) for number, name in table["marks"])
+        self._layers.update((n, Layer(text(a), text(b))) for n, a, b in table.get("layers", ()))
+        self._source.update((frames[index], text(code)) for index, code in table.get("lines", ()))
+
+    def names(self) -> Names:
+        return Names(
+            lambda number: self._stacks.get(number, NO_STACK),
+            self._pools,
+            self._buffers,
+            self._marks,
+            self._layers,
+            lambda number: self._source,
+        )
+
+
+def _names(contents: _Contents, source: InputFile) -> Names:
+    tables = NameTables()
+    for chunk in contents.names:
+        tables.add(_decode(chunk, source))
+    return tables.names()
 
 
 def _piece(chunk: Chunk, version: int) -> EventBatch:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from memviz.formats.files import written_whole
@@ -74,14 +74,18 @@ class Section:
         return b"".join(written)
 
 
-def _table_of(numbers: Iterable[int], names: Names) -> dict[str, Any]:
+def _table_of(numbers: Sequence[int], names: Names) -> dict[str, Any]:
     frames: dict[Frame, int] = {}
+    source: dict[Frame, str] = {}
+    for number in numbers:
+        source.update(names.source(number))
     stacks = [
         [number, *site, [frames.setdefault(frame, len(frames)) for frame in stack]]
         for number in numbers
         for site, stack in [names.stack(number)]
     ]
-    return {"frames": list(frames), "stacks": stacks}
+    lines = [[index, source[frame]] for frame, index in frames.items() if frame in source]
+    return {"frames": list(frames), "stacks": stacks, "lines": lines}
 
 
 def save(playback: Playback, path: str | os.PathLike[str], *, overwrite: bool) -> None:

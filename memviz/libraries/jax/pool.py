@@ -1,6 +1,5 @@
 """The ledger of JAX's pool on one device: its own totals, and the arrays that samples find."""
 
-import itertools
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,12 +14,11 @@ _SAMPLED = "its lines are those of the arrays that were live at a sample"
 
 _pool = Pool("jax", library="jax", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
-# The ledger knows a block by its address, and these stand in for the real ones.
-_addresses = itertools.count(2**40, 2**8)
 
 
 class LiveArray(NamedTuple):
     identity: int
+    """Its `id()`, which stands in for its address."""
     nbytes: int
     stack: int
 
@@ -59,7 +57,7 @@ class DevicePool:
         reserved = self._meter.reserved.last.current
         ledger.sample(now, in_use - sum(array.nbytes for array in new), reserved)
         for array in new:
-            self._blocks[array] = address = next(_addresses)
+            self._blocks[array] = address = array.identity
             ledger.allocate(
                 now, address, array.nbytes, array.nbytes, 0, array.stack, Outcome.UNKNOWN
             )

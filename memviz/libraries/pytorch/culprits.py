@@ -127,7 +127,7 @@ LEVERS = (
         lambda step: step.earlier > step.need / 2,
         "the largest part is from before memviz looked",
         {
-            "": "call watch.holders() to name it. If it is the model's weights, "
+            "": "call memviz.current().holders() to name it. If it is the model's weights, "
             + _FEWER_WEIGHTS[""]
         },
     ),

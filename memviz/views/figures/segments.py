@@ -20,7 +20,7 @@ from memviz.views.figures.style import (
     site_colour,
 )
 from memviz.views.palette import LIGHT
-from memviz.views.state.moment import PIECE_FIELDS
+from memviz.views.state.address_map import PIECE_FIELDS
 from memviz.views.state.part import Part
 
 MOST_ROWS = 12
@@ -94,6 +94,6 @@ def _owner(pool: Part, moment: Part, piece: dict[str, float]) -> tuple[str, str]
     """A colour, and its name in the legend."""
     if piece["state"] == State.PENDING:
         return LIGHT["unknown"], "waits for a stream"
-    site: Part = moment["sites"][int(piece["site"])] if piece["site"] >= 0 else {"key": None}
+    site: Part = moment["layout"]["sites"][int(piece["site"])]
     colour = site_colour(pool, site["key"])
     return colour, "other lines" if colour == LIGHT["in-use"] else plain(site["name"], 34)

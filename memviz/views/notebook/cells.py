@@ -4,6 +4,7 @@ import time
 from collections import deque
 from typing import Any
 
+from memviz.capture.cell_names import before_a_cell
 from memviz.model.readings import Cell
 
 MAX_CELLS = 200
@@ -19,6 +20,7 @@ class CellTimes:
         """From within a cell."""
         self._shell = shell
         shell.events.register("pre_run_cell", self._before)
+        shell.events.register("pre_run_cell", before_a_cell)
         shell.events.register("post_run_cell", self._after)
         running = getattr(shell.displayhook, "exec_result", None)
         self._number = getattr(running, "execution_count", None) or shell.execution_count
@@ -27,6 +29,7 @@ class CellTimes:
     def stop(self) -> None:
         if self._shell is not None:
             self._shell.events.unregister("pre_run_cell", self._before)
+            self._shell.events.unregister("pre_run_cell", before_a_cell)
             self._shell.events.unregister("post_run_cell", self._after)
             self._after()
             self._shell = None

@@ -4,76 +4,87 @@ import base64
 from typing import TYPE_CHECKING, Any
 
 from memviz.analysis.summary import Summary, told
+from memviz.capture.own_arrays import own_arrays
 from memviz.model.faults import report_fault
-from memviz.model.tables import untypeset
+from memviz.model.tables import Tabular, untypeset
 from memviz.views.state.dashboard import DashboardState
+from memviz.views.state.part import Part
 
 if TYPE_CHECKING:
     from memviz.views.notebook.live import LiveView
     from memviz.views.notebook.widget import Dashboard
 
 
-# The widget's styles know its picture by this width.
-_HIDDEN, _SHOWN = ({"image/png": {"width": width}} for width in (901, 900))
-
-
 def show_live(view: "LiveView", shell: Any) -> None:
-    """The picture is an output of its own, so that renewing it leaves the widget alone. The
-    widget's styles hide it in JupyterLab for as long as the widget is there."""
+    """What is saved has outputs of its own, so that renewing it leaves the widget alone. The
+    widget's styles hide those in JupyterLab for as long as the widget is there."""
     widget = view.new_widget("dashboard", shell, may_sketch=True)
     _display(widget)
     view.bring_up_to_date()
-    handle = _display(_picture(view.dashboard), raw=True, metadata=_HIDDEN, display_id=True)
+    handles = [
+        _display(output["data"], raw=True, metadata=output["metadata"], display_id=True)
+        for output in _still(view.dashboard)
+    ]
     if not view.dashboard.is_final:
-        after_each_cell(view, widget, shell, handle)
+        after_each_cell(view, widget, shell, handles)
 
 
-def after_each_cell(view: "LiveView", widget: "Dashboard", shell: Any, handle: Any = None) -> None:
+def after_each_cell(
+    view: "LiveView", widget: "Dashboard", shell: Any, handles: list[Any] | None = None
+) -> None:
     """Some front ends miss what a background thread sends, but none what a cell does."""
     drawn = _pictured(view.dashboard)
 
     def refresh(result: object = None) -> None:
         nonlocal drawn
         try:
-            if widget.comm is not None:
+            if widget.is_on_a_page:
                 view.bring_up_to_date()
-                if handle is not None and drawn != (drawn := _pictured(view.dashboard)):
-                    handle.update(_picture(view.dashboard), raw=True, metadata=_HIDDEN)
+                if handles and drawn != (drawn := _pictured(view.dashboard)):
+                    # A page that has been reloaded knows no handle, but the widget can save these.
+                    widget.still = outputs = _still(view.dashboard)
+                    for handle, output in zip(handles, outputs, strict=True):
+                        handle.update(output["data"], raw=True, metadata=output["metadata"])
         except Exception as error:
             report_fault("updating the live view", error)
-        if widget.comm is None or view.dashboard.is_final:
+        if widget.comm is None or (view.dashboard.is_final and widget.is_on_a_page):
             shell.events.unregister("post_run_cell", refresh)
 
     shell.events.register("post_run_cell", refresh)
 
 
 def show_still(dashboard: DashboardState, summary: Summary) -> None:
-    _display(_picture(dashboard), raw=True, metadata=_SHOWN)
+    with own_arrays():
+        from memviz.views.figures.overview import overview
+
+        png = base64.b64encode(overview(dashboard)._repr_png_()).decode()
+    picture = {"image/png": png, "text/plain": "memviz's picture of the run"}
+    _display(picture, raw=True, metadata={"image/png": {"width": 900}})
     if findings := told(summary.findings):
         text, page = findings[0].text(), untypeset(findings[0].html())
         _display({"text/plain": text, "text/html": page}, raw=True)
 
 
+def show_runs(page: Part, tables: Tabular) -> None:
+    """Where the widget can't be drawn, as on GitHub, the tables are."""
+    from memviz.views.notebook.widget import Runs
+
+    data, metadata = Runs(page=page)._repr_mimebundle_() or ({}, {})
+    data |= {"text/plain": repr(tables), "text/html": tables._repr_html_()}
+    _display(data, raw=True, metadata=metadata)
+
+
 def _pictured(dashboard: DashboardState) -> list[object]:
-    """What the picture shows. Parts that have not changed are the same objects, so compare fast."""
-    return [
-        part
-        for name, part in sorted(dashboard.all_parts().items())
-        if name not in ("run", "findings", "moments")
-    ]
+    """What the still shows. Parts that have not changed are the same objects, so compare fast."""
+    parts = sorted(dashboard.all_parts().items())
+    return [part for name, part in parts if name.startswith(("pool", "findings"))]
 
 
-def _picture(dashboard: DashboardState) -> dict[str, object]:
-    from memviz.capture.own_arrays import own_arrays
-
+def _still(dashboard: DashboardState) -> list[Part]:
     with own_arrays():
-        from memviz.views.figures.overview import overview
+        from memviz.views.notebook.still import still_of
 
-        png = overview(dashboard)._repr_png_()
-    return {
-        "image/png": base64.b64encode(png).decode(),
-        "text/plain": "memviz's picture of the run",
-    }
+        return still_of(dashboard)
 
 
 def _display(thing: object, **options: Any) -> Any:

@@ -1,5 +1,6 @@
 """Keeps a run's widgets up to date from a background thread, which a busy cell can't stall."""
 
+import functools
 import os
 import threading
 import uuid
@@ -9,6 +10,7 @@ from memviz.capture.background import Deadline
 from memviz.history.run_data import RunData
 from memviz.model.faults import report_fault
 from memviz.views.notebook.widget import Dashboard
+from memviz.views.state.answers import answer
 from memviz.views.state.dashboard import DashboardState
 
 FRAME_SECONDS = 0.25
@@ -40,15 +42,17 @@ class LiveView:
         """After a sketch, the caller must `bring_up_to_date()`."""
         origin = _origin(shell)
         for old, (cell, run) in _widgets.copy().items():
-            replaced = cell == origin.cell and run != origin.run
-            if replaced or old.comm is None or len(_widgets) >= MAX_WIDGETS:
+            if cell == origin.cell and run != origin.run:
+                old.retire()
+            if old.comm is None or len(_widgets) >= MAX_WIDGETS:
                 del _widgets[old]
                 old.close()
                 old.layout.close()
         if (sketch := self.dashboard.sketch() if may_sketch else None) is None:
             self.bring_up_to_date()
         parts = sketch or self.dashboard.all_parts()
-        widget = Dashboard(panel, self._id, parts, self.dashboard.answer, self._wake)
+        answers = functools.partial(answer, self.dashboard)
+        widget = Dashboard(panel, self._id, parts, answers, self._wake)
         _widgets[widget] = origin
         self._mine = [*(mine for mine in self._mine if mine.comm is not None), widget]
         self._wake()

@@ -15,11 +15,12 @@ from memviz.views.state.part import Part
 PANELS = {
     "dashboard": PARTS,
     "devices": ("run",),
-    "findings": ("run", "findings"),
+    "findings": ("run", "findings", "pool", "now"),
     "timeline": ("run", "pool", "moments"),
     "layers": ("run", "pool", "now", "moments"),
     "sites": ("run", "pool", "now", "moments"),
-    "segments": ("run", "pool", "now", "moments"),
+    "segments": ("run", "pool", "now", "map", "moments"),
+    "inspector": ("run", "pool", "now", "map", "moments"),
     "buckets": ("run", "pool", "moments"),
     "heads": ("run", "heads"),
     "whatif": ("run", "pool"),
@@ -41,6 +42,8 @@ class Dashboard(_WithParts):  # type: ignore[misc]
     panel = traitlets.Unicode().tag(sync=True)
     dashboard_id = traitlets.Unicode().tag(sync=True)
     answers = traitlets.Dict().tag(sync=True)
+    own_id = traitlets.Unicode().tag(sync=True)
+    still: Any = traitlets.List().tag(sync=True)
 
     def __init__(
         self,
@@ -56,7 +59,15 @@ class Dashboard(_WithParts):  # type: ignore[misc]
         super().__init__(
             panel=panel, dashboard_id=dashboard_id, **{n: parts.get(n) for n in self._names}
         )
+        self.own_id, self._is_retired = self.model_id, False
         self.on_msg(self._receive)
+
+    def retire(self) -> None:
+        """Closes it, once no cell shows it any more."""
+        self._is_retired = True
+        if not self._views:
+            self.close()
+            self.layout.close()
 
     @property
     def is_on_a_page(self) -> bool:
@@ -78,6 +89,8 @@ class Dashboard(_WithParts):  # type: ignore[misc]
             )
             if message["shown"]:
                 self._on_shown()
+            elif self._is_retired:
+                self.retire()
             return
         try:
             answer = self._answer(message)
@@ -88,3 +101,12 @@ class Dashboard(_WithParts):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"memviz's live {self.panel}, which needs a running kernel"
+
+
+class Runs(anywidget.AnyWidget):
+    """A page of several runs. It has all that it shows, so it asks its kernel nothing."""
+
+    _esm = script("runs_widget.js")
+    _css = styles()
+
+    page = traitlets.Dict().tag(sync=True)

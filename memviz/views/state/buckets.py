@@ -28,6 +28,7 @@ def bucket_rows(pool: PoolReading, whole_run: PoolReading | None = None) -> list
     if rest:
         rows.append(_bucket_row(f"{len(rest):,} more", rest))
     unknown = {"in_use_blocks": None, "cached_blocks": None, "rounding": None, "hit_rate": "–"}
+    unknown |= {"hits": None, "misses": None}
     if pending := pool.counters.pending_bytes:
         rows.append({"label": "pending", "in_use": 0, "cached": pending, **unknown})
     if "cached_bytes" in pool.unknown:
@@ -52,4 +53,6 @@ def _bucket_row(label: str, buckets: Sequence[Bucket]) -> Part:
         "cached_blocks": total("cached_blocks"),
         "rounding": total("in_use_bytes") - total("requested_bytes"),
         "hit_rate": format_hit_rate(total("hits"), total("misses")),
+        "hits": total("hits") if total("hits") + total("misses") else None,
+        "misses": total("misses") if total("hits") + total("misses") else None,
     }

@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import memviz
 from memviz.analysis.choices import time_of
 from memviz.capture.budget import Budget
 from memviz.findings import PARTS as FINDINGS_PARTS
 from memviz.findings import diagnose
 from memviz.findings.advisor import Advisor
-from memviz.findings.answers import summary_of, what_if
+from memviz.findings.answers import summary_of
 from memviz.history.run_data import RunData
 from memviz.history.series import RunSeries, Sites
 from memviz.ledger.ledger_set import Place
@@ -23,7 +22,7 @@ from memviz.views.state.moment import Moments
 from memviz.views.state.part import Part, seconds
 from memviz.views.state.pool import pool_part, recolour
 from memviz.views.state.recall import Recall
-from memviz.views.state.run import findings_part, run_part
+from memviz.views.state.run import findings_part, is_shown, run_part
 from memviz.views.state.stackings import Stackings
 
 MAX_POOLS = 16
@@ -32,11 +31,11 @@ EVENTS_FOR_A_SKETCH = 2_000_000
 
 PARTS = (
     *("run", "findings", "heads", "moments"),
-    *(f"{name}_{slot}" for name in ("pool", "now") for slot in range(MAX_POOLS)),
+    *(f"{name}_{slot}" for name in ("pool", "now", "map") for slot in range(MAX_POOLS)),
 )
 
 # While a run is live: the share of the time that each may take, and the seconds that it can save.
-BLOCKS, FINDINGS, JUMPS = (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
+LINES, BLOCKS, FINDINGS, JUMPS = (0.003, 0.1), (0.002, 0.05), (0.001, 0.05), (0.001, 0.1)
 FRAMES_FOR_COLOURS = 8
 
 
@@ -48,35 +47,41 @@ class DashboardState:
     """
 
     def __init__(
-        self, run: RunData, only: Collection[int] = (), like: "DashboardState | None" = None
+        self,
+        run: RunData,
+        only: Collection[int] = (),
+        like: "DashboardState | None" = None,
+        columns: int = FILE_COLUMNS,
     ) -> None:
-        self._run, self._only, self._lock = run, only, threading.RLock()
+        self.run, self._only, self._lock = run, only, threading.RLock()
         self.parts: dict[str, Part] = {}
         self.is_final = self.is_behind = self.has_jumps_to_keep = False
         start_ns, start_cursor = run.beginning()
         labels = LabelNames(functools.cache(lambda: run.peek().layers))
         self._start_ns, self._moments = start_ns, Moments(run.stack, labels, start_ns)
-        columns = LIVE_COLUMNS if run.is_live else FILE_COLUMNS
+        columns = LIVE_COLUMNS if run.is_live else columns
         self._run_series = RunSeries(Sites(self._moments.site_of), columns, start_cursor, start_ns)
         self._stackings = Stackings(labels, columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
-        self._liked = {p["id"]: p["sites"] for p in like.pools()} if like and like.parts else {}
+        liked = like.pools() if like and like.parts else []
+        self._liked: dict[object, list[Any]] = {(p["name"], p["device"]): p["sites"] for p in liked}
+        self._liked |= {p["name"]: p["sites"] for p in reversed(liked)}
         self._drawn: dict[str, object] = {}
         self.recall = Recall(run, self._moments)
         self._frames = 0
         self._wanted: set[tuple[int, int]] = set()
         self._kept: dict[tuple[int, int], Part] = {}
-        self._budgets = {use: Budget(*use) for use in (BLOCKS, FINDINGS, JUMPS)}
+        self._budgets = {use: Budget(*use) for use in (LINES, BLOCKS, FINDINGS, JUMPS)}
 
     def update(self, *, thoroughly: bool = False) -> None:
         """Unless `thoroughly`, the costly parts wait for their turn, and it `is_behind`."""
         if self.is_final:
             return
         # First, so that a final label is never on figures that are not.
-        label = None if self._run.is_live else self._run.label
+        label = None if self.run.is_live else self.run.label
         thoroughly = thoroughly or label is not None
-        reading = self._run.peek("buckets", "timeline", "buffers")
+        reading = self.run.peek("buckets", "timeline", "buffers")
         # With no lock held: a summary may wait for a watch that is stopping, and that for us.
         findings = self._findings(reading, thoroughly)
         with self._lock:
@@ -89,7 +94,7 @@ class DashboardState:
             self._follow_cell_numbers(thoroughly)
             self._update(reading, label, thoroughly)
             if thoroughly:  # or many short cells would leave a debt for the next long one
-                self._budgets |= {use: Budget(*use) for use in (BLOCKS, FINDINGS)}
+                self._budgets |= {use: Budget(*use) for use in (LINES, BLOCKS, FINDINGS)}
             self.is_final = label is not None
         if label is None:
             self.keep_jumps()
@@ -120,13 +125,13 @@ class DashboardState:
 
     def sketch(self) -> dict[str, Part] | None:
         """Parts with only the totals, for a finished run whose events take a while to read."""
-        if self.parts or self._run.is_live:
+        if self.parts or self.run.is_live:
             return None
-        playback = self._run.freeze()
+        playback = self.run.freeze()
         if sum(piece.events for piece in playback.pieces) < EVENTS_FOR_A_SKETCH:
             return None
         reading, site_of = (
-            self._run.peek("buckets", "timeline", "buffers"),
+            self.run.peek("buckets", "timeline", "buffers"),
             self._moments.site_of,
         )
         pools, places = self._seat(reading.pools), self._places()
@@ -138,7 +143,7 @@ class DashboardState:
             f"pool_{self._slots[p.number]}": pool_part(p, run_series, [], self._start_ns, site_of)
             for p in pools
         }
-        run = run_part(reading, f"{self._run.label}, reading its events…", (), self._slots)
+        run = run_part(reading, f"{self.run.label}, reading its events…", (), self._slots)
         return parts | {"run": run, "heads": heads_part(reading, site_of)}
 
     def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
@@ -149,19 +154,26 @@ class DashboardState:
             return None
         self._drawn |= {"findings": state, "failures": failures}
         with budget.spending():
-            run = self._run
-            if is_urgent:
-                return findings_part(summary_of(run).findings)
-            return findings_part(
-                diagnose(run.peek(*FINDINGS_PARTS), run.stack, Advisor(run.freeze))
+            run = self.run
+            found = (
+                summary_of(run).findings
+                if is_urgent
+                else diagnose(run.peek(*FINDINGS_PARTS), run.stack, Advisor(run.freeze))
             )
+            failed: dict[object, int] = {
+                (facts.name, facts.device, run.stack(context["stack"]).site.label): context["stack"]
+                for facts, ledger in run.places()
+                for context in ledger.contexts
+            }
+            return findings_part(found, failed)
 
     def _follow_cell_numbers(self, thoroughly: bool) -> None:
         """A cell that runs again goes by the number now beside it."""
-        has_news = self._is_new("cell", [*self._run.cells()][-1:]) or thoroughly
+        has_news = self._is_new("cell", [*self.run.cells()][-1:]) or thoroughly
         if has_news and (renamed := self._moments.renumber_cells()):
             self._run_series.sites.rename(renamed)
-            self._drawn = {k: v for k, v in self._drawn.items() if k[:4] not in ("pool", "now_")}
+            named = ("pool", "now_", "map_")
+            self._drawn = {k: v for k, v in self._drawn.items() if not k.startswith(named)}
 
     def _update(self, reading: Reading, label: str | None, thoroughly: bool) -> None:
         self._frames += 1
@@ -177,20 +189,19 @@ class DashboardState:
             if self._is_new(f"pool_{slot}", (state, pool.notes, label)):
                 colours = self._colours.get(pool.number, [-1])
                 if thoroughly or -1 in colours or self._frames % FRAMES_FOR_COLOURS == 0:
-                    before = self._colours.get(pool.number) or [
-                        self._run_series.sites.find(site and site["key"])
-                        for site in self._liked.get(pool.number, ())
-                    ]
-                    colours = recolour(before, site_series)
+                    before = self._colours.get(pool.number) or self._liked_colours(pool)
+                    colours = recolour(before, site_series, self._colours.values())
                     self._colours[pool.number] = colours
                 site_of = self._moments.site_of
                 part = pool_part(pool, self._run_series, colours, self._start_ns, site_of)
                 self.parts[f"pool_{slot}"] = part | {"stackings": self._stackings.part(pool.number)}
         for pool in sorted(pools, key=lambda pool: self._age(f"now_{self._slots[pool.number]}")):
-            self._update_blocks(places[pool.number], thoroughly)
-        run = run_part(reading, label, self._run.cells(), self._slots)
+            self._renew("now", LINES, self._moments.latest, places[pool.number], thoroughly)
+        for pool in sorted(pools, key=lambda pool: self._age(f"map_{self._slots[pool.number]}")):
+            self._renew("map", BLOCKS, self._moments.address_map, places[pool.number], thoroughly)
+        run = run_part(reading, label, self.run.cells(), self._slots)
         # The time axis ends at the last change, so the clock alone is no news.
-        if self._is_new("run", (run | {"time": 0}, _state(reading))):
+        if self._is_new("run", (run | {"time": 0, "clock": 0}, _state(reading))):
             self.parts["run"] = run
         if label is not None:
             self._put("moments", {str(p.number): self._opening(p.number) for p in pools})
@@ -198,14 +209,25 @@ class DashboardState:
     def _age(self, name: str) -> float:
         return float(self.parts.get(name, {}).get("time", -1))
 
-    def _update_blocks(self, place: Place, thoroughly: bool) -> None:
-        name, budget = f"now_{self._slots[place.ledger.number]}", self._budgets[BLOCKS]
+    def _liked_colours(self, pool: PoolReading) -> list[int]:
+        sites = self._liked.get((pool.name, pool.device)) or self._liked.get(pool.name, [])
+        return [self._run_series.sites.find(site and site["key"]) for site in sites]
+
+    def _renew(
+        self,
+        kind: str,
+        use: tuple[float, float],
+        make: Callable[[Place], Part],
+        place: Place,
+        thoroughly: bool,
+    ) -> None:
+        name, budget = f"{kind}_{self._slots[place.ledger.number]}", self._budgets[use]
         state = (place.ledger.number, place.ledger.counters)
         is_anothers = self.parts.get(name, {}).get("pool") != place.ledger.number
         if self._drawn.get(name) != state:
             if thoroughly or is_anothers or budget.allows():
                 with budget.spending():
-                    self.parts[name] = self._moments.latest(place) | {"pool": place.ledger.number}
+                    self.parts[name] = make(place) | {"pool": place.ledger.number}
                 self._drawn[name] = state
             else:
                 self.is_behind = True
@@ -220,7 +242,7 @@ class DashboardState:
 
     def _seat(self, pools: Sequence[PoolReading]) -> list[PoolReading]:
         """The largest pools, each in the slot that it had."""
-        pools = [pool for pool in pools if pool.number in self._only or not self._only]
+        pools = [p for p in pools if (p.number in self._only if self._only else is_shown(p))]
         shown = sorted(pools, key=lambda pool: -pool.counters.peak_reserved_bytes)[:MAX_POOLS]
         kept = {p.number: self._slots[p.number] for p in shown if p.number in self._slots}
         free = iter(slot for slot in range(MAX_POOLS) if slot not in kept.values())
@@ -230,7 +252,7 @@ class DashboardState:
         return shown
 
     def _places(self) -> dict[int, Place]:
-        return {place.ledger.number: place for place in self._run.places()}
+        return {place.ledger.number: place for place in self.run.places()}
 
     def _catch_up(self, places: Sequence[Place], reading: Reading, label: str | None) -> None:
         all_series = [self._run_series, *self._stackings.series.values()]
@@ -238,7 +260,7 @@ class DashboardState:
             self.recall.read_to_the_end(places, all_series)
             return
         for series in all_series:
-            series.follow(self._run.history(), [place.ledger for place in places], reading.time_ns)
+            series.follow(self.run.history(), [place.ledger for place in places], reading.time_ns)
 
     def _opening(self, number: int) -> Part:
         """A finished run is first shown at the failure that ended it, or else at its peak."""
@@ -275,21 +297,23 @@ class DashboardState:
         opening = self.parts.get("moments", {}).get(str(pool["id"]), {})
         if opening.get("opens_at"):
             return opening["stored"][0], f"at the {opening['opens_at']['kind']}"
-        return self.parts[
-            f"now_{self._slots[pool['id']]}"
-        ], "at the end" if self.is_final else "now"
+        return self.latest(pool), "at the end" if self.is_final else "now"
+
+    def latest(self, pool: Part) -> Part:
+        slot = self._slots[pool["id"]]
+        return self.parts[f"now_{slot}"] | {"layout": self.parts[f"map_{slot}"]}
 
     def moment_at(self, pool: Part, at: object) -> tuple[Part, str]:
         """Of a dashboard that is final. Also gives words for it."""
         if at == "failure" and len(pool["jumps"]) < 2:
             raise ValueError(f"No failure of {pool['name']} on {pool['device']} is kept.")
         if at not in ("peak", "failure", "end"):
-            time_ns, words = time_of(at, self._run.peek(), '"peak", "failure", "end"')
+            time_ns, words = time_of(at, self.run.peek(), '"peak", "failure", "end"')
             cursor = self.recall.cursor_at(pool["id"], time_ns)
             when = {"cursor": cursor, "time": seconds(time_ns, self._start_ns)}
             return self.moment(pool["id"], when), words
         if at == "end" or not (pool["has_blocks"] and pool["has_history"]):
-            return self.parts[f"now_{self._slots[pool['id']]}"], "at the end"
+            return self.latest(pool), "at the end"
         return self.moment(pool["id"], pool["jumps"][-(at == "failure")]), f"at the {at}"
 
     def zoomed(
@@ -314,28 +338,8 @@ class DashboardState:
             columns = columns_of(site_series, slots, self._start_ns)
             return {"columns": columns, "sites": pool["sites"]}
 
-    def _zoomed_as_asked(self, number: int, question: dict[str, Any]) -> Part:
-        first, last, start = question["between"]
-        return self.zoomed(number, first, last, start, by=question.get("by"))
-
-    def what_if(self, number: int) -> Part:
-        from memviz.views.state.whatif import whatif_part
-
-        facts = self._places()[number].facts
-        try:
-            return whatif_part(what_if(self._run, facts.name, facts.device, memviz.Recording))
-        except ValueError as error:
-            return {"missing": str(error)}
-
-    def answer(self, question: dict[str, Any]) -> Part:
-        answers: dict[str, Callable[[int], Part]] = {
-            "moment": lambda number: self.moment(number, question["when"]),
-            "zoom": lambda number: self._zoomed_as_asked(number, question),
-            "whatif": self.what_if,
-        }
-        if question["pool"] not in self._slots:
-            return {"missing": "That pool is gone."}
-        return answers[question["about"]](question["pool"])
+    def has_pool(self, number: int) -> bool:
+        return number in self._slots
 
 
 def _state(reading: Reading) -> object:

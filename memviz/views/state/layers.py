@@ -36,6 +36,13 @@ class LabelNames:
         """The band of the timeline that a label's blocks are in."""
         return Site(role_in(label).plural if grouping == "role" else self._names.group_of(label))
 
+    def describe(self, label: int) -> tuple[str | None, str | None, str, str | None]:
+        """Its layer's path, that path with its repeats folded, its band, and its role."""
+        names, role = self._names, role_in(label).plural if label else None
+        if (layer := names.layer(label)) is None:
+            return None, None, NO_LAYER, role
+        return layer.title, names.folded([layer.name]), names.group_of(label), role
+
     def moment(self, by_label: Mapping[int, int]) -> Part:
         if not any(by_label):
             return {}

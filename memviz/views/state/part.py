@@ -9,12 +9,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from memviz.model.readings import Timeline
+from memviz.model.tables import Table
 
 Part = dict[str, Any]
 
 
 def seconds(time_ns: int, start_ns: int) -> float:
     return (time_ns - start_ns) / 1e9
+
+
+def table_part(table: Table) -> Part:
+    cells = list(map(list, table.rows))
+    texts = {"title": table.title, "columns": list(table.columns), "notes": list(table.notes)}
+    return {"kind": type(table).__name__, "rows": cells, **texts}
 
 
 def intervals(

@@ -2,7 +2,7 @@
 
 import bisect
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from memviz.analysis.pools import summarize_pool
 from memviz.history._native import SiteSeries
@@ -19,8 +19,11 @@ LEAST_SHARE_COLOURED = 0.002
 MOST_SWINGS = 2.5
 
 
-def recolour(slots: list[int], site_series: SiteSeries) -> list[int]:
-    """The slot of the site that has each colour, or -1. A site keeps its colour while it can."""
+def recolour(
+    slots: list[int], site_series: SiteSeries, of_others: Iterable[list[int]] = ()
+) -> list[int]:
+    """The slot of the site that has each colour, or -1. A site keeps its colour while it can, and
+    takes the one that it has in other pools."""
     most = site_series.most_held()
     least = max(LEAST_SHARE_COLOURED * site_series.highest()[0], 1)
     # One that has a colour has a lead, so that two close ones do not keep changing places.
@@ -29,8 +32,16 @@ def recolour(slots: list[int], site_series: SiteSeries) -> list[int]:
         (slot for slot in range(2, len(most)) if most[slot] >= least),
         key=lambda slot: most[slot] * (1.25 if slot in slots else 1),
     )
-    new = iter([slot for slot in top if slot not in slots])
-    return [slot if slot in top else next(new, -1) for slot in slots or [-1] * len(SITES)]
+    colours = [slot if slot in top else -1 for slot in slots or [-1] * len(SITES)]
+    elsewhere = [pair for others in of_others for pair in enumerate(others) if pair[1] >= 0]
+    for colour, slot in elsewhere:
+        if slot in top and slot not in colours and colours[colour] < 0:
+            colours[colour] = slot
+    taken = {colour for colour, _ in elsewhere}
+    free = sorted((n for n, slot in enumerate(colours) if slot < 0), key=taken.__contains__)
+    for colour, slot in zip(free, [slot for slot in top if slot not in colours], strict=False):
+        colours[colour] = slot
+    return colours
 
 
 def pool_part(

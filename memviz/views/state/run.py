@@ -1,11 +1,12 @@
 """The run as a whole: its devices, marks, cells and findings."""
 
+import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from memviz.analysis.devices import DeviceSummary, summarize_devices, why_unknown
 from memviz.analysis.finding import Finding
-from memviz.model.readings import OPTIMIZER_STEP, PYTORCHS_STEP, Cell, Reading
+from memviz.model.readings import OPTIMIZER_STEP, PYTORCHS_STEP, Cell, PoolReading, Reading
 from memviz.views.state.part import Part, seconds
 
 MAX_MARKS, MAX_FINDINGS = 200, 20
@@ -27,9 +28,10 @@ def run_part(
         "notes": list(reading.remarks.notes),
         "timed": reading.remarks.timed,
         "time": seconds(reading.time_ns, start_ns),
+        "clock": time.time() if label is None else 0,
         "devices": list(map(_device, summarize_devices(reading.pools, reading.gpus))),
         "slots": [slots[number] for number in sorted(slots)],
-        "more_pools": len(reading.pools) - len(slots),
+        "more_pools": max(sum(map(is_shown, reading.pools)) - len(slots), 0),
         "marks": [
             {"time": seconds(mark.time_ns, start_ns), "name": mark.name}
             for mark in marks[-MAX_MARKS:]
@@ -40,6 +42,10 @@ def run_part(
             for number, start, end in cells[-MAX_MARKS:]
         ],
     }
+
+
+def is_shown(pool: PoolReading) -> bool:
+    return not pool.is_replaced or pool.counters.failures > 0
 
 
 def _device(device: DeviceSummary) -> Part:
@@ -74,7 +80,8 @@ def _whole_gpu(gpu: DeviceSummary, cached: int) -> dict[str, int | None]:
     return parts
 
 
-def findings_part(findings: Sequence[Finding]) -> Part:
+def findings_part(findings: Sequence[Finding], failed: Mapping[object, int]) -> Part:
+    """`failed` has the stack of the last request that failed, by its pool, device and site."""
     return {
         "findings": [
             {
@@ -82,6 +89,11 @@ def findings_part(findings: Sequence[Finding]) -> Part:
                 "lines": finding.message.split("\n"),
                 "pool": finding.pool,
                 "device": finding.device,
+                "site": finding.site,
+                "cause": finding.cause,
+                "stack": failed.get((finding.pool, finding.device, finding.site))
+                if finding.kind in ("out_of_memory", "recovered")
+                else None,
             }
             for finding in findings[:MAX_FINDINGS]
         ],

@@ -37,7 +37,8 @@ class Stackings:
         by_layer = self.series["layer"]
         if not all(number in series.by_pool for series in self.series.values()):
             return None
-        slots = recolour(self._layer_slots.get(number, []), by_layer.by_pool[number])
+        before, of_all = self._layer_slots.get(number, []), self._layer_slots.values()
+        slots = recolour(before, by_layer.by_pool[number], of_all)
         if all(slot < 0 or by_layer.sites.by_slot[slot].label[0] == "(" for slot in slots):
             return None
         self._layer_slots[number] = slots

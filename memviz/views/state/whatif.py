@@ -1,10 +1,10 @@
 """A what-if, for the panel of that name."""
 
-from memviz.views.state.part import Part
+from memviz.views.state.part import Part, table_part
 from memviz.whatif.result import Prediction
 
 
-def whatif_part(result: Prediction) -> Part:
+def whatif_part(result: Prediction, checkpointed: Prediction | None) -> Part:
     """Of one device."""
     (baseline,), (table, notes) = result.baselines, result._rankings()
     return {
@@ -16,5 +16,6 @@ def whatif_part(result: Prediction) -> Part:
         "floor": baseline.floor_bytes,
         "notes": [*notes.notes, *result.notes],
         "verdict": result.verdict,
+        "checkpointing": list(map(table_part, checkpointed._closing())) if checkpointed else [],
         "line": result.advice.line if result.advice else None,
     }

@@ -1,7 +1,7 @@
 // One pool's buckets at the chosen moment, and a heat map of its block sizes over time.
 
 import { eachShown, highestByPixel } from "./columns.js";
-import { box, emptyState, heading, html, legend, svg } from "./dom.js";
+import { box, emptyState, heading, html, legend, probed, svg } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
 import { momentName, whyNoMoment } from "./moments.js";
 import { timeAxis, timeScale } from "./scales.js";
@@ -30,8 +30,9 @@ function drawBucketRows(buckets, pool) {
     cell(bucket.in_use, formatBytes), cell(bucket.in_use_blocks, formatCount),
     cell(bucket.cached, formatBytes), cell(bucket.cached_blocks, formatCount),
     cell(bucket.rounding, formatBytes),
+    cell(bucket.hits, formatCount), cell(bucket.misses, formatCount),
     html("td", {}, bucket.hit_rate));
-  const headings = ["block size", "", "in use", "blocks", "cached", "blocks", "lost to rounding", "hit rate, whole run"];
+  const headings = ["block size", "", "in use", "blocks", "cached", "blocks", "lost to rounding", "hits", "misses", "hit rate, whole run"];
   return html("table", { class: "mv-table mv-buckets" },
     html("thead", {}, html("tr", {}, headings.map((text) => html("th", {}, text)))),
     html("tbody", {}, buckets.map(row)));
@@ -68,7 +69,7 @@ function drawHeat(scene) {
   const keys = paths.map((_, shade) => [`heat mv-heat-${shade}`, `≤ ${formatBytes(top / HEAT.factor ** shade, null)}`]);
   return html("div", { class: "mv-heat-map" },
     heading("In use over time, by block size", legend(...keys.reverse())),
-    svg("svg", { width, height: floor + 24, role: "img", "aria-label": "Bytes in use by block size", "data-probe": "heat" },
+    svg("svg", { width, height: floor + 24, ...probed("heat", "Bytes in use by block size") },
       svg("g", {}, rows.map((row, n) => svg("text", { x: x.left - 6, y: n * HEAT.row + 10, "text-anchor": "end" }, label(row)))),
       paths.map((d, shade) => svg("path", { class: `mv-heat mv-heat-${shade}`, d })),
       timeAxis(span, x, floor + 2),

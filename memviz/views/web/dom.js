@@ -44,7 +44,16 @@ export const heading = (title, ...rest) => html("header", {}, html("b", {}, titl
 export const emptyState = (...text) => html("p", { class: "mv-empty" }, text);
 
 // Attributes that make an element change the state when it is clicked.
-export const sets = (change) => ({ "data-sets": JSON.stringify(change) });
+export const sets = (change) => ({ "data-sets": JSON.stringify(change), tabindex: 0 });
+
+// Where there is no room for it, it loses its start, and keeps its line's number.
+export const pathName = (name) => html("span", { class: "mv-path" }, html("bdi", {}, name));
+
+// Attributes of a chart that answers the pointer and the keys, which JupyterLab then leaves to it.
+export const probed = (name, label) => ({
+  "data-probe": name, tabindex: 0, "data-lm-suppress-shortcuts": true, role: "application",
+  "aria-label": `${label}. The arrow keys move along it, and Enter chooses.`,
+});
 
 export const toggle = (label, isOn, change, more = {}) =>
   html("button", { type: "button", "aria-pressed": isOn, ...sets(change), ...more }, label);

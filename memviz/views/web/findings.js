@@ -1,23 +1,18 @@
-// Each finding's first line and fix. A click shows the evidence between them.
+// Each finding's first line and fix. A click leads to its cause, and "Details" has the evidence.
 
 import { emptyState, html, sets } from "./dom.js";
 import { counted } from "./format.js";
+import { following } from "./selection.js";
+import { drawLine, isCode } from "./tables.js";
 
 const FEW_FINDINGS = 3;
-
-const isCode = (line) => line?.startsWith("    ");
 
 function firstFix(lines) {
   const at = lines.findIndex((line) => line.startsWith("Fix:"));
   return at < 0 ? [] : lines.slice(at, at + 1 + Number(Boolean(isCode(lines[at + 1]))));
 }
 
-function drawLine(line) {
-  if (isCode(line)) return html("code", { class: "mv-command" }, line.trim());
-  return html("div", { class: line.startsWith("Fix:") ? "mv-fix" : "mv-quiet" }, line);
-}
-
-export function drawFindings({ parts, state }, isAlone) {
+export function drawFindings({ parts, state, selected }, isAlone) {
   const { findings = [], more = 0 } = parts.findings ?? {};
   if (!findings.length) return html("section", { class: "mv-findings" }, isAlone && emptyState("No findings."));
   const shown = state.open === null && !isAlone ? findings.slice(0, FEW_FINDINGS) : findings;
@@ -26,10 +21,11 @@ export function drawFindings({ parts, state }, isAlone) {
     const [first, ...rest] = finding.lines;
     const isOpen = state.open === n || isAlone;
     const lines = isOpen ? rest : n === 0 ? firstFix(rest) : [];
-    return html("div", { class: "mv-finding", "data-kind": finding.kind },
+    const [change, isChosen] = [following(parts, finding), selected?.finding === finding.kind && selected.key === finding.site];
+    return html("div", { class: "mv-finding", "data-kind": finding.kind, "aria-current": isChosen, ...(change && sets(change)) },
       html("b", {}, finding.kind),
       html("div", {},
-        html("div", {}, first),
+        html("div", { class: change && "mv-leads" }, first),
         lines.map(drawLine)),
       !isAlone && html("button", { type: "button", "aria-expanded": isOpen, ...sets({ open: isOpen ? null : n }) }, isOpen ? "Less" : "Details"));
   };

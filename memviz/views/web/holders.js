@@ -1,9 +1,10 @@
 // Beside the timeline: who holds the memory at the chosen moment. It is the timeline's legend too.
 
 import { layerNames, siteKind } from "./columns.js";
-import { html, swatch } from "./dom.js";
+import { html, pathName, sets, swatch } from "./dom.js";
 import { formatBytes, formatShare } from "./format.js";
 import { momentName } from "./moments.js";
+import { kindOfBand, selecting } from "./selection.js";
 
 // Exactly, from the moment itself if that is here. Else from its column, which needs no kernel.
 function layersAt({ pool, when, moment, columns }) {
@@ -28,15 +29,16 @@ export function drawHolders(scene) {
   const { pool, when, moment } = scene;
   const layers = layersAt(scene) ?? [];
   const inUse = layers.reduce((a, b) => a + b, 0);
-  const reserved = when ? moment?.reserved : pool.reserved;
+  const reserved = when ? moment?.reserved ?? when.reserved : pool.reserved;
   const rows = layerNames(pool)
     .map((layer, n) => ({ ...layer, bytes: layers[n] ?? 0 }))
     .filter((layer) => layer.key || (layer.bytes > 0 && layer.name))
     .sort((a, b) => Boolean(b.key) - Boolean(a.key) || b.bytes - a.bytes);
+  const linking = (key) => key && { "aria-current": scene.focus?.[kindOfBand(pool)].has(key), ...sets(selecting(scene, "timeline", kindOfBand(pool), key)) };
   const row = ({ kind, name, code, bytes, key }) =>
-    html("div", { class: `mv-holder${bytes ? "" : " mv-idle"}`, "data-tip": [key, code].filter(Boolean).join("\n") || null },
+    html("div", { class: `mv-holder${bytes ? "" : " mv-idle"}`, "data-tip": [key, code].filter(Boolean).join("\n") || null, ...linking(key) },
       swatch(kind),
-      html("span", {}, html("span", {}, name), code && html("code", {}, code)),
+      html("span", {}, pathName(name), code && html("code", {}, code)),
       html("b", {}, formatBytes(bytes)),
       html("small", {}, kind === "cached" ? "" : formatShare(bytes, inUse)));
   return html("div", { class: "mv-holders" },

@@ -4,6 +4,7 @@ import { siteKind } from "./columns.js";
 import { emptyState, heading, html, legend, sets } from "./dom.js";
 import { formatBytes, formatShare } from "./format.js";
 import { blocksName, whyNoMoment } from "./moments.js";
+import { selecting } from "./selection.js";
 
 const roleKind = (pool, key) => (pool.stackings?.role ? siteKind(pool.stackings.role, key) : "in-use");
 
@@ -35,6 +36,7 @@ function drawLayerTable(scene) {
       size > 0 && html("i", { class: `mv-${kind}`, "data-tip": tip, style: `width:${(100 * size) / moment.in_use}%` })))),
   ];
   const indent = (depth) => ({ class: "mv-text", style: `padding-left:${14 * depth}px` });
+  const linking = (key) => ({ "aria-current": scene.focus?.layer.has(key) && scene.focus.layer.size === 1, ...sets(selecting(scene, "tabs", "layer", key)) });
   const rows = [];
   let closedAt = Infinity;
   moment.layers.forEach((layer, n) => {
@@ -42,7 +44,7 @@ function drawLayerTable(scene) {
     const [isOpen, hasChildren] = [isLayerOpen(layer, scene), moment.layers[n + 1]?.depth > layer.depth];
     const [eachKey, name] = [`${layer.key} each`, html("span", { "data-tip": layer.key || null }, layer.name)];
     closedAt = isOpen ? Infinity : layer.depth;
-    rows.push(html("tr", { class: "mv-layer" },
+    rows.push(html("tr", { class: "mv-layer", ...linking(layer.key) },
       html("td", indent(layer.depth), hasChildren
         ? html("button", { type: "button", class: "mv-branch", "aria-expanded": isOpen, ...toggled(layer.key, isOpen) }, name)
         : html("span", { class: "mv-leaf" }, name)),
@@ -52,7 +54,7 @@ function drawLayerTable(scene) {
         : layer.about),
       cells(layer.bytes, layer.roles.map(part))));
     for (const [path, bytes] of state.layers[eachKey] ? layer.repeats : []) {
-      rows.push(html("tr", { class: "mv-repeat mv-quiet" },
+      rows.push(html("tr", { class: "mv-repeat mv-quiet", ...linking(path) },
         html("td", indent(layer.depth + 1), html("span", { class: "mv-leaf" }, path)), html("td", {}), html("td", {}), cells(bytes, [["in-use", bytes, null]])));
     }
   });

@@ -1,23 +1,15 @@
-// A view whose parts are in the page itself, as gzipped JSON.
+// A page that holds all that it shows: one run, or several.
 
-import { storeOf } from "./store.js";
+import { mountRuns } from "./runs.js";
+import { newStore } from "./store.js";
+import { storedSource, unpack } from "./stored.js";
 import { mount } from "./view.js";
 
-const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-
-async function readReport() {
-  const packed = new Blob([fromBase64(document.getElementById("data").textContent)]);
-  const text = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).text();
-  return JSON.parse(text, (_, value) => (typeof value?.$bytes === "string" ? new DataView(fromBase64(value.$bytes).buffer) : value));
-}
-
-const { parts: reportParts, whatifs } = await readReport();
-const [reportStore, prefersDark] = [storeOf("report"), matchMedia("(prefers-color-scheme: dark)")];
-const reportView = mount(document.body, "dashboard", reportStore, {
-  id: "report",
-  parts: () => reportParts,
-  whatIfs: whatifs,
-  isDark: () => (reportStore.state.theme ? reportStore.state.theme === "dark" : prefersDark.matches),
-});
+const reportContents = await unpack(document.getElementById("data").textContent);
+const [reportStore, prefersDark] = [newStore(), matchMedia("(prefers-color-scheme: dark)")];
+const isPageDark = () => (reportStore.state.theme ? reportStore.state.theme === "dark" : prefersDark.matches);
+const reportView = reportContents.runs
+  ? mountRuns(document.body, reportContents, isPageDark)
+  : mount(document.body, "dashboard", reportStore, { ...storedSource(reportContents, "report", isPageDark), choosesTheme: true });
 prefersDark.addEventListener("change", reportView.onFrame);
 reportView.onFrame();

@@ -2,6 +2,7 @@
 
 import { columnAt, readColumns } from "./columns.js";
 import { allNumbers, idleStretches } from "./scales.js";
+import { focusOf } from "./selection.js";
 
 function largestAtWork(pools) {
   const size = (pool) => pool.peak_in_use ?? pool.peak_reserved;
@@ -43,7 +44,11 @@ function momentFor({ pool, when, stored, now, store, source }) {
   if (!when) return now;
   if (when.cursor === null && !when.kind) return { missing: "The blocks of that moment are not kept." };
   const found = stored.find(({ cursor }) => cursor === when.cursor);
-  if (found || !source.ask) return found;
+  if (found) return found;
+  if (!source.ask) {
+    const [nearest] = [...stored].sort((a, b) => Math.abs(a.time - when.time) - Math.abs(b.time - when.time));
+    return { missing: "This page has the totals of that moment, but not its blocks.", nearest };
+  }
   return store.ask(source, `moment ${pool.id} ${when.cursor} ${when.time}`, { about: "moment", pool: pool.id, when });
 }
 
@@ -55,16 +60,19 @@ export function sceneOf(parts, store, source, width) {
   const pool = pools.find(({ id }) => id === state.pool) ?? largestAtWork(pools);
   const scene = { parts, run, pools, pool, state, store, source, width, span: spanOf(run, state), probes: {} };
   if (!pool) return scene;
+  scene.selected = state.selected?.pool === pool.id ? state.selected : null;
   const opening = parts.moments?.[pool.id];
   scene.stored = opening?.stored ?? [];
   scene.when = state.when?.pool === pool.id ? state.when.at : (opening?.opens_at ?? null);
   // A higher peak has come since that one was chosen.
   if (scene.when?.kind === "peak" && scene.when.bytes < pool.jumps[0].bytes) scene.when = { ...scene.when, kind: null };
-  scene.now = run.slots.map((slot) => parts[`now_${slot}`]).find((now) => now?.pool === pool.id);
+  const [now, layout] = ["now", "map"].map((name) => run.slots.map((slot) => parts[`${name}_${slot}`]).find((part) => part?.pool === pool.id));
+  scene.now = now && { ...now, layout };
   scene.columns = columnsFor(scene);
   scene.idle = run.timed && !state.zoom && !state.range ? idleStretches(scene.span, busyTimes(scene)) : [];
   if (state.skipsIdle) scene.span.idle = scene.idle;
   scene.moment = momentFor(scene);
+  scene.focus = focusOf(scene);
   return scene;
 }
 

@@ -1,9 +1,10 @@
 // Who holds a pool's memory at the chosen moment: a table of lines, and a flame graph of calls.
 
 import { siteKind } from "./columns.js";
-import { clipText, emptyState, heading, html, sets, svg, swatch } from "./dom.js";
+import { clipText, emptyState, heading, html, pathName, sets, svg, swatch } from "./dom.js";
 import { counted, formatBytes, formatCount, formatShare } from "./format.js";
 import { blocksName, whyNoMoment } from "./moments.js";
+import { selecting, withPaths } from "./selection.js";
 
 const FEW_SITES = 8;
 const FLAME_ROW = 19;
@@ -38,8 +39,8 @@ function drawSiteTable(scene) {
     const change = { sort: field, ascending: sort ? !state.ascending : isText };
     return html("th", { class: isText ? "mv-text" : null, "aria-sort": sort }, label && html("button", { type: "button", ...sets(change) }, label));
   };
-  const row = (site) => html("tr", { class: "mv-site" },
-    html("td", { class: "mv-text", "data-tip": site.key }, swatch(siteKind(pool, site.key)), site.name),
+  const row = (site) => html("tr", { class: "mv-site", "aria-current": scene.focus?.line.has(site.key), ...sets(selecting(scene, "tabs", "line", site.key)) },
+    html("td", { class: "mv-text", "data-tip": site.key }, html("span", { class: "mv-named" }, swatch(siteKind(pool, site.key)), pathName(site.name))),
     html("td", { class: "mv-text mv-code", "data-tip": site.code }, html("code", {}, site.code)),
     html("td", { class: site.bytes ? null : "mv-quiet" }, formatBytes(site.bytes)),
     html("td", { class: "mv-share" }, html("span", { class: "mv-bar" },
@@ -50,18 +51,9 @@ function drawSiteTable(scene) {
   return html("div", {},
     html("table", { class: "mv-table" },
       html("thead", {}, html("tr", {}, SITE_COLUMNS.map(head))),
-      html("tbody", {}, (state.allSites ? sites : sites.slice(0, FEW_SITES)).map(row))),
+      html("tbody", {}, sites.filter((site, n) => state.allSites || n < FEW_SITES || site.key === scene.selected?.key).map(row))),
     sites.length > FEW_SITES && html("button", { type: "button", class: "mv-link", ...sets({ allSites: !state.allSites }) },
       state.allSites ? "Show fewer" : `Show all ${counted(sites.length, "line")}`));
-}
-
-// The chosen frame is known by the names that lead to it, which outlast a change in the bytes.
-function withPaths(flames) {
-  const names = [];
-  return [...flames].sort((a, b) => a[1] - b[1] || a[0] - b[0]).map(([depth, offset, bytes, name, site]) => {
-    names.splice(depth, Infinity, name);
-    return { depth, offset, bytes, name, site, path: names.join("\n") };
-  });
 }
 
 // Where there is little room, the folders go first.
@@ -70,7 +62,8 @@ function flameLabel(name, bytes, pixels) {
   return labels.find((label) => clipText(label, pixels) === label) ?? clipText(labels[1], pixels);
 }
 
-function drawFlames({ pool, moment, state, width }) {
+function drawFlames(scene) {
+  const { pool, moment, state, width, selected } = scene;
   if (!moment.flames.length) return null;
   const flames = withPaths(moment.flames);
   const focus = flames.find(({ path }) => path === state.flame) ?? { offset: 0, bytes: moment.in_use };
@@ -80,8 +73,10 @@ function drawFlames({ pool, moment, state, width }) {
     const [left, length, line] = [x(offset), x(offset + bytes) - x(offset), moment.sites[site]];
     const code = line?.code && `${name} `.startsWith(`${line.name} `) ? line.code : null;
     const tip = [name, code, `${formatBytes(bytes)}, ${formatShare(bytes, moment.in_use)}`].filter(Boolean).join("\n");
+    const change = { ...selecting(scene, "tabs", "frame", path), flame: path === state.flame ? null : path };
+    const isChosen = selected?.kind === "frame" ? selected.key === path : Boolean(scene.focus?.line.has(line?.key) && `${name} `.startsWith(`${line.name} `));
     const kind = line ? siteKind(pool, line.key) : "shared";
-    return svg("g", { class: `mv-flame mv-${kind}`, "data-tip": tip, ...sets({ flame: path === state.flame ? null : path }) },
+    return svg("g", { class: `mv-flame mv-${kind}`, "data-tip": tip, "aria-current": isChosen, ...sets(change) },
       svg("rect", { x: left, y: depth * FLAME_ROW, width: Math.max(length - 1, 0.8), height: FLAME_ROW - 1, rx: 2 }),
       svg("text", { x: left + 5, y: depth * FLAME_ROW + 13 }, flameLabel(name, bytes, length - 8)));
   };
@@ -89,5 +84,5 @@ function drawFlames({ pool, moment, state, width }) {
     heading("Calls that made it",
       html("small", {}, "outermost at the top, as wide as their bytes; click one to widen it"),
       focus.path && html("button", { type: "button", class: "mv-link", ...sets({ flame: null }) }, "Show all")),
-    svg("svg", { width, height: (Math.max(...shown.map(({ depth }) => depth)) + 1) * FLAME_ROW, role: "img", "aria-label": "Flame graph" }, shown.map(frame)));
+    svg("svg", { width, height: (Math.max(...shown.map(({ depth }) => depth)) + 1) * FLAME_ROW, role: "group", "aria-label": "Flame graph" }, shown.map(frame)));
 }

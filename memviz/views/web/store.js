@@ -2,12 +2,13 @@
 
 const MAX_ANSWERS = 32;
 
-function newStore() {
+export function newStore() {
   const [listeners, answers] = [new Set(), new Map()];
   const notify = () => listeners.forEach((listener) => listener());
   const state = {
     pool: null, when: null, zoom: null, range: null, skipsIdle: true, paused: false, tab: null, by: null, layers: {},
     sort: "bytes", ascending: false, allSites: false, flame: null, lane: null, open: null, replay: 0,
+    selected: null, unfolded: {}, searches: 0, capacity: "",
   };
   let serial = 0;
   return {

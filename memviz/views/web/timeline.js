@@ -1,12 +1,13 @@
 // What each site, role or layer of a pool held over time, under what the pool reserved.
 
 import { highestByPixel, layerNames } from "./columns.js";
-import { box, clipText, emptyState, heading, html, legend, sets, svg, swatch, toggle } from "./dom.js";
+import { box, clipText, emptyState, heading, html, legend, probed, sets, svg, swatch, toggle } from "./dom.js";
 import { formatBytes, formatCount, formatMoment } from "./format.js";
 import { drawHolders } from "./holders.js";
 import { drawJumps } from "./moments.js";
 import { numbers, timeAxis, timeScale } from "./scales.js";
 import { goTo, stackedScene } from "./scene.js";
+import { kindOfBand, selecting } from "./selection.js";
 
 const PLOT = { top: 18, height: 200, axis: 22, cells: 16 };
 const HOLDERS_WIDTH = 300;
@@ -72,8 +73,10 @@ function drawChart(scene, width) {
   const edge = (levels) => levels
     .map((bytes, at) => (bytes === levels[at - 1] ? "" : `H${x.left + at}V${y(bytes).toFixed(1)}`))
     .join("");
-  const area = (kind, levels) => levels.some(Boolean) &&
-    svg("path", { class: `mv-${kind}`, d: `M${x.left},${floor}${edge(levels)}H${x.right}V${floor}Z` });
+  const chosen = scene.focus?.[kindOfBand(pool)];
+  const isDim = (key) => pool.sites.some((site) => chosen?.has(site?.key)) && !chosen.has(key);
+  const area = (kind, levels, key) => levels.some(Boolean) &&
+    svg("path", { class: `mv-${kind}`, "data-dim": isDim(key) || null, d: `M${x.left},${floor}${edge(levels)}H${x.right}V${floor}Z` });
 
   // Each layer is filled from the floor up, the highest first, so that no seam shows between them.
   const order = [...pool.order, pool.order.length, pool.order.length + 1];
@@ -87,9 +90,10 @@ function drawChart(scene, width) {
   const reserved = pixels.map((pixel) => pixel.reserved);
   const grid = Array.from({ length: Math.floor((most * 1.04) / step) + 1 }, (_, n) => n * step);
 
-  scene.probes.timeline = timeProbe(scene, x, pixels);
+  const bandAt = (pointer) => pointer.y <= floor && names[tops[Math.floor(pointer.x) - x.left].findIndex((bytes) => y(bytes) <= pointer.y)]?.key;
+  scene.probes.timeline = timeProbe(scene, x, pixels, bandAt);
   const height = floor + PLOT.axis + (run.cells.length ? PLOT.cells : 0);
-  return svg("svg", { width, height, role: "img", "aria-label": `Memory over time, by ${pool.by ?? "line"}`, "data-probe": "timeline" },
+  return svg("svg", { width, height, ...probed("timeline", `Memory over time, by ${pool.by ?? "line"}`) },
     svg("g", {}, grid.map((bytes) => [
       svg("path", { class: "mv-grid", d: `M${x.left},${y(bytes)}H${x.right}` }),
       svg("text", { x: x.left - 6, y: y(bytes) + 4, "text-anchor": "end" }, formatBytes(bytes, null)),
@@ -98,7 +102,7 @@ function drawChart(scene, width) {
       pool.reserved !== null && area("cached", reserved),
       pool.reserved !== null && svg("path", { class: "mv-reserved", d: `M${x.left},${y(reserved[0])}${edge(reserved)}H${x.right}` }),
       pixels.some(({ inUse }, at) => inUse > tops[at].at(-2)) && area("unknown", pixels.map(({ inUse }) => inUse)),
-      names.slice(0, -1).map(({ kind }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]))).reverse()),
+      names.slice(0, -1).map(({ kind, key }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]), key)).reverse()),
     svg("path", { class: "mv-skipped", d: span.idle.map(([from, to]) => box(x(from), PLOT.top, x(to) - x(from), PLOT.height)).join("") }),
     drawSteps(numbers(run.steps), span, x, floor),
     svg("g", {}, drawMarks(run.marks, span, x, floor)),
@@ -150,13 +154,14 @@ function drawCells(run, span, x, y) {
 }
 
 // What the pointer does over anything with a time axis.
-export function timeProbe(scene, x, pixels) {
-  const { pool, span, columns, stored, source, store } = scene;
+export function timeProbe(scene, x, pixels, bandAt = () => null) {
+  const { pool, span, columns, store } = scene;
   const pixelAt = (pointer) => pixels[Math.floor(pointer.x) - x.left];
   const timeOf = (pointer, { column, side }) =>
     column === null || side || !isInSpan(columns.peakTime(column), span) ? x.invert(pointer.x) : columns.peakTime(column);
   return {
     range: [x.left, x.right],
+    step: (pointer, by) => ({ x: Math.min(Math.max(pointer ? pointer.x + by : x.left, x.left), x.right - 1), y: 4 }),
     tip(pointer) {
       const pixel = pixelAt(pointer);
       if (!pixel) return null;
@@ -174,14 +179,11 @@ export function timeProbe(scene, x, pixels) {
       if (!pixel || !pool.has_blocks) return;
       const time = timeOf(pointer, pixel);
       const near = pool.jumps.findLast((jump) => isInSpan(jump.time, span) && Math.abs(x(jump.time) - pointer.x) <= 3);
-      if (near) return store.set(goTo(pool, near));
-      if (pixel.column === null) return store.set(goTo(pool, { time, cursor: null }));
-      if (!source.ask) {
-        const [nearest] = [...stored].sort((a, b) => Math.abs(a.time - time) - Math.abs(b.time - time));
-        const at = pool.jumps.find(({ cursor }) => cursor === nearest.cursor);
-        return store.set(goTo(pool, at ?? { time: nearest.time, cursor: nearest.cursor }));
-      }
-      store.set(goTo(pool, { time, cursor: columns.cursor(pixel.column, pixel.side), by: pool.by, layers: columns.layers(pixel.column, pixel.side) }));
+      const { column, side } = pixel;
+      const at = near ?? (column === null ? { time, cursor: null }
+        : { time, cursor: columns.cursor(column, side), by: pool.by, layers: columns.layers(column, side), reserved: columns.reserved(column, side) });
+      const band = bandAt(pointer);
+      store.set({ ...goTo(pool, at), ...(band && selecting({ ...scene, selected: null }, "timeline", kindOfBand(pool), band)) });
     },
     drag(from, to) {
       const zoom = [x.invert(Math.min(from, to)), x.invert(Math.max(from, to))];

@@ -12,14 +12,19 @@ export function mount(parent, panel, store, source) {
   const [body, tip, guide] = ["mv-body", "mv-tip", "mv-guide"].map((name) => html("div", { class: name }));
   const root = html("div", { class: "memviz tex2jax_ignore mathjax_ignore", "data-panel": panel }, body, guide, tip);
   parent.append(root);
-  let [parts, scene, pointer, press, frames] = [null, null, null, null, 0];
+  let [parts, scene, pointer, press, frames, width] = [null, null, null, null, 0, 0];
+  let inspected = store.state.selected;
 
   function draw() {
     if (!parts || !store.state.paused || !source.parts().run.running) parts = source.parts();
     root.dataset.theme = source.isDark() ? "dark" : "light";
-    scene = sceneOf(parts, store, source, Math.max(Math.floor(body.clientWidth), 280));
+    width = Math.floor(body.clientWidth) || width; // it has none while JupyterLab changes its theme
+    scene = sceneOf(parts, store, source, Math.max(width, 260));
     morph(body, html("div", { class: "mv-body" }, drawPanel(panel, scene)));
     drawPointer();
+    if (scene.selected?.from === "tabs" && scene.selected !== inspected) root.querySelector(".mv-inspector")?.scrollIntoView({ block: "nearest" });
+    inspected = scene.selected;
+    requestAnimationFrame(() => isResized() && draw());
   }
 
   function probeAt({ clientX, clientY }, element = document.elementFromPoint(clientX, clientY)?.closest("[data-probe]")) {
@@ -31,7 +36,7 @@ export function mount(parent, panel, store, source) {
   function drawPointer() {
     const target = pointer && document.elementFromPoint(pointer.clientX, pointer.clientY);
     const text = root.contains(target) && target.closest("[data-tip]")?.dataset.tip;
-    const at = pointer && !text && probeAt(pointer, press?.element);
+    const at = pointer && !text && probeAt(pointer, press?.element ?? pointer.target);
     const content = text || (at?.probe && !press?.isDrag && at.probe.tip(at));
     const frame = root.getBoundingClientRect();
     tip.replaceChildren(...[content].flat(Infinity).filter(Boolean));
@@ -65,20 +70,37 @@ export function mount(parent, panel, store, source) {
   root.onpointerup = (event) => {
     const [began, at] = [press, press && probeAt(event, press.element)];
     press = null;
-    if (at?.probe && began.isDrag) at.probe.drag(began.x, at.x);
+    if (at?.probe && began.isDrag) at.probe.drag?.(began.x, at.x);
     else at?.probe?.click(at);
   };
   root.onpointercancel = () => { press = null; };
   root.onclick = (event) => {
     const change = event.target.closest("[data-sets]")?.dataset.sets;
-    if (change) store.set(JSON.parse(change));
+    // Text that is being picked to copy is no click on its row.
+    if (change && !event.target.closest(".mv-command") && (event.target.closest("button") || getSelection().isCollapsed)) store.set(JSON.parse(change));
+  };
+  root.onchange = ({ target }) => target.name && store.set({ [target.name]: target.value.trim(), replay: store.state.replay + 1 });
+
+  // The keys move a pointer of their own over a chart, and Enter is its click.
+  root.onkeydown = (event) => {
+    const { target, key } = event;
+    const probe = scene.probes[target.dataset.probe];
+    if (key === "Escape") return store.set({ selected: null });
+    if (!probe) return key === "Enter" && target.dataset.sets && target.tagName !== "BUTTON" && store.set(JSON.parse(target.dataset.sets));
+    const [at, step] = [pointer && probeAt(pointer, target), { ArrowLeft: -1, ArrowRight: 1 }[key]];
+    if (step) {
+      const [area, { x, y }] = [target.getBoundingClientRect(), probe.step(pointer?.target === target ? at : null, step * (event.shiftKey ? 1 : 10))];
+      pointer = { clientX: area.left + x, clientY: area.top + y, target };
+      drawPointer();
+    } else if (key === "Enter" && at) probe.click(at);
+    else if (key === "+" && at && probe.drag) probe.drag(at.x - at.area.width / 6, at.x + at.area.width / 6);
+    else if (key === "-" && probe.drag) store.set({ zoom: null });
+    else return;
+    event.preventDefault();
   };
 
-  let width = null;
-  const resizing = new ResizeObserver(() => {
-    if (body.clientWidth !== width) requestAnimationFrame(draw);
-    width = body.clientWidth;
-  });
+  const isResized = () => body.clientWidth > 0 && Math.floor(body.clientWidth) !== width;
+  const resizing = new ResizeObserver(() => isResized() && requestAnimationFrame(draw));
   const theming = new MutationObserver(() => (root.dataset.theme === "dark") !== source.isDark() && draw());
   resizing.observe(body);
   for (const element of [document.body, document.documentElement]) theming.observe(element, { attributes: true });

@@ -1,17 +1,21 @@
 // What other allocators and settings would reserve.
 
 import { emptyState, heading, html, sets } from "./dom.js";
+import { drawLine, drawTable, isCode } from "./tables.js";
 
 export function drawWhatIf(scene) {
   const { pool, run, state, store, source } = scene;
   const again = run.running &&
     html("button", { type: "button", ...sets({ replay: state.replay + 1 }) }, state.replay ? "Replay again" : "Replay the run so far");
-  const section = (title, ...body) => html("section", { class: "mv-whatif" }, heading(title, again), body);
+  const capacity = source.ask && html("label", {}, "Capacity ",
+    html("input", { name: "capacity", value: state.capacity, size: 9, placeholder: "24 GiB", "data-lm-suppress-shortcuts": true }));
+  const section = (title, ...body) => html("section", { class: "mv-whatif" }, heading(title, html("span", { class: "mv-controls" }, capacity, again)), body);
   if (run.running && !state.replay) {
     return section("What if", emptyState("A replay predicts what other allocators and settings would reserve. It takes a few seconds of the kernel's time."));
   }
-  const key = `whatif ${pool.id} ${run.running ? state.replay : "final"}`;
-  const result = source.ask ? store.ask(source, key, { about: "whatif", pool: pool.id }) : source.whatIfs[pool.id] ?? { missing: "This report has no replay of that pool." };
+  const key = `whatif ${pool.id} ${run.running ? state.replay : "final"} ${state.capacity}`;
+  const absent = { missing: source.whatIfs ? "This page has no replay of that pool. `memviz whatif FILE` gives one." : "A replay needs the kernel." };
+  const result = source.ask ? store.ask(source, key, { about: "whatif", pool: pool.id, capacity: state.capacity }) : source.whatIfs?.[pool.id] ?? absent;
   if (!result) return section("What if", emptyState("Replaying. A busy kernel may answer only when its cell ends."));
   if (result.missing) return section("What if", emptyState(result.missing));
 
@@ -28,7 +32,8 @@ export function drawWhatIf(scene) {
   };
   const [first, ...rest] = cells("th", result.columns.map((name) => name.replace(/^>/, "")));
   return section(result.title,
-    html("div", { class: "mv-advice" }, result.verdict, result.line && html("pre", {}, result.line)),
+    html("div", { class: "mv-advice" }, result.verdict.split("\n").map((line) => (isCode(line) ? drawLine(line) : html("div", {}, line))), result.line && html("pre", {}, result.line)),
     html("table", { class: "mv-table" }, html("thead", {}, html("tr", {}, first, html("th", {}), rest)), html("tbody", {}, result.rows.map(row))),
-    html("div", { class: "mv-notes" }, result.notes.map((note) => html("div", {}, note))));
+    html("div", { class: "mv-notes" }, result.notes.map((note) => html("div", {}, note))),
+    result.checkpointing.map((table) => drawTable(table)));
 }

@@ -1,25 +1,26 @@
 // A view whose parts come from a kernel, through anywidget.
 
+import { hasLightText, renewStillAtSaves, watchKernel } from "./front_end.js";
 import { storeOf } from "./store.js";
 import { mount } from "./view.js";
 
-// Front ends mark their theme in different ways, but each has light text on a dark one.
-function hasLightText(element) {
-  const { jpThemeLight } = document.body.dataset;
-  if (jpThemeLight) return jpThemeLight === "false";
-  const [red, green, blue] = getComputedStyle(element).color.match(/[\d.]+/g) ?? [0, 0, 0];
-  return 0.3 * red + 0.6 * green + 0.1 * blue > 140;
-}
-
-function partsOf(model) {
+// With no kernel, a run that was live is shown as one that has ended.
+function partsOf(model, trouble) {
   const names = ["findings", "heads", "moments"];
-  for (const slot of model.get("run").slots) names.push(`pool_${slot}`, `now_${slot}`);
-  return Object.fromEntries(["run", ...names].map((name) => [name, model.get(name)]));
+  let run = model.get("run");
+  for (const slot of run.slots) names.push(`pool_${slot}`, `now_${slot}`, `map_${slot}`);
+  if (trouble && run.running) {
+    const status = `The kernel is ${trouble}. These are its last figures, from ${new Date(run.clock * 1e3).toLocaleString()}.`;
+    run = { ...run, running: false, isCutOff: true, status };
+  }
+  return { run, ...Object.fromEntries(names.map((name) => [name, model.get(name)])) };
 }
 
 function render({ model, el }) {
   const [id, store] = [Math.random().toString(36).slice(2), storeOf(model.get("dashboard_id"))];
-  const source = { id, parts: () => partsOf(model), isDark: () => hasLightText(el), ask: (question) => model.send(question) };
+  const ask = (question) => model.send(question);
+  let trouble = null;
+  const source = { id, parts: () => partsOf(model, trouble), isDark: () => hasLightText(el), ask };
   const view = mount(el, model.get("panel"), store, source);
   const onChange = () => {
     const { key, serial, answer } = model.get("answers");
@@ -27,14 +28,17 @@ function render({ model, el }) {
     source.answered = serial;
     store.receive(key, answer);
   };
+  const endings = [view.close, renewStillAtSaves(model), () => model.off("change", onChange), watchKernel(model, (now) => {
+    [trouble, source.ask] = [now, now ? null : ask];
+    view.onFrame();
+  })];
   source.answered = model.get("answers").serial;
   model.on("change", onChange);
-  model.send({ view: id, shown: true });
+  ask({ view: id, shown: true });
   view.onFrame();
   return () => {
-    view.close();
-    model.off("change", onChange);
-    model.send({ view: id, shown: false });
+    endings.forEach((end) => end());
+    source.ask?.({ view: id, shown: false });
   };
 }
 

@@ -1,0 +1,73 @@
+"""Joins the arrays that a search finds to the lines that made their blocks."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from memviz.holders import blocks_sighted, group_name, holder_of, letting_go, name_of
+from memviz.holders.walk import MODULE, VARIABLE, Sighting, Way
+from memviz.ledger.ledger_set import Place, read_pools
+from memviz.model.keepers import MOST_KEEPERS, Keeper
+from memviz.model.sites import Site
+
+# Of a variable's blocks, so many are looked at for its name.
+SAMPLE = 50
+
+
+def find_keepers(
+    places: Sequence[Place],
+    site_of: Callable[[int], Site],
+    seconds: float,
+    when: str,
+    *,
+    address: int | None = None,
+    is_asked_for: bool = True,
+) -> list[Keeper]:
+    """Of all the blocks, or of that at `address`. Unless the search `is_asked_for`, it collects no
+    garbage, which would change the job, and leaves out installed modules."""
+    blocks = blocks_sighted(seconds, thoroughly=is_asked_for)
+    by_address = {(block[0].array.device, block[0].array.address): block for block in blocks}
+    labels: dict[int, str] = {}
+    groups: defaultdict[tuple[int, str, str], list[list[Sighting]]] = defaultdict(list)
+    for pool in read_pools(places, ["layout"]):
+        for row in pool.blocks if address is None else [r for r in pool.blocks if r[0] == address]:
+            if (block := by_address.get((pool.device, row.address))) is not None:
+                label = labels.get(row.stack) or labels.setdefault(row.stack, site_of(row.stack)[0])
+                groups[pool.number, label, group_name(block[0].ways[0])].append(block)
+    keepers = [_keeper(pool, site, group, when) for (pool, site, _), group in groups.items()]
+    keepers.sort(key=lambda keeper: (not (keeper.has_graph and keeper.blocks > 1), -keeper[4]))
+    return keepers[:MOST_KEEPERS]
+
+
+def _keeper(pool: int, site: str, blocks: list[list[Sighting]], when: str) -> Keeper:
+    largest = holder_of(max(blocks, key=lambda block: block[0].array.block_bytes))
+    name, fix = largest.name, largest.fix
+    if len(blocks) > 1:
+        sample = [*blocks[:: len(blocks) // SAMPLE + 1], blocks[-1]]
+        name, fix = _container([block[0].ways[0] for block in sample])
+    return Keeper(
+        pool,
+        site,
+        name,
+        len(blocks),
+        sum(block[0].array.block_bytes for block in blocks),
+        f"{'a view: ' * largest.is_view}{largest.dtype}{list(largest.shape)}",
+        fix,
+        any(block[0].array.has_graph for block in blocks),
+        when,
+    )
+
+
+def _container(ways: list[Way]) -> tuple[str, str]:
+    """The innermost thing that they all pass through, and how to let go of them."""
+    steps = zip(*(way.spelt() for way in ways), strict=False)
+    shared = len(list(itertools.takewhile(lambda each: len(set(each)) == 1, steps)))
+    first = common = ways[0]
+    while common.before is not None and common.length >= shared:
+        common = common.before
+    code = "".join(common.spelt()).rpartition("(): ")[2]
+    is_an_item = first.before is common and first.can_delete and first.spelt()[-1].startswith("[")
+    if is_an_item and first.kind in (VARIABLE, MODULE) and not re.search(r"[<(…]", code):
+        return name_of(common), f"{code}.clear()"
+    return name_of(common), letting_go(first, whole=True)
