@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from memviz.allocators.pinned import PinnedAllocator
     from memviz.allocators.pytorch_pool import PyTorchPool
     from memviz.allocators.synced import SyncedMemory
+    from memviz.api.attached import attach
     from memviz.api.recording import Recording
     from memviz.api.recording import open as open
     from memviz.api.sizes import fit, predict
@@ -59,6 +60,7 @@ __all__ = [
     "SimulatedDevice",
     "SyncedMemory",
     "Watch",
+    "attach",
     "current",
     "fit",
     "predict",
@@ -100,6 +102,7 @@ _HOMES = {
     "SimulatedDevice": "devices.simulated",
     "SyncedMemory": "allocators.synced",
     "Watch": "api.watch",
+    "attach": "api.attached",
     "current": "api.watch",
     "fit": "api.sizes",
     "open": "api.recording",

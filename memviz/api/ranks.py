@@ -32,7 +32,7 @@ class Recordings:
     """
 
     def __init__(self, paths: Sequence[str], max_unpacked_bytes: int) -> None:
-        files = {file: needed for path in paths for file, needed in _files_at(path).items()}
+        files = {file: needed for path in paths for file, needed in files_at(path).items()}
         self._folder = os.path.commonpath([os.path.dirname(file) for file in files])
         self._limit, self._paths, processes = max_unpacked_bytes, dict[str, str](), []
         self.problems: list[str] = []
@@ -109,7 +109,7 @@ class Recordings:
         return f"<memviz recordings of {len(self):,} processes in {self._folder}>"
 
 
-def _files_at(path: str) -> dict[str, bool]:
+def files_at(path: str) -> dict[str, bool]:
     """Each file to try, and whether it is an error if it can't be read."""
     path = os.path.abspath(os.path.expanduser(path))
     if not os.path.isdir(path):

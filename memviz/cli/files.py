@@ -15,7 +15,6 @@ from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, noth
 from memviz.analysis.summary import Summary
 from memviz.api.opening import kind_of
 from memviz.api.pages import RunsCompared
-from memviz.api.ranks import Recordings
 from memviz.api.recording import Run, open_file
 from memviz.formats.files import resolved, written_whole
 from memviz.formats.source import opened
@@ -36,16 +35,14 @@ def size(text: str) -> int:
 
 
 def summary(
-    file: str,
+    recording: Run,
     *,
     at: str | None,
     as_json: bool,
     fail_on: Collection[str],
     max_peak_bytes: int | None,
-    max_unpacked_bytes: int,
 ) -> int:
     """Gives the exit status: 1 if a gate fails, and 2 if one can't tell."""
-    recording = open_file(file, max_unpacked_bytes)
     result = recording.summary()
     shown = result if at is None else recording.breakdown(_moment(at, recording))
     return print_and_judge(shown, as_json, {"": result}, fail_on, max_peak_bytes)
@@ -101,7 +98,7 @@ def diff(
     if page is not None:
         if marks:
             raise ValueError("-o goes with two files, and not with --marks.")
-        _check_that_only_a_page_is_lost(page)
+        check_that_only_a_page_is_lost(page)
     *before, after = (open_file(file, max_unpacked_bytes) for file in files)
     if marks:
         print_result(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
@@ -171,17 +168,7 @@ def print_result(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
-def are_several(paths: list[str]) -> bool:
-    return len(paths) > 1 or os.path.isdir(os.path.expanduser(paths[0]))
-
-
-def report(paths: list[str], output: str, capacity: int | None, max_unpacked_bytes: int) -> None:
-    _check_that_only_a_page_is_lost(output)
-    opener: Any = Recordings if are_several(paths) else lambda _, limit: open_file(paths[0], limit)
-    opener(paths, max_unpacked_bytes).report(output, overwrite=True, capacity_bytes=capacity)
-
-
-def _check_that_only_a_page_is_lost(output: str) -> None:
+def check_that_only_a_page_is_lost(output: str) -> None:
     check_that_nothing_is_lost(output)
     if (target := resolved(output)).suffix.lower() not in (".html", ".htm") and target.exists():
         with target.open("rb") as existing:

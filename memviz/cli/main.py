@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from memviz import __version__
+import memviz
 from memviz.analysis.finding import KINDS
-from memviz.api.recording import MAX_UNPACKED_BYTES
-from memviz.cli import files, ranks, sizes
+from memviz.api.ranks import Recordings
+from memviz.api.recording import MAX_UNPACKED_BYTES, Run, open_file
+from memviz.cli import files, ranks, sizes, top
 from memviz.cli.run import run
 from memviz.job.messages import SPELL_OUT, say
 from memviz.job.settings import OPTIONS, add_options, settings_from
@@ -26,7 +27,7 @@ _OPTIONS_WITH_VALUES = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="memviz", description="See what holds your GPU memory.")
-    parser.add_argument("--version", action="version", version=f"memviz {__version__}")
+    parser.add_argument("--version", action="version", version=f"memviz {memviz.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, does, add_its_options, action in _COMMANDS:
         command = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
@@ -99,8 +100,24 @@ def _file_options(parser: argparse.ArgumentParser, count: str | None = None) -> 
     )
 
 
+def _file_or_pid_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser, "*")
+    parser.add_argument("--pid", type=int, help="look into this running process, and read no file")
+
+
+def _one_run(options: argparse.Namespace) -> Run | None:
+    """None if there are several."""
+    if (options.pid is None) == (not options.file):
+        raise ValueError("Give a FILE or a folder, or else --pid.")
+    if options.pid is not None:
+        return memviz.attach(options.pid)
+    if len(options.file) > 1 or os.path.isdir(os.path.expanduser(options.file[0])):
+        return None
+    return open_file(options.file[0], options.max_unpacked)
+
+
 def _summary_options(parser: argparse.ArgumentParser) -> None:
-    _file_options(parser, "+")
+    _file_or_pid_options(parser)
     parser.epilog = "Given a folder or several files, it shows the ranks side by side."
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON, not tables")
@@ -114,18 +131,17 @@ _FAIL_ON_HELP = f"exit 1 on such a finding; may be repeated. One of: {', '.join(
 
 
 def _summary(options: argparse.Namespace) -> int:
-    if files.are_several(options.file):
+    if (one := _one_run(options)) is None:
         if options.at is not None:
             raise ValueError("--at takes one file, not a folder or several.")
         gates = options.fail_on or (), options.max_peak
         return ranks.summary(options.file, options.json, *gates, options.max_unpacked)
     return files.summary(
-        options.file[0],
+        one,
         at=options.at,
         as_json=options.json,
         fail_on=options.fail_on or (),
         max_peak_bytes=options.max_peak,
-        max_unpacked_bytes=options.max_unpacked,
     )
 
 
@@ -183,7 +199,7 @@ def _whatif(options: argparse.Namespace) -> None:
 
 
 def _report_options(parser: argparse.ArgumentParser) -> None:
-    _file_options(parser, "+")
+    _file_or_pid_options(parser)
     parser.epilog = "Given a folder or several files, it shows the ranks side by side."
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the HTML file")
@@ -191,7 +207,9 @@ def _report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    files.report(options.file, options.output, options.capacity, options.max_unpacked)
+    files.check_that_only_a_page_is_lost(options.output)
+    shown = _one_run(options) or Recordings(options.file, options.max_unpacked)
+    shown.report(options.output, overwrite=True, capacity_bytes=options.capacity)
 
 
 def _export_options(parser: argparse.ArgumentParser) -> None:
@@ -219,6 +237,7 @@ def _demo(options: argparse.Namespace) -> None:
 _COMMANDS = (
     ("run", "run a script under a watch, and print a summary at its end", _run_options, _run),
     ("summary", "print a file's pools, top sites and findings", _summary_options, _summary),
+    ("top", "show running jobs' memory live in the terminal", top.add_options, top.top),
     ("diff", "compare two files, or two marks in one, by site", _diff_options, _diff),
     (
         "whatif",

@@ -15,6 +15,7 @@ from memviz.capture import origin
 from memviz.capture._native import failure_listeners, is_ending_by_sigterm, tell_failures
 from memviz.capture.background import Repeater
 from memviz.devices import libcuda
+from memviz.job.attach import AttachServer
 from memviz.job.keepers import JobKeepers
 from memviz.job.messages import say
 from memviz.job.process import call_at_quick_exit, unhide_the_scripts_modules
@@ -44,12 +45,20 @@ def start(given: str | None, modules_before: Collection[str], *, is_first: bool)
         settings = settings_from({}) if given is None else Settings(**json.loads(given))
         if given is not None or settings.has_metrics or settings.output:
             Job(settings, is_first=is_first).start()
+        elif _attach_is_set():
+            Job(settings, is_first=False, is_quiet=True).start()
     except (OSError, ValueError) as error:
         if is_first:
             say(sentence(error))
             os._exit(2)
         say(f"warning: {sentence(error)} The job goes on without memviz.")
     unhide_the_scripts_modules(set(sys.modules) - set(modules_before))
+
+
+def _attach_is_set() -> bool | None:
+    """None if its variable says nothing."""
+    text = os.environ.get("MEMVIZ_ATTACH", "").strip().lower()
+    return text not in ("0", "false", "no", "off") if text else None
 
 
 class _JobsWatch(api.Watch):
@@ -59,9 +68,11 @@ class _JobsWatch(api.Watch):
 
 class Job:
     """The script's own process always records, serves and reports. A worker serves once it has used
-    a watched pool. It then records too. It reports if it has used a GPU."""
+    a watched pool. It then records too. It reports if it has used a GPU. One that `is_quiet` only
+    lets itself be looked into."""
 
-    def __init__(self, settings: Settings, *, is_first: bool) -> None:
+    def __init__(self, settings: Settings, *, is_first: bool, is_quiet: bool = False) -> None:
+        self._is_quiet = is_quiet
         self._settings, self.is_first, self._started = settings, is_first, time.time()
         self._forked = self._had_started_cuda = False
         self._watch = _JobsWatch(choose(tuple(settings.watch)), settings.detail)
@@ -72,6 +83,8 @@ class Job:
         window = self._watch.data.window
         self._recording = JobRecording(output, cap_bytes, window, self._notes) if output else None
         self._metrics: JobMetrics | None = None
+        self._attach: AttachServer | None = None
+        self._may_listen = _attach_is_set() is not False and self._settings.trial is None
         self._lock, self._failures = threading.RLock(), FailureReports()
         self._updates = Repeater(UPDATE_SECONDS, self._take_a_turn, "keeping up with the job")
         self._keepers = JobKeepers(self._watch.data, self._updates.wake)
@@ -111,6 +124,8 @@ class Job:
     def _after_fork(self) -> None:
         if self._recording is not None:
             self._recording.close(inherited=True)
+        if self._attach is not None:
+            self._attach.close(inherited=True)
         self.is_first, self._forked = False, True
         self._watch.data.start_again_in_child(can_use_a_gpu=not self._had_started_cuda)
         self._reset()
@@ -131,9 +146,19 @@ class Job:
             is_a_rank = origin.rank() is not None and not origin.is_of_multiprocessing()
             if self.is_first or (is_a_rank and origin.local_rank() == 0 and not self._forked):
                 self._metrics.begin()
+        if self._may_listen and not self._forked and not origin.is_of_multiprocessing():
+            self._listen()
         self._note_leftovers()
         if self._has_work():
             self._updates.start()
+
+    def _listen(self) -> None:
+        self._may_listen = False
+        try:
+            self._attach = AttachServer(self._watch.data)
+        except OSError as error:
+            if _attach_is_set():
+                say(f"warning: this process can't be attached to: {sentence(error)}")
 
     def _note_leftovers(self) -> None:
         leftovers = self._metrics.leftovers() if self._metrics else Leftovers()
@@ -145,7 +170,8 @@ class Job:
 
     def _has_work(self) -> bool:
         is_recording = self._recording is not None and not self._recording.failed
-        return is_recording or self._metrics is not None or self._is_diagnosed
+        is_asked = self._metrics is not None or self._attach is not None or self._may_listen
+        return is_recording or is_asked or self._is_diagnosed
 
     @property
     def _is_diagnosed(self) -> bool:
@@ -158,6 +184,10 @@ class Job:
             self._metrics.begin()
         if self._metrics is not None:
             self._metrics.follow_rank()
+        if self._may_listen and self._has_used(gpu=False):
+            self._listen()
+        if self._attach is not None:
+            self._attach.admit()
         with self._lock:
             self._update()
         self._note_leftovers()
@@ -192,7 +222,7 @@ class Job:
         self._updates.wake()  # the process may have little time left
         if self._metrics is not None:
             self._metrics.on_failure()
-        if not self._finished and self._settings.trial is None:
+        if not (self._finished or self._is_quiet) and self._settings.trial is None:
             window = self._watch.data.window
             self._failures.report(window, pool, nbytes, stack, any_device=self.is_first)
             if self._is_diagnosed:
@@ -218,9 +248,12 @@ class Job:
             self._keepers.finish(has_failed=error is not None)
         self._finish_recording()
         self._updates.stop()
+        self._may_listen = False
+        if self._attach is not None:
+            self._attach.close()
         if self._metrics is not None:
             self._metrics.finish()
-        if self.is_first or self._has_used(gpu=True):
+        if self.is_first or (not self._is_quiet and self._has_used(gpu=True)):
             started = self._started if self.is_first else None
             say_the_end(self._watch.summary(), self._notes(), self._recording, started)
 

@@ -112,6 +112,17 @@ cdef class History:
         elif enqueue(<PyObject*>self, &mark):
             drain()
 
+    def append(self, data, int64_t first):
+        """Takes another process's events, from number `first`. What is before a gap goes."""
+        cdef RecordBuffer records = RecordBuffer(data)
+        cdef Py_ssize_t index
+        if first != self.count:
+            self.first = self.count = first
+            if self.capacity:
+                self.turn_page()
+        for index in range(records.count):
+            self.add(MARK, 0, 0)[0] = records.first[index]
+
     cdef void add_mark(self, const Record* mark) noexcept nogil:
         cdef Record* record = self.add(MARK, mark.amount, mark.subject)
         record.stack, record.code = mark.stack, mark.code

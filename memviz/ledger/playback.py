@@ -27,6 +27,11 @@ class EventBatch(NamedTuple):
     events: int
     unpack: Callable[[], Records]
 
+    def since(self, cursor: int) -> "EventBatch":
+        skipped = max(cursor - self.first, 0)
+        rest = memoryview(self.unpack())[skipped * RECORD.size :]
+        return EventBatch(self.first + skipped, self.events - skipped, lambda: rest)
+
 
 def batches_of(history: History, cursor: int, until: int = 2**63 - 1) -> list[EventBatch]:
     """Gives the events that a history still has between two cursors, with no copy."""

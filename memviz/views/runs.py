@@ -93,12 +93,13 @@ def _page(
 
 
 def _curve(dashboard: DashboardState) -> Part:
-    """Of its largest pool: when each stretch of time begins, and the most in use in it."""
+    """Of its largest pool: the time and the bytes of the peak and the end of each stretch."""
     run, pool = dashboard.parts["run"], next(iter(dashboard.pools()), None)
     columns = columns_in(pool) if pool else []
     step = max(-(-len(columns) // CURVE_POINTS), 1)
     points = []
     for group in (columns[first : first + step] for first in range(0, len(columns), step)):
-        points.append([round(group[0].start, 6), max(int(column.in_use[0]) for column in group)])
+        highest = max(group, key=lambda column: column.in_use[0])
+        points.append([round(highest.peak_time, 6), int(highest.in_use[0])])
         points.append([round(group[-1].end, 6), int(group[-1].in_use[1])])
     return {"curve": points, "time": run["time"], "timed": run["timed"]}

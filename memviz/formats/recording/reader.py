@@ -62,7 +62,7 @@ def read_recording(source: InputFile) -> Playback:
             migration.upgrade_checkpoint(checkpoint)
         playback = Playback.restore(checkpoint, _names(contents, source))
         playback.origin = dict(_decode(contents.origin, source)) if contents.origin else {}
-        playback.pieces = [_piece(chunk, contents.version) for chunk in contents.events]
+        playback.pieces = [batch_in(chunk, contents.version) for chunk in contents.events]
         later = [piece for piece in playback.pieces if piece.first + piece.events > playback.cursor]
         source.spend(sum(piece.events for piece in later) * RECORD.size)
         for piece in source.progress.over(later, "replaying"):
@@ -157,7 +157,7 @@ def _names(contents: _Contents, source: InputFile) -> Names:
     return tables.names()
 
 
-def _piece(chunk: Chunk, version: int) -> EventBatch:
+def batch_in(chunk: Chunk, version: int) -> EventBatch:
     record_bytes = migration.OLD_RECORD_BYTES if version < 4 else RECORD.size
     events, rest = divmod(chunk.unpacked_bytes, record_bytes)
     if rest or not 0 < events <= PIECE_EVENTS or not 0 <= chunk.cursor < 2**62:

@@ -85,8 +85,12 @@ def _draw_timeline(pen: Any, write: Any, run: Part, pool: Part) -> None:
     columns, end = columns_in(pool), max(run["time"], 1e-6)
     most = max(pool["peak_reserved"] or 0, pool["peak_in_use"] or 0, 1024)
 
+    # The wait before the first allocation is left out.
+    begin = 0.98 * min((c.peak_time for c in columns if c.in_use[0]), default=0)
+
     def x(seconds: float) -> int:
-        return _LEFT + int((_RIGHT - _LEFT - 2) * min(seconds / end, 1))
+        share = (seconds - begin) / max(end - begin, 1e-9)
+        return _LEFT + int((_RIGHT - _LEFT - 2) * min(max(share, 0), 1))
 
     def fill(left: int, right: int, nbytes: float, colour: str) -> None:
         if nbytes > 0:
@@ -111,6 +115,7 @@ def _draw_timeline(pen: Any, write: Any, run: Part, pool: Part) -> None:
     write((_LEFT - 6, _TOP), format_bytes(most), anchor="rm")
     write((_LEFT - 6, _FLOOR), "0 B", anchor="rm")
     write((_RIGHT, _FLOOR + 5), f"{end:,.1f} s" if run["timed"] else "the end", anchor="ra")
+    write((_LEFT, _FLOOR + 5), f"{begin:,.1f} s" if run["timed"] else "")
     keys = [(SITES[n], site["name"]) for n, site in enumerate(pool["sites"]) if site]
     for row, (colour, name) in enumerate(
         [*keys, (LIGHT["in-use"], "the rest in use"), (LIGHT["cached"], "cached")]

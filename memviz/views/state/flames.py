@@ -63,7 +63,7 @@ def _flames(
         sites, largest = {path.site for path in group}, max(group, key=lambda path: path.bytes)
         lines = {site_names[site] for site in sites - {NO_SITE}}
         site = sites.pop() if len(sites) == 1 else NO_SITE
-        at, row, first = level, depth, largest.names
+        at, row, first = level, depth, group[0].names
         while True:
             goes_on = all(len(p) > at + 1 and p[at + 1] == first[at + 1] for p, *_ in group)
             if name in lines or name.rpartition(" in ")[0] in lines or not goes_on:

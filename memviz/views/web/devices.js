@@ -16,6 +16,7 @@ const DEVICE_PARTS = {
 function drawDevice(device, run) {
   const known = device.parts.filter(([, bytes]) => bytes !== null);
   const unknown = device.parts.filter(([, bytes]) => bytes === null).map(([name]) => name);
+  if (!known.length) return null;
   const whole = device.capacity ?? known.reduce((sum, [, bytes]) => sum + bytes, 0);
   const part = ([name, bytes]) => bytes > 0 &&
     html("i", { class: `mv-${DEVICE_PARTS[name]}`, style: `flex:${bytes / whole} 0 0`, "data-tip": `${name}: ${formatBytes(bytes)}` });

@@ -33,15 +33,16 @@ function drawFacts(scene, site) {
   return html("dl", {},
     bytes !== null && fact(`in use ${blocksName(scene)}`, bytes ? `${formatBytes(bytes)}, ${formatShare(bytes, moment.in_use)} of the pool` : "nothing"),
     selected.kind === "line" && site.blocks > 0 && fact("blocks", formatCount(site.blocks)),
-    largest && [
-      !isBlock && largest.blocks === 1 && fact("its largest block", formatBytes(largest.size)),
+    !isBlock && largest?.blocks === 1 &&
+      fact("its largest block", [formatBytes(largest.size), largest.made < 0 ? age : `${age} old`, owner.layer, owner.role].filter(Boolean).join(", ")),
+    isBlock && largest && [
       largest.blocks > 1 && fact("drawn as one", `${counted(largest.blocks, "small block")}; these facts are of the largest`),
-      isBlock && largest.blocks === 1 && fact("requested", `${formatCount(largest.requested)} B`),
+      largest.blocks === 1 && fact("requested", `${formatCount(largest.requested)} B`),
       fact("age", age),
       fact("stream", moment.layout.streams[largest.stream]),
       fact("layer", owner.layer),
       fact("role", owner.role),
-      isBlock && fact("address", `0x${largest.address.toString(16)}`),
+      fact("address", `0x${largest.address.toString(16)}`),
     ]);
 }
 
@@ -100,7 +101,7 @@ function drawKeepers(scene, site) {
   const row = (keeper) => html("tr", { class: "mv-keeper" },
     html("td", { class: "mv-text" }, html("code", {}, keeper.name)), html("td", { class: "mv-text" }, keeper.held), html("td", { class: "mv-text" }, html("code", { class: "mv-letting-go" }, keeper.fix)));
   const none = answer.missing ?? (run.running ? "No variable that holds its blocks was found now. A library may hold them."
-    : all.length ? "No variable that holds its blocks was found." : "This run has no variables. `memviz run` records them at a failure and for a leak.");
+    : all.length ? "No variable that holds its blocks was found." : "This recording names no variables. memviz run looks for them at a failure and in a job that leaks.");
   return html("div", {},
     found.length > 0 && html("b", {}, graphs.length ? `No variable holds it, but these keep an autograd graph alive ${found[0].when}` : `The variables that hold it ${found[0].when}`),
     found.length ? html("div", {}, html("table", { class: "mv-table" },

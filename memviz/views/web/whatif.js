@@ -14,7 +14,7 @@ export function drawWhatIf(scene) {
     return section("What if", emptyState("A replay predicts what other allocators and settings would reserve. It takes a few seconds of the kernel's time."));
   }
   const key = `whatif ${pool.id} ${run.running ? state.replay : "final"} ${state.capacity}`;
-  const absent = { missing: source.whatIfs ? "This page has no replay of that pool. `memviz whatif FILE` gives one." : "A replay needs the kernel." };
+  const absent = { missing: source.whatIfs ? "This page has no replay of that pool. The command memviz whatif gives one." : "A replay needs the kernel." };
   const result = source.ask ? store.ask(source, key, { about: "whatif", pool: pool.id, capacity: state.capacity }) : source.whatIfs?.[pool.id] ?? absent;
   if (!result) return section("What if", emptyState("Replaying. A busy kernel may answer only when its cell ends."));
   if (result.missing) return section("What if", emptyState(result.missing));

@@ -1,0 +1,129 @@
+"""Answers those who look into this process from outside, in the chunks of a recording.
+
+A question is one line of JSON, with whether `events` are wanted. Its answer has what is new since
+the last one: names, a checkpoint and events. It ends with an `END.` chunk.
+"""
+
+import errno
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from memviz.api.live_data import LiveData
+from memviz.capture import sockets
+from memviz.capture.background import Deadline, start_thread
+from memviz.capture.command import this_command
+from memviz.capture.origin import is_running
+from memviz.formats.recording import chunks
+from memviz.formats.recording.writer import Section, origin_chunk
+from memviz.model.faults import report_fault
+
+MOST_READERS = 16
+TURN_SECONDS, STALLED_SECONDS = 0.25, 30
+
+
+class AttachServer:
+    """Each reader has a thread, which holds no lock while it sends. Raises OSError if it can't
+    listen."""
+
+    def __init__(self, data: LiveData) -> None:
+        sockets.make_folder()
+        for pid in sockets.pids():
+            with suppress(OSError):
+                if not is_running(pid) and _is_deaf(pid):
+                    sockets.path_of(pid).unlink()
+        self._data, self._path = data, sockets.path_of(os.getpid())
+        self._readers: set[socket.socket] = set()
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            self._path.unlink(missing_ok=True)
+            self._listener.bind(str(self._path))
+            self._listener.listen(MOST_READERS)
+            self._listener.setblocking(False)
+        except OSError:
+            self._listener.close()
+            raise
+        self._inode = os.fstat(self._listener.fileno()).st_ino
+
+    def _is_still_ours(self) -> bool:
+        """A script may close every descriptor, and then open others under the same numbers."""
+        with suppress(OSError):
+            return os.fstat(self._listener.fileno()).st_ino == self._inode
+        return False
+
+    def admit(self) -> None:
+        """Takes those who are waiting, and never waits itself."""
+        with suppress(OSError):
+            while self._is_still_ours():
+                self._admit(self._listener.accept()[0])
+
+    def _admit(self, reader: socket.socket) -> None:
+        if len(self._readers) >= MOST_READERS or not sockets.is_of_this_user(reader):
+            reader.close()
+            return
+        self._readers.add(reader)
+        deadline = Deadline()
+        start_thread(lambda: self._serve(reader, deadline), deadline)
+
+    def _serve(self, reader: socket.socket, deadline: Deadline) -> None:
+        answers = _Answers(self._data)
+        try:
+            while question := _next_question(reader, deadline):
+                reader.settimeout(STALLED_SECONDS)
+                for part in answers.next(with_events=bool(json.loads(question)["events"])):
+                    deadline.set(TURN_SECONDS)
+                    reader.sendall(part, getattr(socket, "MSG_NOSIGNAL", 0))
+        except (OSError, LookupError, TypeError, ValueError):
+            pass  # it has gone, has stalled, or is not memviz
+        except Exception as error:
+            report_fault("answering a reader", error)
+        finally:
+            self._readers.discard(reader)
+            reader.close()
+
+    def close(self, *, inherited: bool = False) -> None:
+        """A forked child closes its copies, so that readers see when the parent ends."""
+        if self._is_still_ours():
+            for each in (self._listener, *(self._readers.copy() if inherited else ())):
+                each.close()
+        self._listener.detach()
+        with suppress(OSError):
+            if not inherited:
+                self._path.unlink()
+
+
+def _is_deaf(pid: int) -> bool:
+    """A process in another container may be running, though its number is not one of ours."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(sockets.path_of(pid))) == errno.ECONNREFUSED
+
+
+def _next_question(reader: socket.socket, deadline: Deadline) -> bytes:
+    reader.settimeout(TURN_SECONDS)
+    while True:
+        deadline.set(TURN_SECONDS)
+        with suppress(TimeoutError):
+            return reader.recv(256)
+
+
+class _Answers:
+    def __init__(self, data: LiveData) -> None:
+        self._data, self._section, self._cursor = data, Section(), 0
+        self._revision: object = None
+
+    def next(self, *, with_events: bool) -> Iterator[bytes]:
+        """The end's time is how long the job took over it, which is how a reader paces itself."""
+        began = time.thread_time_ns()
+        if (revision := self._data.revision()) != self._revision:
+            self._revision, playback = revision, self._data.freeze()
+            yield origin_chunk(playback.origin | {"command": this_command()})
+            yield self._section.checkpoint(playback.last_checkpoint(), playback.names)
+            for piece in playback.pieces if with_events else ():
+                if piece.first + piece.events > self._cursor:
+                    yield self._section.events(piece.since(self._cursor), playback.names)
+            self._cursor = playback.cursor
+        yield chunks.chunk(chunks.END, time.thread_time_ns() - began)
