@@ -1,8 +1,10 @@
 import gc
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +24,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+# So that no test finds the jobs of whoever runs the tests, or leaves a socket among theirs.
+_SOCKETS = tempfile.mkdtemp(prefix="memviz-")
+os.environ["MEMVIZ_ATTACH_DIR"] = _SOCKETS
+
 
 CAN_FAKE = "cupy" not in sys.modules and importlib.util.find_spec("cupy") is not None
 DRIVER = fake_cuda.install() if CAN_FAKE else None
@@ -130,3 +137,7 @@ def cuda(request):
     """Runs code in a process where PyTorch can allocate."""
     needs("torch")
     return request.getfixturevalue("faked") if request.param == "faked" else run_job
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_SOCKETS, ignore_errors=True)

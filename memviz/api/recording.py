@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -134,7 +135,10 @@ class Run:
         Unless `live`, it displays only the picture and the findings, and needs no widget. Outside a
         notebook it prints the summary.
         """
-        shell = ipython_shell()
+        shell, marimo = ipython_shell(), sys.modules.get("marimo")
+        if marimo is not None and marimo.running_in_notebook():
+            marimo.output.append(self.widget() if live else self.plot())
+            return
         if not hasattr(shell, "kernel"):
             print(self.summary())
             return
@@ -245,6 +249,10 @@ class Run:
 
     def _ipython_display_(self) -> None:
         self.show()
+
+    def _display_(self) -> "ipywidgets.DOMWidget":
+        """Is what marimo shows."""
+        return self.widget()
 
 
 class Recording(Run):

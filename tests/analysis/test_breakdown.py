@@ -138,3 +138,33 @@ def test_a_peak_that_is_only_a_lower_bound_is_said_to_be():
     assert "is a lower bound" in repr(partial.breakdown())
     assert "Before: The peak of pytorch on cuda:0 is a lower bound" in repr(whole.diff(partial))
     assert not whole.breakdown().notes
+
+
+def on_devices(*mebibytes):
+    def segment(device, size):
+        block = {"size": size, "requested_size": size, "state": "active_allocated"}
+        return {"device": device, "address": 2**40, "total_size": size, "blocks": [block]}
+
+    sizes = [(device, n * MiB) for device, n in enumerate(mebibytes) if n]
+    return memviz.open({"segments": [segment(*pair) for pair in sizes]})
+
+
+def test_each_gpu_has_its_own_row_and_a_job_that_moved_is_the_same_job():
+    changes = on_devices(6, 2).diff(on_devices(4, 8))
+    assert [(c.device, c.change_bytes) for c in changes.pools] == [
+        ("cuda:1", -6 * MiB),
+        ("cuda:0", 2 * MiB),
+    ]
+    assert "pytorch on cuda:1" in repr(changes)
+    (moved,) = on_devices(0, 0, 6).diff(on_devices(4)).pools
+    assert (moved.device, moved.before_bytes, moved.after_bytes) == ("cuda:2", 4 * MiB, 6 * MiB)
+
+
+def test_a_folder_or_a_list_opens_as_ranks(tmp_path):
+    for rank in (0, 2):
+        on_devices(2 + rank).save(tmp_path / f"run.rank{rank}.memviz")
+    for source in (tmp_path, sorted(tmp_path.iterdir())):
+        ranks = memviz.open(source)
+        assert [run.summary().pools[0].in_use_bytes for run in ranks] == [2 * MiB, 4 * MiB]
+        assert ranks[2].summary().pools[0].in_use_bytes == 4 * MiB
+        assert "no recording of rank 1" in repr(ranks.summary())

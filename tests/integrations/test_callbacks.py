@@ -22,7 +22,8 @@ def train(cuda, framework, folder, *ways, **more):
     variables = {"CUDA_VISIBLE_DEVICES": "0", "TENSORBOARD_LOGGING_DIR": str(folder), **more}
     result = cuda(PROGRAMS / "training.py", framework, str(folder), *ways, **variables)
     assert "memviz failed" not in result.stderr
-    return result, json.loads(result.stdout.splitlines()[-1])
+    told = next(line for line in result.stdout.splitlines() if line.startswith('{"truths"'))
+    return result, json.loads(told)
 
 
 @FRAMEWORKS

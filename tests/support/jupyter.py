@@ -1,4 +1,4 @@
-"""A real JupyterLab on this machine, open in a real Chromium."""
+"""A real JupyterLab or Notebook 7 on this machine, open in a real Chromium."""
 
 import contextlib
 import json
@@ -15,9 +15,9 @@ IDLE = """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?
 
 
 class Lab:
-    def __init__(self, browser, folder, url, token):
+    def __init__(self, browser, folder, url, token, app):
         self.browser, self.folder, self._url, self._token = browser, folder, url, token
-        self.errors, self.pages = [], []
+        self.errors, self.pages, self._app = [], [], app
 
     def another(self, folder, **environment):
         """In the same browser."""
@@ -35,7 +35,8 @@ class Lab:
         self.pages.append(page)
         page.set_default_timeout(60_000)
         note_errors(page, self.errors)
-        page.goto(f"{self._url}lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+        route = "notebooks" if self._app == "notebook" else f"lab/workspaces/{name}/tree"
+        page.goto(f"{self._url}{route}/{name}.ipynb?token={self._token}")
         wait_until_idle(page)
         return page
 
@@ -46,9 +47,14 @@ def note_errors(page, errors):
         if message.type == "error" and "Failed to load resource" not in message.text:
             errors.append(message.text)
 
+    def answer(dialog):
+        if dialog.type != "beforeunload":
+            errors.append(dialog.message)
+        dialog.accept()
+
     page.on("console", note)
     page.on("pageerror", lambda error: errors.append(str(error)))
-    page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
+    page.on("dialog", answer)
 
 
 def wait_until_idle(page):
@@ -85,8 +91,8 @@ def running_lab(folder):
 
 
 @contextlib.contextmanager
-def _serving(browser, folder, **more):
-    pytest.importorskip("jupyterlab")
+def _serving(browser, folder, app="jupyterlab", **more):
+    pytest.importorskip(app)
     token, runtime = secrets.token_hex(16), folder / "runtime"
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
     environment = {name: str(folder / f".{name}") for name in folders}
@@ -109,13 +115,13 @@ def _serving(browser, folder, **more):
 
     with open(folder / "log", "w") as log:
         server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options],
+            [sys.executable, "-m", app, *options],
             env=os.environ | environment | more,
             stdout=log,
             stderr=log,
         )
     try:
-        yield (lab := Lab(browser, folder, wait_for(url, 60), token))
+        yield (lab := Lab(browser, folder, wait_for(url, 60), token, app))
         for page in lab.pages:
             page.close()
     finally:

@@ -35,8 +35,19 @@ def counted(page, cell):
     return page.locator(".jp-OutputArea-output", has_text="widgets=").inner_text().strip()
 
 
-def test_every_panel_updates_and_answers_while_a_cell_is_busy(lab, tmp_path):
-    page = lab.open(f"""{STORY}
+@pytest.fixture(params=["jupyterlab", "notebook"])
+def front_end(request, lab, tmp_path_factory):
+    if request.param == "jupyterlab":
+        yield lab
+        return
+    with lab.another(tmp_path_factory.mktemp("notebook"), app="notebook") as notebook:
+        yield notebook
+    # Notebook 7.7 itself logs an error about a plugin's settings.
+    assert [error for error in notebook.errors if "'schema'" not in error] == []
+
+
+def test_every_panel_updates_and_answers_while_a_cell_is_busy(front_end, tmp_path):
+    page = front_end.open(f"""{STORY}
 import os
 def work_until(name):
     while not os.path.exists({str(tmp_path)!r} + name):

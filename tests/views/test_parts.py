@@ -12,6 +12,7 @@ from memviz.api import watch as api
 from memviz.capture.recorder import Pool, Registration
 from memviz.views.state.columns import columns_in
 from memviz.views.state.dashboard import DashboardState
+from memviz.views.state.flames import CallPath, flames_part
 from tests.support.live import frame_of
 from tests.support.tools import KiB, MiB, here, run_python
 
@@ -126,3 +127,22 @@ def test_memory_from_before_the_watch_has_one_row():
     (dashboard := DashboardState(memviz.watch("numpy").data)).update()
     now = dashboard.parts[f"now_{dashboard._slots[pool.ledger_on('host').number]}"]
     assert [site["key"] for site in now["sites"]] == [site["key"] for site in now["whole_run"]]
+
+
+def test_a_line_has_one_colour_in_all_pools(host):
+    with memviz.watch("numpy") as watch:
+        first, second = (memviz.DirectAllocator(host, name=name) for name in "ab")
+        for pool, sizes in ((first, (2**22, 2**20)), (second, (2**20, 2**22))):
+            weights = pool.allocate(sizes[0])
+            batch = pool.allocate(sizes[1])
+            pool.free(weights), pool.free(batch)
+    one, other = watch._frozen_dashboard().pools()[:2]
+    assert one["sites"] == other["sites"]
+    assert sum(map(bool, one["sites"])) == 2
+
+
+def test_the_flame_graph_keeps_a_line_that_shares_its_calls_with_another():
+    calls = ("a.py:1 in <module>", "lib.py:5 in fit", "lib.py:9 in step")
+    paths = [CallPath((*calls, "b.py:2 in hook"), 10, 1, 7), CallPath(calls, 990, 0, 8)]
+    flames = flames_part(paths, ["a.py:1", "b.py:2"], 1000)["flames"]
+    assert [(flame[3], flame[2]) for flame in flames[:1]] == [("a.py:1 in <module>", 1000)]

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.message import Message
 from textual.widgets import Static
 
 from memviz.model.tables import printable
@@ -61,6 +62,10 @@ class Top(App[None]):
         }.items()
     ]
 
+    @dataclass
+    class Looked(Message):
+        found: tuple[list[Row], list[str]]
+
     def __init__(self, look: Look) -> None:
         super().__init__()
         self._look, self._rows, self._notes = look, list[Row](), ["Looking…"]
@@ -85,18 +90,17 @@ class Top(App[None]):
 
     def _keep_looking(self) -> None:
         """On a thread of its own, so that a job that does not answer holds up no key."""
-        while True:
+        while self.is_running:
             try:
                 found = self._look()
             except Exception as error:
                 found = [], [f"memviz could not look: {error!r}"]
-            with suppress(RuntimeError):  # it has quit
-                self.call_from_thread(self._take, *found)
+            self.post_message(self.Looked(found))
             time.sleep(ROUND_SECONDS)
 
-    def _take(self, rows: list[Row], notes: list[str]) -> None:
+    def on_top_looked(self, looked: Looked) -> None:
         if not self._is_paused:
-            self._rows, self._notes, self._when = rows, notes, time.strftime("%H:%M:%S")
+            (self._rows, self._notes), self._when = looked.found, time.strftime("%H:%M:%S")
             self._draw()
 
     def _chosen(self) -> tuple[list[Row], Row | None]:

@@ -27,14 +27,14 @@ export function mount(parent, panel, store, source) {
     requestAnimationFrame(() => isResized() && draw());
   }
 
-  function probeAt({ clientX, clientY }, element = document.elementFromPoint(clientX, clientY)?.closest("[data-probe]")) {
+  function probeAt({ clientX, clientY }, element = root.getRootNode().elementFromPoint?.(clientX, clientY)?.closest("[data-probe]")) {
     if (!element || !root.contains(element)) return null;
     const area = element.getBoundingClientRect();
     return { element, area, probe: scene.probes[element.dataset.probe], x: clientX - area.left, y: clientY - area.top };
   }
 
   function drawPointer() {
-    const target = pointer && document.elementFromPoint(pointer.clientX, pointer.clientY);
+    const target = pointer && root.getRootNode().elementFromPoint?.(pointer.clientX, pointer.clientY);
     const text = root.contains(target) && target.closest("[data-tip]")?.dataset.tip;
     const at = pointer && !text && probeAt(pointer, press?.element ?? pointer.target);
     const content = text || (at?.probe && !press?.isDrag && at.probe.tip(at));
