@@ -5,7 +5,6 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from memviz.api.recording import Run
@@ -14,12 +13,10 @@ from memviz.capture.origin import is_running
 from memviz.capture.recorder import HISTORY_EVENTS
 from memviz.formats.recording import chunks
 from memviz.formats.recording.reader import NameTables, batch_in
+from memviz.history.run_data import FileData
 from memviz.ledger._native import History
-from memviz.ledger.ledger_set import Place
 from memviz.ledger.playback import Playback, batches_of
-from memviz.model.keepers import Keeper
-from memviz.model.readings import Cell, Part, Reading
-from memviz.model.sites import Frame, Stack
+from memviz.model.readings import Part, Reading
 from memviz.model.units import whole_number
 
 PATIENCE_SECONDS = 30.0
@@ -66,8 +63,9 @@ class Attached(Run):
         return f"<memviz view of {self._name}, {'live' if self.data.is_live else self.data.label}>"
 
 
-class RemoteData:
-    """The `RunData` of another process."""
+class RemoteData(FileData):
+    """The `RunData` of another process, whose playback each answer replaces. Its variables are
+    those that the job has found by itself, since a search would stop it."""
 
     def __init__(
         self, pid: int, *, with_events: bool = True, patience: float = PATIENCE_SECONDS
@@ -170,25 +168,6 @@ class RemoteData:
     def latest(self) -> Playback:
         """Without asking."""
         return self._playback
-
-    def stack(self, number: int) -> Stack:
-        return self._playback.names.stack(number)
-
-    def source(self, stack: int) -> Mapping[Frame, str]:
-        return self._playback.names.source(stack)
-
-    def keepers(self, address: int | None = None) -> Sequence[Keeper]:
-        """A search would stop the job, so these are what it has found by itself."""
-        return self._playback.remarks.keepers
-
-    def beginning(self) -> tuple[int, int]:
-        return self._playback.start_ns, self._playback.start_cursor
-
-    def places(self) -> list[Place]:
-        return self._playback.places
-
-    def cells(self) -> Sequence[Cell]:
-        return ()
 
     def history(self) -> History:
         return self._history

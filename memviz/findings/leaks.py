@@ -109,8 +109,8 @@ def _finding(
         "leak",
         leak.label,
         leak.top_bytes,
-        f"What {case.place} holds{leak.place.replace(' at ', ' from ', 1)} keeps growing"
-        f"{f', by {speed}' if speed else ''}.",
+        f"Memory{' allocated' * bool(leak.place)}{leak.place} keeps growing"
+        f"{f', by {speed}' if speed else ''} ({case.place}).",
         f"It went from {format_bytes(start)} to {format_bytes(leak.top_bytes)}{ending}. "
         f"{outlook}".rstrip(),
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,

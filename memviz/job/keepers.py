@@ -1,5 +1,6 @@
 """Looks for the variables behind a job's failure or leak, while the job still has them."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from memviz.capture._native import call_on_main_thread
 from memviz.capture.sites import site_of
 from memviz.findings import leaking_sites
 from memviz.holders.keepers import find_keepers
+from memviz.libraries.pytorch._native import Uncompiled
 from memviz.model.keepers import MOST_KEEPERS
 
 SECONDS = 0.5
@@ -54,10 +56,11 @@ class JobKeepers:
         self._is_over = True
 
     def _search_soon(self, when: str) -> None:
+        search = Uncompiled(functools.partial(self._search, when))  # it may land in compiled code
         if threading.get_ident() == threading.main_thread().ident:
-            self._search(when)
+            search()
         else:
-            call_on_main_thread(lambda: self._search(when))
+            call_on_main_thread(search)
 
     def _search(self, when: str, *, keeps_earlier: bool = False) -> None:
         if self._is_over:

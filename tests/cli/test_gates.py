@@ -120,7 +120,7 @@ def test_a_script_whose_leak_ends_with_its_main_is_still_caught(tmp_path):
     told = call(
         [*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", script(tmp_path, job)], tmp_path
     ).stderr
-    assert "leak: What numpy on host holds from" in told
+    assert "leak: Memory allocated at" in told
     assert call([*MEMVIZ, "summary", "run.memviz", "--fail-on", "leak"], tmp_path).returncode == 1
 
 

@@ -1,0 +1,74 @@
+"""The variables that `memviz run` names for a failure or a leak."""
+
+import pytest
+
+import memviz
+from tests.support.runs import MEMVIZ, call, script
+from tests.support.tools import needs
+
+
+def finding_of(job, folder):
+    done = call(
+        [*MEMVIZ, "run", "--watch", "numpy", "-o", "run.memviz", script(folder, job)], folder
+    )
+    assert "memviz failed" not in done.stderr
+    return done, memviz.open(folder / "run.memviz").summary().findings[0].message
+
+
+def test_a_failure_that_is_caught_names_what_held_the_pool_then(tmp_path):
+    job = """import memviz, numpy as np
+def main():
+    with memviz.DirectAllocator(memviz.HostDevice(capacity_bytes=2**24)).install():
+        tables = {"users": np.empty((3, 2**22), "u1")}
+        np.empty(2**23, "u1")
+try:
+    main()
+except MemoryError:
+    raise SystemExit(1)
+"""
+    _, message = finding_of(job, tmp_path)
+    assert "Kept by main(): tables['users'] (uint8[3, 4194304], 12.0 MiB at the failure)" in message
+
+
+def test_a_short_leak_is_named_at_the_end_and_no_cycle_is_collected_for_it(tmp_path):
+    job = """import gc, time, numpy as np
+gc.disable()
+class Noisy:
+    def __del__(self):
+        print("collected")
+cycle = Noisy()
+cycle.me, history = cycle, []
+del cycle
+for step in range(100):
+    history.append(np.empty(2**20, "u1"))
+    time.sleep(0.01)
+print("over")
+"""
+    done, message = finding_of(job, tmp_path)
+    assert "Kept by history (100 arrays such as uint8[1048576], 100.0 MiB at the end)" in message
+    assert done.stdout.startswith("over")
+
+
+@pytest.mark.slow
+def test_a_search_amid_compiled_code_is_not_compiled(tmp_path):
+    needs("torch")
+    job = """import time, numpy as np, torch
+@torch.compile(backend="eager")
+def step(x):
+    torch._dynamo.graph_break()
+    return x + 1
+def main():
+    step(x := torch.ones(2))
+    frames, kept, end = torch._dynamo.convert_frame.FRAME_COUNTER, [], time.time() + 25
+    def loop():
+        import memviz
+        while not memviz.current().data.peek().remarks.keepers and time.time() < end:
+            kept.append(np.empty(2**16, "u1"))
+            for _ in range(300):
+                step(x)
+    loop()
+    print(torch._dynamo.convert_frame.FRAME_COUNTER - frames)
+main()
+"""
+    done, message = finding_of(job, tmp_path)
+    assert ("kept (" in message, done.stdout) == (True, "0\n")
