@@ -94,7 +94,7 @@ class RemoteData(FileData):
                 raise ProcessLookupError(f"There is no process {self.pid}.") from None
             message = f"Process {self.pid} is not watched, or is not yours. {HOW_TO_START}"
             raise ProcessLookupError(message) from None
-        except TimeoutError:
+        except (TimeoutError, BlockingIOError):
             raise TimeoutError(
                 f"Process {self.pid} did not answer in {patience:g} s. It is stopped, or is in a "
                 "call that holds the GIL."

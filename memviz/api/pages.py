@@ -1,5 +1,6 @@
 """Writes or shows a page of several runs."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -42,6 +43,10 @@ class RunsCompared(Comparison):
         self = cls(**vars(comparison))
         object.__setattr__(self, "_runs", (before, after))
         return self
+
+    def __reduce__(self) -> tuple[type[Comparison], tuple[object, ...]]:
+        """A copy has the figures, and not the runs."""
+        return Comparison, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def _page(self) -> "Part":
         from memviz.views.runs import page_of_two

@@ -5,7 +5,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from memviz.ledger._native cimport raise_later
 
 from memviz.ledger._native import new_failures
-from memviz.model.faults import report_fault
+from memviz.model.faults import raise_if_from_a_signal, report_fault
 
 
 ctypedef int (*PendingCall)(void*) noexcept
@@ -49,6 +49,7 @@ cdef void tell_now() noexcept:
                 try:
                     listener(*failure)
                 except Exception as error:
+                    raise_if_from_a_signal(error)
                     report_fault("reporting an out-of-memory error", error)
     except BaseException as error:
         raise_later(error)

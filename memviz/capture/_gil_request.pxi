@@ -77,9 +77,11 @@ cdef list main_threads_work = []
 cdef int do_main_threads_work(void* unused) noexcept:
     try:
         while main_threads_work:
-            main_threads_work.pop()()
-    except Exception as error:
-        report_fault("working on the main thread", error)
+            try:
+                main_threads_work.pop()()
+            except Exception as error:
+                raise_if_from_a_signal(error)
+                report_fault("working on the main thread", error)
     except BaseException as error:
         raise_later(error)
     return 0

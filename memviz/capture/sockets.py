@@ -1,5 +1,6 @@
 """Where a job can be asked for its figures: a Unix socket that only its user can reach."""
 
+import errno
 import os
 import socket
 import stat
@@ -19,7 +20,7 @@ def path_of(pid: int) -> Path:
 
 
 def make_folder() -> None:
-    folder().mkdir(0o700, exist_ok=True)
+    folder().mkdir(0o700, parents=True, exist_ok=True)
     found = folder().lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
         raise PermissionError(f"{folder()} is not a folder of this user's alone")
@@ -31,6 +32,13 @@ def is_of_this_user(connection: socket.socket) -> bool:
         return True
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
     return bool(_PEER.unpack(peer)[1] == os.geteuid())
+
+
+def is_deaf(pid: int) -> bool:
+    """A process in another container may be listening, though its number is not one of ours."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(path_of(pid))) in (errno.ECONNREFUSED, errno.ENOENT)
 
 
 def pids() -> list[int]:

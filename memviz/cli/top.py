@@ -50,7 +50,7 @@ def top(options: argparse.Namespace) -> int:
 
 class _Sources:
     def __init__(self, given: list[str]) -> None:
-        self._given, self.has_problems = given, False
+        self._given, self.has_problems, self._folder = given, False, ""
         self._remotes: dict[int, RemoteData] = {}
         self._known: dict[str, tuple[object, list[Row]]] = {}
 
@@ -63,6 +63,7 @@ class _Sources:
         files = [f for path in paths for f in _trying(files_at, path, notes) or ()]
         with ThreadPoolExecutor(16) as threads:
             found = list(threads.map(lambda pid: _trying(self._of_process, pid, notes), pids))
+        self._folder = os.path.commonpath([os.path.dirname(file) for file in files] or [os.sep])
         found += [_trying(self._of_file, file, notes) for file in files]
         self._known = {k: v for k, v in self._known.items() if k in {*map(str, pids), *files}}
         self.has_problems = bool(notes and self._given)
@@ -86,7 +87,7 @@ class _Sources:
 
     def _rows(self, source: str, revision: object, read: Callable[[], Playback]) -> list[Row]:
         if self._known.get(source, (None,))[0] != revision:
-            name = os.path.basename(source).removesuffix(".memviz")
+            name = source.removeprefix(self._folder).lstrip(os.sep).removesuffix(".memviz")
             self._known[source] = revision, rows_of(name, read())
         return self._known[source][1]
 
@@ -100,4 +101,4 @@ def _trying(work: Callable[[K], T], subject: K, notes: list[str]) -> T | None:
 
 
 def _live_pids() -> list[int]:
-    return [pid for pid in sockets.pids() if is_running(pid)]
+    return [pid for pid in sockets.pids() if is_running(pid) or not sockets.is_deaf(pid)]

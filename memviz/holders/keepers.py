@@ -25,7 +25,7 @@ def find_keepers(
     is_asked_for: bool = True,
 ) -> list[Keeper]:
     """Of all the blocks, or of that at `address`. Unless the search `is_asked_for`, it collects no
-    garbage, which would change the job, and leaves out installed modules."""
+    garbage, which would change the job, and leaves out installed modules and dicts' keys."""
     blocks = blocks_sighted(seconds, thoroughly=is_asked_for)
     by_address = {(block[0].array.device, block[0].array.address): block for block in blocks}
     labels: dict[int, str] = {}
@@ -35,23 +35,38 @@ def find_keepers(
             if (block := by_address.get((pool.device, row.address))) is not None:
                 label = labels.get(row.stack) or labels.setdefault(row.stack, site_of(row.stack)[0])
                 groups[pool.number, label, group_name(block[0].ways[0])].append(block)
-    keepers = [_keeper(pool, site, group, when) for (pool, site, _), group in groups.items()]
+    ranked = sorted(groups.items(), key=lambda pair: -_size_of(pair[1]))
+    graphs = [pair for pair in ranked[MOST_KEEPERS:] if pair[1][0][0].array.has_graph]
+    keepers = [
+        _keeper(pool, site, group, when, with_keys=is_asked_for)
+        for (pool, site, _), group in [*ranked[:MOST_KEEPERS], *graphs]
+    ]
     keepers.sort(key=lambda keeper: (not (keeper.has_graph and keeper.blocks > 1), -keeper[4]))
     return keepers[:MOST_KEEPERS]
 
 
-def _keeper(pool: int, site: str, blocks: list[list[Sighting]], when: str) -> Keeper:
-    largest = holder_of(max(blocks, key=lambda block: block[0].array.block_bytes))
+def _size_of(blocks: list[list[Sighting]]) -> int:
+    return sum(block[0].array.block_bytes for block in blocks)
+
+
+def _keeper(
+    pool: int, site: str, blocks: list[list[Sighting]], when: str, *, with_keys: bool
+) -> Keeper:
+    def told(way: Way) -> Way:
+        return way if with_keys else way.without_keys()
+
+    block = max(blocks, key=lambda block: block[0].array.block_bytes)
+    largest = holder_of([each._replace(ways=list(map(told, each.ways))) for each in block[:9]])
     name, fix = largest.name, largest.fix
     if len(blocks) > 1:
         sample = [*blocks[:: len(blocks) // SAMPLE + 1], blocks[-1]]
-        name, fix = _container([block[0].ways[0] for block in sample])
+        name, fix = _container([told(block[0].ways[0]) for block in sample])
     return Keeper(
         pool,
         site,
         name,
         len(blocks),
-        sum(block[0].array.block_bytes for block in blocks),
+        _size_of(blocks),
         f"{'a view: ' * largest.is_view}{largest.dtype}{list(largest.shape)}",
         fix,
         any(block[0].array.has_graph for block in blocks),
@@ -64,6 +79,7 @@ def _container(ways: list[Way]) -> tuple[str, str]:
     steps = zip(*(way.spelt() for way in ways), strict=False)
     shared = len(list(itertools.takewhile(lambda each: len(set(each)) == 1, steps)))
     first = common = ways[0]
+    shared = min(shared, max(first.length, 1))  # with their keys left out, they may be spelt alike
     while common.before is not None and common.length >= shared:
         common = common.before
     code = "".join(common.spelt()).rpartition("(): ")[2]

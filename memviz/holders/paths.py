@@ -3,15 +3,18 @@
 It runs none of the user's code: no property, `__iter__`, `__repr__` or `__getattr__`.
 """
 
+import dis
 import gc
+import itertools
 import re
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 MAX_KEY_LENGTH = 30
+_IS_A_COPY = sys.version_info < (3, 13)
 
 Step = tuple[str, object]
 """A format, and the key or name to put in it. Most steps are never spelt out."""
@@ -99,9 +102,18 @@ def _attributes(thing: Any) -> Any:
     return slot.__get__(thing) if slot is not None and is_built_in else {}
 
 
+def _takes_its_locals(code: CodeType) -> bool:
+    """As in `config = locals()`. To read that function's variables would add them to its dict."""
+    if "vars" not in code.co_names:
+        return "locals" in code.co_names
+    steps = itertools.pairwise(dis.get_instructions(code))
+    is_bare = (a.argval == "vars" and b.opname.endswith("CALL") and not b.arg for a, b in steps)
+    return "locals" in code.co_names or any(is_bare)
+
+
 def variables_of(frame: FrameType) -> list[tuple[str, object]]:
     """Before Python 3.13, reading them leaves a copy on the frame, which would keep them alive."""
-    if frame.f_code.co_name == "<module>":
+    if frame.f_code.co_name == "<module>" or (_IS_A_COPY and _takes_its_locals(frame.f_code)):
         return []
     variables = frame.f_locals
     found = list(variables.items())

@@ -8,13 +8,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from memviz.holders.arrays import gradient_of, readers
 from memviz.holders.paths import Step, can_delete, spell, steps_from, steps_from_array, variables_of
 from memviz.model.arrays import Array
+from memviz.model.faults import raise_if_from_a_signal
 from memviz.model.sites import ipython_shell
 
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
@@ -50,6 +51,17 @@ class Way(NamedTuple):
         way = self.beginning or self
         while way.before is not None:
             way = way.before
+        return way
+
+    def without_keys(self) -> "Way":
+        """A dict's keys are the job's data, and may be secrets."""
+        ways, way = [self], self
+        while way.before is not None:
+            ways.append(way := way.before)
+        for each in reversed(ways[:-1]):
+            is_text = each.step[0] == "[{}]" and type(each.step[1]) in (str, bytes)
+            step = ("{}", "[…]") if is_text else each.step
+            way = way.then(step, each.role, each.can_delete)
         return way
 
     def spelt(self) -> list[str]:
@@ -115,7 +127,7 @@ class Walk:
         while waiting and self._has_time():
             thing, way, steps = entry = waiting.popleft()
             role, count = way.role or _role_of(thing), 0
-            with suppress(Exception):  # it changed under us, or is not what its type says
+            with _passing_over_errors():  # it changed under us, or is not what its type says
                 for step, member in itertools.islice(steps, PART):
                     count += 1
                     if type(member) not in _LEAVES:
@@ -137,7 +149,7 @@ class Walk:
         if not issubclass(kind, self._array_types):
             waiting.append((thing, way, steps_from(thing)))
             return
-        with suppress(Exception):  # a subclass with no storage of its own
+        with _passing_over_errors():  # a subclass with no storage of its own
             read = next(read for base, read in self._readers.items() if issubclass(kind, base))
             if kind.__name__ == "Parameter":
                 way = way._replace(role="parameters")
@@ -154,6 +166,14 @@ class Walk:
         sighting = self.sightings.get(key)
         if sighting and len(sighting.ways) < MAX_WAYS and way.kind not in (CYCLE, MODULE):
             sighting.ways.append(way)
+
+
+@contextmanager
+def _passing_over_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise_if_from_a_signal(error)
 
 
 def _role_of(thing: object) -> str | None:

@@ -4,9 +4,10 @@ A question is one line of JSON, with whether `events` are wanted. Its answer has
 the last one: names, a checkpoint and events. It ends with an `END.` chunk.
 """
 
-import errno
 import json
+import math
 import os
+import select
 import socket
 import time
 from collections.abc import Iterator
@@ -25,6 +26,26 @@ MOST_READERS = 16
 TURN_SECONDS, STALLED_SECONDS = 0.25, 30
 
 
+class _Socket(socket.socket):
+    """A script may close every descriptor, and then open others under the same numbers. So this
+    is used, and closed, only while its number is still its own."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        super().__init__(socket.AF_UNIX, fileno=descriptor)
+        self._inode = os.fstat(self.fileno()).st_ino
+
+    def checked(self) -> "_Socket":
+        with suppress(OSError):
+            if os.fstat(self.fileno()).st_ino == self._inode:
+                return self
+        self.detach()
+        raise ConnectionError
+
+    def close(self) -> None:
+        with suppress(OSError):
+            socket.socket.close(self.checked())
+
+
 class AttachServer:
     """Each reader has a thread, which holds no lock while it sends. Raises OSError if it can't
     listen."""
@@ -33,49 +54,43 @@ class AttachServer:
         sockets.make_folder()
         for pid in sockets.pids():
             with suppress(OSError):
-                if not is_running(pid) and _is_deaf(pid):
+                if (pid == os.getpid() or not is_running(pid)) and sockets.is_deaf(pid):
                     sockets.path_of(pid).unlink()
         self._data, self._path = data, sockets.path_of(os.getpid())
-        self._readers: set[socket.socket] = set()
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._readers: set[_Socket] = set()
+        self._listener = _Socket()
         try:
-            self._path.unlink(missing_ok=True)
             self._listener.bind(str(self._path))
             self._listener.listen(MOST_READERS)
             self._listener.setblocking(False)
         except OSError:
             self._listener.close()
             raise
-        self._inode = os.fstat(self._listener.fileno()).st_ino
-
-    def _is_still_ours(self) -> bool:
-        """A script may close every descriptor, and then open others under the same numbers."""
-        with suppress(OSError):
-            return os.fstat(self._listener.fileno()).st_ino == self._inode
-        return False
 
     def admit(self) -> None:
         """Takes those who are waiting, and never waits itself."""
         with suppress(OSError):
-            while self._is_still_ours():
-                self._admit(self._listener.accept()[0])
+            while True:
+                self._admit(_Socket(self._listener.checked().accept()[0].detach()))
 
-    def _admit(self, reader: socket.socket) -> None:
+    def _admit(self, reader: _Socket) -> None:
         if len(self._readers) >= MOST_READERS or not sockets.is_of_this_user(reader):
             reader.close()
             return
+        reader.setblocking(False)
         self._readers.add(reader)
         deadline = Deadline()
         start_thread(lambda: self._serve(reader, deadline), deadline)
 
-    def _serve(self, reader: socket.socket, deadline: Deadline) -> None:
+    def _serve(self, reader: _Socket, deadline: Deadline) -> None:
         answers = _Answers(self._data)
         try:
-            while question := _next_question(reader, deadline):
-                reader.settimeout(STALLED_SECONDS)
+            while question := _when_ready(reader, select.POLLIN, deadline, math.inf).recv(256):
                 for part in answers.next(with_events=bool(json.loads(question)["events"])):
-                    deadline.set(TURN_SECONDS)
-                    reader.sendall(part, getattr(socket, "MSG_NOSIGNAL", 0))
+                    rest = memoryview(part)
+                    while rest:
+                        _when_ready(reader, select.POLLOUT, deadline, STALLED_SECONDS)
+                        rest = rest[reader.send(rest, getattr(socket, "MSG_NOSIGNAL", 0)) :]
         except (OSError, LookupError, TypeError, ValueError):
             pass  # it has gone, has stalled, or is not memviz
         except Exception as error:
@@ -86,28 +101,22 @@ class AttachServer:
 
     def close(self, *, inherited: bool = False) -> None:
         """A forked child closes its copies, so that readers see when the parent ends."""
-        if self._is_still_ours():
-            for each in (self._listener, *(self._readers.copy() if inherited else ())):
-                each.close()
-        self._listener.detach()
+        for each in (self._listener, *(self._readers.copy() if inherited else ())):
+            each.close()
         with suppress(OSError):
             if not inherited:
                 self._path.unlink()
 
 
-def _is_deaf(pid: int) -> bool:
-    """A process in another container may be running, though its number is not one of ours."""
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        return probe.connect_ex(str(sockets.path_of(pid))) == errno.ECONNREFUSED
-
-
-def _next_question(reader: socket.socket, deadline: Deadline) -> bytes:
-    reader.settimeout(TURN_SECONDS)
-    while True:
+def _when_ready(reader: _Socket, event: int, deadline: Deadline, seconds: float) -> _Socket:
+    (poll := select.poll()).register(reader.checked(), event)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
         deadline.set(TURN_SECONDS)
-        with suppress(TimeoutError):
-            return reader.recv(256)
+        is_ready = poll.poll(TURN_SECONDS * 1000)
+        if reader.checked() and is_ready:
+            return reader
+    raise TimeoutError
 
 
 class _Answers:

@@ -157,7 +157,7 @@ class Job:
         try:
             self._attach = AttachServer(self._watch.data)
         except OSError as error:
-            if _attach_is_set():
+            if _attach_is_set() or os.environ.get("MEMVIZ_ATTACH_DIR"):
                 say(f"warning: this process can't be attached to: {sentence(error)}")
 
     def _note_leftovers(self) -> None:

@@ -1,6 +1,7 @@
 """Who held what at a moment, and what changed between two."""
 
 import json
+import pickle
 import random
 from collections import Counter
 
@@ -155,7 +156,7 @@ def test_each_gpu_has_its_own_row_and_a_job_that_moved_is_the_same_job():
         ("cuda:1", -6 * MiB),
         ("cuda:0", 2 * MiB),
     ]
-    assert "pytorch on cuda:1" in repr(changes)
+    assert "pytorch on cuda:1" in repr(pickle.loads(pickle.dumps(changes)))
     (moved,) = on_devices(0, 0, 6).diff(on_devices(4)).pools
     assert (moved.device, moved.before_bytes, moved.after_bytes) == ("cuda:2", 4 * MiB, 6 * MiB)
 

@@ -37,9 +37,9 @@ def start(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MEMVIZ_ATTACH_DIR", str(tmp_path_factory.mktemp("s")))
     jobs, pipes = [], dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
-    def started(mebibytes, launcher=(*MEMVIZ, "run"), **variables):
+    def started(mebibytes, launcher=(*MEMVIZ, "run"), code=JOB, **variables):
         environment = os.environ | {"MEMVIZ_WATCH": "numpy", "PYTHONPATH": str(ROOT)} | variables
-        command = [*launcher, script(tmp_path, JOB)]
+        command = [*launcher, script(tmp_path, code)]
         jobs.append(
             job := subprocess.Popen(command, cwd=tmp_path, text=True, env=environment, **pipes)
         )
@@ -181,3 +181,25 @@ def test_top_follows_two_ranks_in_a_terminal(start):
         top.wait()
         os.close(ours)
         os.close(theirs)
+
+
+def test_a_job_that_closes_every_descriptor_keeps_the_files_that_it_opens_next(start):
+    code = """import os, time, numpy
+print("ready", flush=True), input(), print("done", flush=True), input()
+os.closerange(3, 256)
+files = [open(f"{n}.txt", "w") for n in range(8)]
+time.sleep(1)
+[(file.write("x"), file.close()) for file in files]
+print("done", flush=True)
+"""
+    job = start(0, [sys.executable], code, MEMVIZ_ATTACH="1")
+    with memviz.attach(job.pid):
+        grow(job, 0)
+
+
+def test_top_tells_apart_files_of_one_name(tmp_path):
+    for machine in ("n0", "n1"):
+        (tmp_path / machine).mkdir()
+        memviz.open(DATA / "pytorch/leak.pickle.gz").save(tmp_path / machine / "run.memviz")
+    rows = call([*MEMVIZ, "top", "."], tmp_path).stdout.splitlines()[1:3]
+    assert [row.split()[0] for row in rows] == ["n0/run", "n1/run"]

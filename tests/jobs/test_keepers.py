@@ -27,7 +27,7 @@ except MemoryError:
     raise SystemExit(1)
 """
     _, message = finding_of(job, tmp_path)
-    assert "Kept by main(): tables['users'] (uint8[3, 4194304], 12.0 MiB at the failure)" in message
+    assert "Kept by main(): tables[…] (uint8[3, 4194304], 12.0 MiB at the failure)" in message
 
 
 def test_a_short_leak_is_named_at_the_end_and_no_cycle_is_collected_for_it(tmp_path):
@@ -55,7 +55,7 @@ def test_a_search_amid_compiled_code_is_not_compiled(tmp_path):
     job = """import time, numpy as np, torch
 @torch.compile(backend="eager")
 def step(x):
-    torch._dynamo.graph_break()
+    time.sleep(0.01)  # a graph break, after which the search begins
     return x + 1
 def main():
     step(x := torch.ones(2))
@@ -64,7 +64,7 @@ def main():
         import memviz
         while not memviz.current().data.peek().remarks.keepers and time.time() < end:
             kept.append(np.empty(2**16, "u1"))
-            for _ in range(300):
+            for _ in range(2):
                 step(x)
     loop()
     print(torch._dynamo.convert_frame.FRAME_COUNTER - frames)
@@ -72,3 +72,25 @@ main()
 """
     done, message = finding_of(job, tmp_path)
     assert ("kept (" in message, done.stdout) == (True, "0\n")
+
+
+def test_a_search_leaves_the_jobs_locals_and_its_timeouts_alone(tmp_path):
+    job = """import signal, time, numpy as np
+data, kept = [{"a": [n]} for n in range(300_000)], []
+def on_alarm(*_):
+    raise TimeoutError
+def main(steps=50):
+    config, caught = locals(), 0
+    for _ in range(steps):
+        kept.append(np.empty(2**21, "u1"))
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            for _ in range(400):
+                time.sleep(0.005)
+        except TimeoutError:
+            caught += 1
+    print(config, caught)
+signal.signal(signal.SIGALRM, on_alarm)
+main()
+"""
+    assert finding_of(job, tmp_path)[0].stdout == "{'steps': 50} 50\n"
