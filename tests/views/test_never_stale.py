@@ -143,3 +143,33 @@ def test_a_copy_of_a_widget_outlives_a_rerun_and_a_new_theme_keeps_its_width(lab
     run_cells(page, 4)
     shows(page, ".mv-runs", "No site has changed")
     point_at(page.locator(".mv-chosen [data-probe=timeline]"), 100, 10)
+
+
+@pytest.mark.parametrize("library", ["cupy", "pytorch"])
+def test_a_gpus_block_leads_to_its_variable_while_it_is_live(faked_driver, tmp_path, lab, library):
+    begin = {
+        "pytorch": "import torch\ndef empty(n): return torch.empty(n, device='cuda')",
+        "cupy": """import pytest
+from tests.support import fake_cuda
+fake_cuda.patch_python_api(fake_cuda.install(), pytest.MonkeyPatch())
+import cupy
+def empty(n): return cupy.empty(n, 'f4')""",
+    }
+    with lab.another(tmp_path, **faked_driver if library == "pytorch" else {}) as faked:
+        page = faked.open(
+            f"{begin[library]}\nimport memviz\nmemviz.watch({library!r})",
+            "weights, cache = empty(2**24), {'keys': empty(2**24)}",
+        )
+        run_cells(page, 0, 1)
+        shows(page, ".mv-total", "128.0 MiB in use now")
+        open_tab(page, "Segments")
+        names = set()
+        for x in (20, 700):
+            page.mouse.click(*point_at(page.locator("[data-probe=segments]"), x, 10 + x // 20))
+            shows(page, ".mv-stack", "Cell [2], line 1")
+            page.get_by_role("button", name="Find the variables").click()
+            shows(page, ".mv-keeper", "float32[16777216], 64.0 MiB")
+            names |= set(page.locator(".mv-keeper td:first-child").all_inner_texts())
+            assert len(names) == 1 + (x > 20)
+        assert names == {"weights", "cache['keys']"}
+    assert faked.errors == []
