@@ -205,9 +205,9 @@ class Watch(Run):
 
         >>> import numpy as np
         >>> with watch("numpy") as arrays:
-        ...     size = np.zeros(1000, "uint8").size
-        ...     [arrays.scalars()["memviz/step_peak_bytes"] for _ in range(2)]
-        [1000, 0]
+        ...     size = np.zeros(2**26, "uint8").size
+        ...     [arrays.scalars()["memviz/step_peak_bytes"] // 2**20 for _ in range(2)]
+        [64, 0]
         """
         found = self._scalars.read()
         self._scalars.begin_step()

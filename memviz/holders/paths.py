@@ -102,10 +102,10 @@ def _attributes(thing: Any) -> Any:
     return slot.__get__(thing) if slot is not None and is_built_in else {}
 
 
-def _takes_its_locals(code: CodeType) -> bool:
+def takes_its_locals(code: CodeType) -> bool:
     """As in `config = locals()`. To read that function's variables would add them to its dict."""
-    if "vars" not in code.co_names:
-        return "locals" in code.co_names
+    if not _IS_A_COPY or {"locals", "vars"}.isdisjoint(code.co_names):
+        return False
     steps = itertools.pairwise(dis.get_instructions(code))
     is_bare = (a.argval == "vars" and b.opname.endswith("CALL") and not b.arg for a, b in steps)
     return "locals" in code.co_names or any(is_bare)
@@ -113,7 +113,7 @@ def _takes_its_locals(code: CodeType) -> bool:
 
 def variables_of(frame: FrameType) -> list[tuple[str, object]]:
     """Before Python 3.13, reading them leaves a copy on the frame, which would keep them alive."""
-    if frame.f_code.co_name == "<module>" or (_IS_A_COPY and _takes_its_locals(frame.f_code)):
+    if frame.f_code.co_name == "<module>":
         return []
     variables = frame.f_locals
     found = list(variables.items())
