@@ -22,7 +22,8 @@ SESSION = "jupyterapp.shell.currentWidget.sessionContext"
 def lab(tmp_path_factory):
     with running_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
-    assert lab.errors == []
+    # JupyterLab logs a saved widget that has no kernel.
+    assert [error for error in lab.errors if "widget model not found" not in error] == []
 
 
 def run_cells(page, *indices):
@@ -75,13 +76,11 @@ def test_what_is_saved_after_a_reload_is_the_latest_and_a_leak_leads_to_its_vari
     save("250.0 MiB in use")
     assert "widgets" not in json.loads(file.read_text())["metadata"]
     page.evaluate(f"() => {SESSION}.shutdown()")
-    errors = len(lab.errors)
     page.reload()
     for words in ("250.0 MiB in use", "keeps growing", "as of 20"):
         shows(page, ".mv-still", words)
     wait_until_idle(page)
     expect(page.get_by_text("model not found")).to_be_hidden()
-    del lab.errors[errors:]  # JupyterLab logs the widget that it can't find
 
 
 def test_a_cell_that_runs_again_or_has_a_twin_or_is_edited_is_named_as_it_is_now(lab):
