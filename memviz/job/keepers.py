@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from memviz.api.live_data import LiveData
 from memviz.capture._native import call_on_main_thread
-from memviz.capture.heap import trim_heap
 from memviz.capture.sites import site_of
 from memviz.findings import leaking_sites
 from memviz.holders.keepers import find_keepers
@@ -45,9 +44,7 @@ class JobKeepers:
             self._began = time.monotonic()
             return
         has_grown, self._floor, self._next_look = in_use > self._floor, in_use, 2 * age
-        new = leaking_sites(self._data) - self._leaks if has_grown else set()
-        trim_heap()
-        if new:
+        if has_grown and (new := leaking_sites(self._data) - self._leaks):
             self._leaks |= new
             self._leak_searches += 1
             self._search_soon("during the run")
@@ -76,5 +73,4 @@ class JobKeepers:
         told = {keeper[:2] for keeper in first}
         keepers = (*first, *(keeper for keeper in rest if keeper[:2] not in told))
         self._data.remark(keepers=keepers[: 2 * MOST_KEEPERS])
-        trim_heap()
         self._on_news()
