@@ -1,5 +1,7 @@
 """Turns the number of a stack of this process into its frames and its site."""
 
+import functools
+
 from memviz.capture._native import (
     BACKWARD_SITE,
     EARLIER,
@@ -56,10 +58,19 @@ def stack_of(stack: int) -> Stack:
 
 
 def source_of(stack: int) -> dict[Frame, str]:
-    """The text of the user's own frames, as `stack_of` names them."""
-    own = (f for f in look_up(stack)[1] if is_users_file(f[0]) and not is_installed(file_of(f[0])))
-    lines = ((frame, line_of(file_of(frame[0]), frame[1], code_hash_at(frame))) for frame in own)
-    return {_with_cell_named(frame): as_typed(code) for frame, code in lines if code}
+    """The text of the user's frames that call its site, as `stack_of` names them."""
+    site, frames = look_up(stack)
+    callers = (f for f in set(frames) if site and f != site and is_users_file(f[0]))
+    lines = ((frame, _callers_text(frame, code_hash_at(frame))) for frame in callers)
+    return {_with_cell_named(frame): code for frame, code in lines if code}
+
+
+@functools.lru_cache(maxsize=256)
+def _callers_text(frame: Frame, code_hash: int | None) -> str | None:
+    """Many stacks share their callers, and each look at a file lets go of the GIL."""
+    file = file_of(frame[0])
+    code = None if is_installed(file) else line_of(file, frame[1], code_hash)
+    return code and as_typed(code)
 
 
 def _with_cell_named(frame: Frame) -> Frame:
