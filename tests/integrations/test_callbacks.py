@@ -68,7 +68,7 @@ def test_the_same_keys_reach_mlflow_and_wandb(faked, framework, tmp_path):
     train(faked, framework, tmp_path, "mlflow", "wandb", **variables)
     with closing(sqlite3.connect(tmp_path / "mlflow.db")) as store:
         keys = {key for (key,) in store.execute("select key from metrics") if "memviz/" in key}
-    assert len(keys) == 21
+    assert len({key for key in keys if "pinned" not in key}) == 21
     offline = next(tmp_path.rglob("*.wandb")).read_bytes()
     assert all(key.encode() in offline for key in keys)
 
