@@ -34,12 +34,8 @@ def site_of(stack: int) -> Site:
         return _WITHOUT_A_LINE.get(stack, NO_SITE)
     if frame is BACKWARD_SITE:
         return BACKWARD_PASS
-    if is_users_file(frame[0]) and is_installed(
-        file_of(frame[0])
-    ):  # which an allocation can't look up
-        frame = next(
-            (f for f in frames if is_users_file(f[0]) and not is_installed(file_of(f[0]))), frame
-        )
+    if is_users_file(frame[0]) and not _is_own(frame):  # which an allocation can't look up
+        frame = next(filter(_is_own, frames), frame)
     file, line, function = frame
     code = line_of(file_of(file), line, code_hash_at(frame)) or ""
     if (found := cell_of(file)) is None:
@@ -48,6 +44,10 @@ def site_of(stack: int) -> Site:
     if code.startswith("get_ipython().run_cell_magic("):
         line, code = timed_line(ipython_shell(), cell, frames) or (line, code)
     return Site(f"{label}, line {line + offset}", function, as_typed(code) or None)
+
+
+def _is_own(frame: Frame) -> bool:
+    return is_users_file(frame[0]) and not is_installed(file_of(frame[0]))
 
 
 def stack_of(stack: int) -> Stack:

@@ -69,16 +69,12 @@ class Census(NamedTuple):
 
 def take_census(count: int, seconds: float, only: Collection[tuple[str, str]] = ()) -> Census:
     """`only` is of libraries and devices."""
-    blocks, is_complete = _search(seconds, thoroughly=True)
+    blocks, is_complete = search(seconds, thoroughly=True)
     blocks = [block for block in blocks if not only or block[0].array[:2] in only]
     return _census(blocks, count, is_complete)
 
 
-def blocks_sighted(seconds: float, *, thoroughly: bool) -> list[list[Sighting]]:
-    return _search(seconds, thoroughly=thoroughly)[0]
-
-
-def _search(seconds: float, *, thoroughly: bool) -> tuple[list[list[Sighting]], bool]:
+def search(seconds: float, *, thoroughly: bool) -> tuple[list[list[Sighting]], bool]:
     """Gives the arrays on each block, the best named first, and whether it saw all in time."""
     collecting, walk = gc.isenabled(), Walk(seconds * SHARE_TO_WALK)
     gc.disable()  # or a cycle might go before it could be named

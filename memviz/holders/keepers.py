@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from memviz.holders import blocks_sighted, group_name, holder_of, letting_go, name_of
+from memviz.holders import group_name, holder_of, letting_go, name_of, search
 from memviz.holders.walk import MODULE, VARIABLE, Sighting, Way
 from memviz.ledger.ledger_set import Place, read_pools
 from memviz.model.keepers import MOST_KEEPERS, Keeper
@@ -26,7 +26,7 @@ def find_keepers(
 ) -> list[Keeper]:
     """Of all the blocks, or of that at `address`. Unless the search `is_asked_for`, it collects no
     garbage, which would change the job, and leaves out installed modules and dicts' keys."""
-    blocks = blocks_sighted(seconds, thoroughly=is_asked_for)
+    blocks, _ = search(seconds, thoroughly=is_asked_for)
     by_address = {(block[0].array.device, block[0].array.address): block for block in blocks}
     labels: dict[int, str] = {}
     groups: defaultdict[tuple[int, str, str], list[list[Sighting]]] = defaultdict(list)
