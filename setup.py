@@ -22,7 +22,7 @@ def extension(path: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
         ],
-        extra_compile_args=["-O2", "-g0", "-fno-plt", "-Wno-sign-compare"],
+        extra_compile_args=["-O2", "-ftree-vectorize", "-g0", "-fno-plt", "-Wno-sign-compare"],
     )
 
 

@@ -133,6 +133,6 @@ class _Answers:
             yield self._section.checkpoint(playback.last_checkpoint(), playback.names)
             for piece in playback.pieces if with_events else ():
                 if piece.first + piece.events > self._cursor:
-                    yield self._section.events(piece.since(self._cursor), playback.names)
+                    yield self._section.events([piece.since(self._cursor)], playback.names)
             self._cursor = playback.cursor
         yield chunks.chunk(chunks.END, time.thread_time_ns() - began)

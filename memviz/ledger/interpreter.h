@@ -25,14 +25,14 @@ static inline int64_t memviz_now_ns(void) {
 #endif
 }
 
-/* Before 3.12 the current thread state is not the calling thread's own, so this can't tell. */
 static inline int memviz_has_gil(void) {
 #if PY_VERSION_HEX >= 0x030D0000
     return PyThreadState_GetUnchecked() != NULL;
 #elif PY_VERSION_HEX >= 0x030C0000
     return _PyThreadState_UncheckedGet() != NULL;
 #else
-    return 0;
+    PyThreadState *holder = _PyThreadState_UncheckedGet(); /* which may be another thread's */
+    return holder != NULL && holder == PyGILState_GetThisThreadState();
 #endif
 }
 

@@ -77,7 +77,7 @@ def other_events(chance, packed, version):
             RECORD.pack(*event)
         except struct.error:
             event[field] = before
-    return _native.pack(b"".join(RECORD.pack(*event) for event in events))[: len(packed)]
+    return _native.pack(RECORD.pack(*event) for event in events)[0][: len(packed)]
 
 
 @functools.cache

@@ -28,15 +28,13 @@ class _Output:
         return self._descriptor
 
     def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        os.lseek(self._checked(), self.size, os.SEEK_SET)
+        rest, end = memoryview(data), self.size + len(data)
         while rest:
-            rest = rest[os.write(self._descriptor, rest) :]
-        self.size += len(data)
+            rest = rest[os.pwrite(self._checked(), rest, end - len(rest)) :]
+        self.size = end
 
     def read(self, offset: int, most: int) -> bytes:
-        os.lseek(self._checked(), offset, os.SEEK_SET)
-        if not (data := os.read(self._descriptor, most)):
+        if not (data := os.pread(self._checked(), most, offset)):
             raise OSError(errno.EIO, "Something else has shortened the file")
         return data
 

@@ -12,11 +12,13 @@ from memviz.formats.recording.capped import SECTIONS, CappedFile
 from memviz.formats.recording.polls import latest_polls
 from memviz.formats.recording.writer import Section, origin_chunk
 from memviz.ledger.ledger_set import Names, Place
-from memviz.ledger.playback import PIECE_EVENTS, batches_of
+from memviz.ledger.playback import batches_of
 from memviz.model.events import RECORD
 
 # A reader replays at most about so many events, or 16 for each live block if that is more.
 CHECKPOINT_EVENTS = 500_000
+# Each chunk takes the GIL from the job about ten times, and 64 bytes of memory for each event.
+CHUNK_EVENTS = 2**16
 STACKS_OF_A_LARGE_PROGRAM = 8192
 
 _SECOND_NS = 10**9
@@ -49,7 +51,7 @@ class LiveRecording:
         if checkpoint or until >= self._next_checkpoint or self._is_outdated():
             until = self._write_checkpoint()
         active, names = self._cursor < until, functools.cache(self._window.names)
-        most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), PIECE_EVENTS)
+        most = min(max(self.file.cap_bytes // SECTIONS // RECORD.size, 1), CHUNK_EVENTS)
         while self._cursor < until:
             start = min(max(self._cursor, history.oldest), until)
             end = min(start + most, until)
@@ -58,8 +60,8 @@ class LiveRecording:
             has_hole = sum(piece.events for piece in pieces) < end - self._cursor
             if (has_hole and self._checkpointed < end) or self.file.wants_new_section:
                 self._write_checkpoint(names())
-            for piece in pieces:
-                self.file.append(self._section.events(piece, names()))
+            if pieces:
+                self.file.append(self._section.events(pieces, names()))
             self._cursor = end
         self._show_life(active)
         self._write_polls()

@@ -43,11 +43,10 @@ class Section:
             chunks.CHECKPOINT, time_ns, cursor, chunks.encode(checkpoint)
         )
 
-    def events(self, piece: EventBatch, names: Names) -> bytes:
-        records = piece.unpack()
-        return self._names(_native.numbers_in(records), names) + chunks.chunk(
-            chunks.EVENTS, 0, piece.first, _native.pack(records)
-        )
+    def events(self, pieces: Sequence[EventBatch], names: Names) -> bytes:
+        """The pieces follow each other, and become one chunk."""
+        packed, numbers = _native.pack(piece.unpack() for piece in pieces)
+        return self._names(numbers, names) + chunks.chunk(chunks.EVENTS, 0, pieces[0].first, packed)
 
     def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
         if len(names.layers) > len(self._named["layers"]):  # all, since they make up one tree
@@ -95,5 +94,5 @@ def save(playback: Playback, path: str | os.PathLike[str], *, overwrite: bool) -
         file.write(opening(playback.origin))
         file.write(section.checkpoint(playback.last_checkpoint(), playback.names))
         for piece in playback.pieces:
-            file.write(section.events(piece, playback.names))
+            file.write(section.events([piece], playback.names))
         file.write(chunks.chunk(chunks.END))
