@@ -8,7 +8,7 @@ from memviz.analysis.finding import Finding, at, listed
 from memviz.findings.advisor import Advisor, usual_setting
 from memviz.findings.fragmentation import for_varying_sizes
 from memviz.model.events import SHARED_STREAM
-from memviz.model.units import MiB, format_bytes, format_duration
+from memviz.model.units import MiB, counted, format_bytes, format_duration
 
 LEAST_UNUSED_BUCKETS = 12
 LEAST_FLUSHES = 5
@@ -31,9 +31,9 @@ def stream_caches(case: Case, advisor: Advisor) -> Iterator[Finding]:
             "stream_caches",
             sites[0][0] if sites else None,
             beside,
-            f"{case.place} keeps a cache for each of {len(streams):,} streams, and none can use "
-            f"another's: {format_bytes(counters.reserved_bytes)} is reserved, for at most "
-            f"{format_bytes(counters.peak_in_use_bytes)} in use.",
+            f"The pool reserves {format_bytes(counters.reserved_bytes)} for at most "
+            f"{format_bytes(counters.peak_in_use_bytes)} in use, because each of "
+            f"{len(streams):,} streams has a cache of its own ({case.place}).",
             f"Cached: {listed(named, 8)}.",
             f"Fix: {fix.text}.",
             streams=len(streams),
@@ -70,10 +70,10 @@ def bucket_growth(case: Case, advisor: Advisor) -> Iterator[Finding]:
         "bucket_growth",
         sites[0][0] if sites else None,
         fix.saving_bytes or saving,
-        f"{case.place} grows with each new size: {count:,} of its buckets were hardly ever "
-        f"reused, and they cache {format_bytes(idle)}.",
+        f"The pool caches {format_bytes(idle)} in {count:,} buckets that are hardly ever reused, "
+        f"because requests{at(sites[0][0]) if sites else ''} keep changing size ({case.place}).",
         f"It reserved up to {format_bytes(counters.peak_reserved_bytes)}, for at most "
-        f"{format_bytes(counters.peak_in_use_bytes)} in use{at(sites[0][0]) if sites else ''}.",
+        f"{format_bytes(counters.peak_in_use_bytes)} in use.",
         f"Fix: {fix.text}.",
         unused_buckets=count,
         unused_bytes=idle,
@@ -105,10 +105,9 @@ def flush_thrash(case: Case, advisor: Advisor) -> Iterator[Finding]:
         "flush_thrash",
         label,
         c.forced_bytes // c.forced_flushes if c.forced_flushes else case.pool.cached_bytes,
-        f"{case.place} is so near its capacity that it flushed its cache {flushes:,} times"
-        f"{f' in {format_duration(duration)}' * timed}, or "
-        f"{f'once in {between:,} allocations' if between > 1 else 'at nearly every allocation'}"
-        f"{at(label)}.",
+        f"The pool flushed its cache {flushes:,} times{f' in {format_duration(duration)}' * timed}"
+        f"{at(label)}, because it is nearly at its capacity ({case.place}).",
+        f"That is once in {counted(max(between, 1), 'allocation')}.",
         cost,
         f"Fix: {fix.text}.",
         flushes=flushes,
@@ -140,8 +139,8 @@ def rounding_waste(case: Case) -> Iterator[Finding]:
         "rounding_waste",
         sites[0][0] if sites else None,
         waste,
-        f"{case.place} rounds {format_bytes(c.peak_requested_bytes)} of requests up to "
-        f"{format_bytes(c.peak_in_use_bytes)}{at(sites[0][0]) if sites else ''}.",
+        f"The pool rounds {format_bytes(c.peak_requested_bytes)} of requests up to "
+        f"{format_bytes(c.peak_in_use_bytes)}{at(sites[0][0]) if sites else ''} ({case.place}).",
         f"Fix: {fix}.",
         peak_requested_bytes=c.peak_requested_bytes,
         peak_in_use_bytes=c.peak_in_use_bytes,

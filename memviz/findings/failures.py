@@ -29,9 +29,11 @@ def recovered(case: Case, contexts: list[FailureContext]) -> Finding:
         "recovered",
         label,
         0,
-        f"{counted(count, 'request')} to {case.place} failed, and the program went on. "
-        f"{'The last' if count > 1 else 'It'} was for {format_bytes(size)}{at(label)}, with "
-        f"{format_bytes(last.in_use_bytes)} in use and "
+        f"A request for {format_bytes(size)} failed{at(label)}, and the program went on "
+        f"({case.place}).",
+        f"That was the last of {count:,} such failures. "
+        * (count > 1)
+        + f"The pool had {format_bytes(last.in_use_bytes)} in use and "
         f"{format_bytes(last.reserved_bytes - last.in_use_bytes)} cached.",
         "If a library was probing for memory, as cuDNN and batch size finders do, all is well.",
         failures=count,
@@ -85,15 +87,16 @@ def explain(case: Case, verdict: Verdict, advisor: Advisor) -> Finding:
 
 
 def _headline(case: Case, verdict: Verdict, why: str) -> str:
-    context, request = verdict.context, "a request"
+    context, request = verdict.context, "A request"
     if context.requested_bytes is not None:
-        request = "a segment of " * context.is_rounded + format_bytes(context.requested_bytes)
+        size = format_bytes(context.requested_bytes)
+        request += f" for a segment of {size}" if context.is_rounded else f" for {size}"
     where = " before the watch began" if context.is_earlier else _place(case, context)
     if (activity := case.activity_at(context.time_ns)) in (EVALUATING, SAVING):
         where += f" during {activity}"
-    cap = f"its cap of {format_bytes(context.limit_bytes)}" if context.limit_bytes else "a cap"
-    why += f", at {cap}" * bool(verdict.capped)
-    return f"{case.place} could not give {request}{where}: {why}."
+    cap = f"capped at {format_bytes(context.limit_bytes)}" if context.limit_bytes else "under a cap"
+    pool = f"{case.place}, {cap}" if verdict.capped else case.place
+    return f"{request} failed{where} because {why} ({pool})."
 
 
 def _place(case: Case, context: FailureContext) -> str:
@@ -139,7 +142,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
     if held and not (roles.held or growth) and (kept := case.kept_by([held[0][0]])):
         yield kept
     if roles.held:
-        yield f"That is{' about' * (not roles.is_exact)}: {listed(roles.largest_first(), 10)}."
+        yield f"By role{', estimated' * (not roles.is_exact)}: {listed(roles.largest_first(), 10)}."
     if groups := case.by_layer(context.survey.labelled if context.survey else ()):
         yield f"By layer: {', '.join(map(_sized, groups[:3]))}."
     if plans:
@@ -174,7 +177,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
     pins = _lines(case, context, "pinned_bytes") if verdict.cause == "fragmentation" else []
     if pins and context.survey:
         segments = counted(context.survey.pinned_segments, "segment")
-        yield f"Live blocks pin {segments}. Stranded by: {listed(pins)}."
+        yield f"Live blocks keep {segments} from being released. Stranded by: {listed(pins)}."
     if (others := _others(context)) and not verdict.capped:
         yield f"Also on the device: {listed(others, 5)}."
 
@@ -210,7 +213,7 @@ def _for_a_full_pool(
     short = (context.requested_bytes or 0) - verdict.room_bytes - verdict.lost_bytes
     if _exceeds_the_device(case, verdict):
         fix = "this one request is more than the device has, so check its shape"
-        return "it could never have fitted", Fix(fix)
+        return "it is larger than the device", Fix(fix)
     if not verdict.capped and (making_room := _making_room(case, context, short, advisor)):
         return f"{room} was full", Fix(making_room)
     if verdict.is_of_private_pools:

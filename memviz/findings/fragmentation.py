@@ -69,8 +69,9 @@ def _private_pools(case: Case, advisor: Advisor) -> Finding | None:
         "private_pools",
         None,
         private,
-        f"In {case.place}, {owner} cache {format_bytes(private)} that nothing else can use.",
-        f"It reserves {format_bytes(counters.reserved_bytes)}, for at most "
+        f"{owner[0].upper()}{owner[1:]} cache {format_bytes(private)} that nothing else can use "
+        f"({case.place}).",
+        f"The pool reserves {format_bytes(counters.reserved_bytes)}, for at most "
         f"{format_bytes(counters.peak_in_use_bytes)} in use.",
         f"Fix: {fix}.",
         private_bytes=private,
@@ -94,11 +95,12 @@ def _stranded(case: Case, advisor: Advisor) -> Finding | None:
         "fragmentation",
         pins[0][0] if pins else None,
         now.stranded_bytes,
-        f"{case.place} can't give back most of its cache: {format_bytes(now.stranded_bytes)} is "
-        f"stranded beside live blocks, and {format_bytes(now.releasable_bytes)} is releasable.",
-        f"{format_bytes(counters.in_use_bytes)} of blocks pin "
+        f"The pool can't release {format_bytes(now.stranded_bytes)} of its cache, because live "
+        f"blocks{at(pins[0][0]) if pins else ''} share its segments ({case.place}).",
+        f"{format_bytes(counters.in_use_bytes)} of blocks lie in "
         f"{counted(now.pinned_segments, 'segment')}. "
-        f"The largest free block is {format_bytes(now.largest_free_bytes)}.",
+        f"The largest free block is {format_bytes(now.largest_free_bytes)}, and "
+        f"{format_bytes(now.releasable_bytes)} is releasable.",
         f"Stranded by: {listed(pins)}." if pins else None,
         f"Fix: {fix.text}.",
         stranded_bytes=now.stranded_bytes,
@@ -130,10 +132,9 @@ def _outgrown(case: Case, advisor: Advisor) -> Finding | None:
         "fragmentation",
         sizes[0][0] if sizes else None,
         excess,
-        f"{case.place} reserved {format_bytes(peak)}, though no more than {format_bytes(needed)} "
-        "was ever in use.",
-        f"Cached blocks often did not fit the next request, so it got new segments "
-        f"{counters.misses:,} times.",
+        f"The pool reserved {format_bytes(peak)} for at most {format_bytes(needed)} in use, "
+        f"because its cached blocks often did not fit the next request ({case.place}).",
+        f"It got new segments {counters.misses:,} times.",
         f"Held most at the peak by: {listed(sizes)}." if sizes else None,
         f"Fix: {fix.text}.",
         peak_reserved_bytes=peak,

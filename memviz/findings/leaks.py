@@ -110,7 +110,7 @@ def _finding(
         leak.label,
         leak.top_bytes,
         f"Memory{' allocated' * bool(leak.place)}{leak.place} keeps growing"
-        f"{f', by {speed}' if speed else ''} ({case.place}).",
+        f"{f', by {speed}' if speed else f', to {format_bytes(leak.top_bytes)}'} ({case.place}).",
         f"It went from {format_bytes(start)} to {format_bytes(leak.top_bytes)}{ending}. "
         f"{outlook}".rstrip(),
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,

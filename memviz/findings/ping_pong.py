@@ -19,9 +19,9 @@ def find(reading: Reading, stack_of: Callable[[int], Stack]) -> Iterator[Finding
         )
         unchecked = bounces.after_lending - count
         lines = [
-            f"The buffer {buffer.name} goes back and forth: mutable_cpu_data(){at(lent)} takes it "
-            f"to the host, and it is uploaded again{at(uploaded)} with nothing new in it.",
-            f"Checksums showed that of {count:,} uploads, which moved {format_bytes(wasted)} in "
+            f"The buffer {buffer.name} is uploaded with nothing new in it, {format_bytes(wasted)} "
+            f"in all, because mutable_cpu_data(){at(lent)} is called only to read it.",
+            f"Checksums showed that for {count:,} uploads{at(uploaded)}, which took "
             f"{format_duration(bounces.wasted_ns)}."
             + f" Another {unchecked:,} were not checked."
             * (unchecked > 0),

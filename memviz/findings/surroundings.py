@@ -44,8 +44,8 @@ def outside(reading: Reading, cases: Sequence[Case], advisor: Advisor) -> Iterat
             fix = outside_advice(reading, here, advisor)
         message = (
             f"nvidia-smi shows far more on {gpu.device} than the pools' "
-            f"{format_bytes(gpu.reserved_bytes)}: this process has "
-            f"{format_bytes(gpu.outside_bytes)} outside them, and other processes have "
+            f"{format_bytes(gpu.reserved_bytes)}, because this process has "
+            f"{format_bytes(gpu.outside_bytes)} outside them and other processes have "
             f"{format_bytes(others)}.\nFix: {fix}."
         )
         figures = {"outside_bytes": gpu.outside_bytes, "other_processes_bytes": others}
@@ -110,7 +110,7 @@ def plan_cache(case: Case) -> Iterator[Finding]:
             None,
             held,
             f"CuPy's FFT plan cache holds {format_bytes(held)} of the "
-            f"{format_bytes(counters.in_use_bytes)} in use in {case.place}, and no array owns it.",
+            f"{format_bytes(counters.in_use_bytes)} in use, which no array owns ({case.place}).",
             f"Fix: {plan_cache_fix(case)}.",
             plan_cache_bytes=held,
         )

@@ -78,7 +78,9 @@ def test_a_failure_is_judged_at_its_own_moment(name, cause):
 def test_fragmentation_names_the_line_that_pins_the_segments():
     (failure,) = findings_of("oomfrag")
     assert failure.site.endswith("train.py:47")
-    assert "pin 11 segments. Stranded by: train.py:44 1.4 GiB" in failure.message
+    assert (
+        "keep 11 segments from being released. Stranded by: train.py:44 1.4 GiB" in failure.message
+    )
     assert failure.figures["largest_free_bytes"] == 126 * MiB
     assert "expandable_segments:True" in failure.message
 

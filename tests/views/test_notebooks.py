@@ -96,7 +96,7 @@ def leak(notebook):
 
 def out_of_memory(notebook):
     finding = shown_by(notebook, "finding.message")
-    assert "512.0 MiB at train.py:47: the pool was fragmented" in finding
+    assert "512.0 MiB failed at train.py:47 because the pool was fragmented" in finding
     assert "22.0 MiB in use" in finding
     assert "Stranded by: train.py:44" in finding
     assert "pytorch (recorded) no" in shown_by(notebook, "what_if(")

@@ -17,7 +17,7 @@ del large
 assert fails(torch.cuda.OutOfMemoryError, empty, 512 * MiB)
 (failure,) = (f for f in watch.summary().findings if f.pool)
 assert (failure.cause, failure.capped) == ("fragmentation", True)
-assert f"{line} 882.0 MiB" in failure.message and "its cap of" in failure.message
+assert f"{line} 882.0 MiB" in failure.message and "capped at" in failure.message
 watch.stop()
 assert "out_of_memory" not in [f.kind for f in memviz.watch().summary().findings]
 memviz.watch("numpy")
