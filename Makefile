@@ -73,6 +73,7 @@ benchmark: $(VENV)/.benchmark
 	$(if $(CUDA),$(BIN)/python benchmarks/pairs.py)
 	$(if $(and $(CUDA),$(wildcard $(VENV)/.libraries)),$(BIN)/python benchmarks/training.py)
 	$(BIN)/python benchmarks/scrapes.py
+	$(BIN)/python benchmarks/pauses.py
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/findings.py

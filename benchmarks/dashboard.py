@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from workloads import many_lines
 
 import memviz
 
@@ -23,23 +24,6 @@ EVENTS, LIVE_BLOCKS = 10_000_000, 100_000
 def small_arrays():
     a = np.ones(1024)
     return lambda: [a + a for _ in range(200)]
-
-
-def many_lines():
-    """500 call stacks, and 10,000 live blocks of many sizes."""
-    pool, live, chance = memviz.ArenaPool(memviz.SimulatedDevice()), [], random.Random(0)
-    source = "lambda n: pool.allocate(n)"
-    lines = [eval(compile(source, f"layer{n}.py", "eval"), {"pool": pool}) for n in range(500)]
-
-    def step(most=10_000):
-        for _ in range(200):
-            live.append(chance.choice(lines)(chance.randrange(1, 20_000)))
-            if len(live) > most:
-                index = chance.randrange(most)
-                live[index], live[-1] = live[-1], live[index]
-                pool.free(live.pop())
-
-    return step
 
 
 def while_busy(make_step):
@@ -74,9 +58,9 @@ def while_busy(make_step):
 
 def write_long_recording(path):
     with memviz.watch("numpy", history_events=EVENTS + 10**6) as watch:
-        step = many_lines()
-        for _ in range((EVENTS + LIVE_BLOCKS) // 400):
-            step(LIVE_BLOCKS)
+        step = many_lines(LIVE_BLOCKS)
+        for _ in range((EVENTS + LIVE_BLOCKS) // 2):
+            step()
     watch.save(path)
 
 
@@ -127,7 +111,7 @@ def main():
     print(f"{'':24}of a core for 10 s   for 60 s   frames a second   largest   if idle")
     for name, make_step in (
         ("a + b on 1,024 floats", small_arrays),
-        ("500 lines allocate", many_lines),
+        ("500 lines allocate", lambda: many_lines(10_000)),
     ):
         first, share, rate, size, idle = while_busy(make_step)
         print(f"{name:24}{first:18.1%}{share:11.1%}{rate:18.1f}{size / 1000:7.0f} KB{idle:10}")

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,7 @@ def has_gpu() -> bool:
 
 def describe_machine() -> str:
     parts = [f"Python {platform.python_version()}", f"NumPy {np.__version__}"]
+    parts.append(f"{len(os.sched_getaffinity(0))} cores")
     if has_gpu():
         import cupy
 
@@ -97,33 +99,44 @@ def in_service(library: str, also: Setting = nullcontext) -> Iterator[None]:
     assert any(site.allocations for site in summary.sites) or summary.buffers
 
 
-def _at_depth(loop: Loop, steps: int, depth: int = DEPTH) -> float:
+class Cost(NamedTuple):
+    """Of one step."""
+
+    seconds: float
+    processor_seconds: float
+    """Of all the process's threads."""
+
+
+def _at_depth(loop: Loop, steps: int, depth: int = DEPTH) -> Cost:
     if depth > 1:
         return _at_depth(loop, steps, depth - 1)
-    start = time.perf_counter()
+    start, spent = time.perf_counter(), time.process_time()
     loop(steps)
-    return (time.perf_counter() - start) / steps
+    return Cost((time.perf_counter() - start) / steps, (time.process_time() - spent) / steps)
 
 
-def _seconds_a_step(loop: Loop) -> float:
+def _cost_of_a_step(loop: Loop) -> Cost:
     steps = 1
     loop(steps)
-    while (seconds := _at_depth(loop, steps)) * steps < TURN_SECONDS / 20:
+    while (seconds := _at_depth(loop, steps).seconds) * steps < TURN_SECONDS / 20:
         steps *= 2
     return _at_depth(loop, round(TURN_SECONDS / seconds))
 
 
 def compare(title: str, variants: Mapping[str, tuple[Setting, Loop]], rounds: int = ROUNDS) -> None:
     """Each round gives every variant a turn, in a new order."""
-    times: dict[str, list[float]] = {name: [] for name in variants}
+    costs: dict[str, list[Cost]] = {name: [] for name in variants}
     for _ in range(rounds):
         for name, (setting, loop) in random.sample(list(variants.items()), len(variants)):
             with setting():
-                times[name].append(_seconds_a_step(loop))
-    baseline = next(iter(times.values()))
+                costs[name].append(_cost_of_a_step(loop))
+    baseline = next(iter(costs.values()))
     print(f"\n{title}")
-    for name, seconds in times.items():
-        ratios = [ours / theirs for ours, theirs in zip(seconds, baseline, strict=True)]
+    for name, turns in costs.items():
+        ratios, processor_ratios = (np.array(turns) / baseline).T
         low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
-        step_us = statistics.median(seconds) * 1e6
-        print(f"  {name:<38}{step_us:10.2f} µs {median:7.3f}×  (quartiles {low:.3f} to {high:.3f})")
+        step_us = statistics.median(turn.seconds for turn in turns) * 1e6
+        print(
+            f"  {name:<38}{step_us:10.2f} µs {median:7.3f}×  (quartiles {low:.3f} to {high:.3f}), "
+            f"processor time {statistics.median(processor_ratios):.3f}×"
+        )
