@@ -7,7 +7,7 @@ free at any moment.
 
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
-from memviz.ledger._native cimport CLOSED, HIT, MISS
+from memviz.ledger._native cimport ALLOCATE, CLOSED, FREE, HIT, MISS
 from memviz.capture._native cimport current_stack, tell_failures
 
 from memviz.model.errors import InvalidFreeError, OutOfMemoryError
@@ -123,10 +123,7 @@ cdef class Engine:
         shard.in_use_bytes += block.size_bytes
         shard.hits += hit
         shard.misses += not hit
-        shard.ledger.allocate(
-            shard.now(), block.address, block.nbytes, block.size_bytes, block.stream, stack,
-            HIT if hit else MISS,
-        )
+        shard.record(ALLOCATE, block, stack, HIT if hit else MISS)
 
     cdef refuse(self, Shard shard, nbytes, int64_t stream, uint32_t stack, reason):
         free = self._device_free(shard)
@@ -174,7 +171,7 @@ cdef class Engine:
         cdef Shard shard = block.shard
         shard.requested_bytes -= block.nbytes
         shard.in_use_bytes -= block.size_bytes
-        shard.ledger.free(shard.now(), block.address, 0)
+        shard.record(FREE, block, 0, 0)
         if self.only_caches and not (block.direct or self._closed) and self.gate.is_free():
             shard.cache.put(block.address, block.size_bytes, block.stream)
         elif not self.gate.enter(False):
@@ -306,6 +303,7 @@ cdef class Engine:
         """A policy that Ctrl-C cut short may have lost track of a segment."""
         cdef Shard shard
         for shard in self._shards:
+            shard.ledger.catch_up()
             if shard.ledger.spans.releasable_bytes and not self.waiting:
                 for address, size in list(shard.segments.items()):
                     if not self.waiting and shard.is_cached(address, size):

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.ledger._native cimport PoolLedger
+from memviz.ledger._native cimport Kind, PoolLedger
 from memviz.capture._native cimport current_stack
 from memviz.ledger.interpreter cimport now_ns
 
@@ -28,6 +28,7 @@ cdef class Shard:
     cdef inline uint32_t stack(self) except? 0:
         return self.replayed_stack if self.replayed_ns else current_stack()
 
+    cdef void record(self, Kind kind, Block block, uint32_t stack, int outcome) noexcept
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0
     cdef int add_segment(
         self, int64_t address, int64_t size, int64_t stream, uint32_t stack

@@ -1,9 +1,10 @@
 """An allocator's share of one device, and the blocks that it hands out."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
-from memviz.ledger._native cimport EXPANDABLE, PoolLedger, Span
+from memviz.ledger._native cimport EXPANDABLE, Kind, PoolLedger, Record, Span, apply, submit
 from memviz.ledger.interpreter cimport is_finalizing, now_ns
 from memviz.ledger.streams cimport PER_THREAD_STREAM, cuda_stream_key
 
@@ -27,6 +28,8 @@ cdef class Shard:
         self.limit_bytes = INT64_MAX
 
     def __dealloc__(self):
+        if self.ledger is not None:
+            self.ledger.catch_up()
         # The allocator and all its blocks are gone, so nothing could free what is left.
         if self.reserved_bytes and not (self.replayed_ns or is_finalizing()):
             for block in self.ledger.read_layout()[1]:
@@ -34,8 +37,20 @@ cdef class Shard:
             for address in list(self.segments):
                 self.release(address)
             if self.reserved_bytes:
+                self.ledger.catch_up()
                 for address, size, _ in self.ledger.read_layout()[0]:
                     self.unmap(address, size)
+
+    cdef void record(self, Kind kind, Block block, uint32_t stack, int outcome) noexcept:
+        cdef Record event = Record(
+            0, block.address, block.size_bytes, block.nbytes, block.stream, 0, stack, 0, kind,
+            outcome, 0, 0, 0, 0,
+        )
+        if self.ledger.history.live:
+            submit(<PyObject*>self.ledger, &event)
+        else:
+            event.time_ns = self.now()
+            apply(&event, self.ledger)
 
     cdef int64_t reserve(self, int64_t size, int64_t stream, uint32_t stack) except 0:
         if size > self.limit_bytes - self.reserved_bytes - self.reserving_bytes:
@@ -105,6 +120,7 @@ cdef class Shard:
 
     cdef bint is_cached(self, int64_t address, int64_t size) noexcept:
         """Whether a range is reserved, and in no live block."""
+        self.ledger.catch_up()
         cdef Span* span = self.ledger.spans.span_at(address)
         if span != NULL and size <= span.address + span.size - address:
             return True

@@ -73,6 +73,7 @@ cdef class PoolLedger:
         bint is_rounded, uint32_t label,
     ) noexcept nogil
     cdef void add_contexts(self) noexcept
+    cdef void catch_up(self) noexcept nogil
     cdef inline void pass_on(self, const Record* record) noexcept nogil
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept nogil
     cpdef void forget(self, int64_t now) noexcept nogil

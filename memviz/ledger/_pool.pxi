@@ -43,6 +43,11 @@ cdef class PoolLedger:
         self.metric_counts = MetricCounts()
         self.layout = self.peak = 1
 
+    cdef void catch_up(self) noexcept nogil:
+        """An event that skips the queue must find the queued ones taken, and the worker done."""
+        if self.history.live:
+            join_the_order()
+
     cdef inline void pass_on(self, const Record* record) noexcept nogil:
         if self.copy is not None:
             apply(record, self.copy)
@@ -52,6 +57,7 @@ cdef class PoolLedger:
         uint32_t stack, int outcome, uint32_t label=0,
     ) noexcept nogil:
         """Gives the block's serial number."""
+        self.catch_up()
         if address == 0:  # an empty request has no block
             return 0
         cdef Counters* counters = &self.counts
@@ -100,6 +106,7 @@ cdef class PoolLedger:
 
     cpdef void defer(self, int64_t now, int64_t address) noexcept nogil:
         """The block at an address is no longer in use, but waits for another stream."""
+        self.catch_up()
         cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
         if block == NULL or block.pending:
             return
@@ -113,6 +120,7 @@ cdef class PoolLedger:
 
     cpdef bint free(self, int64_t now, int64_t address, int64_t serial) noexcept nogil:
         """Frees the block at an address, if there is one and it has this serial (or any: 0)."""
+        self.catch_up()
         cdef Counters* counters = &self.counts
         cdef BlockRow* block = <BlockRow*>self.blocks.find(address)
         if block == NULL or (serial and block.serial != serial):
@@ -153,6 +161,7 @@ cdef class PoolLedger:
     ) noexcept nogil:
         if not self.has_segments or size <= 0:
             return
+        self.catch_up()
         if self.spans.overlaps(address, size):
             # Segments can't overlap: what we knew of the layout is out of date.
             self.forget(now)
@@ -184,6 +193,7 @@ cdef class PoolLedger:
 
     cpdef void release(self, int64_t now, int64_t address, int64_t size=0) noexcept nogil:
         """Releases the segment at an address, or only `size` bytes of it from there."""
+        self.catch_up()
         if size:
             self.spans.split(address)
             self.spans.split(address + size)
@@ -203,6 +213,7 @@ cdef class PoolLedger:
 
     cpdef void flush(self, int64_t now, int64_t size, int cause, uint32_t stack) noexcept nogil:
         """Follows the releases that it sums up."""
+        self.catch_up()
         cdef Record* record = self.history.add(FLUSH, now, self.number)
         record.size, record.code, record.stack = size, cause, stack
         self.pass_on(record)
@@ -297,6 +308,7 @@ cdef class PoolLedger:
 
     cpdef void sample(self, int64_t now, int64_t in_use, int64_t reserved) noexcept nogil:
         """Takes a library's own totals. What blocks and segments don't explain is unattributed."""
+        self.catch_up()
         cdef Counters* counters = &self.counts
         if in_use == counters.in_use_bytes and reserved == counters.reserved_bytes:
             return
@@ -316,6 +328,7 @@ cdef class PoolLedger:
 
     cpdef void forget(self, int64_t now) noexcept nogil:
         """Stops vouching for where the segments and their free spans are. The totals stand."""
+        self.catch_up()
         cdef Counters* counters = &self.counts
         cdef int64_t size = counters.reserved_bytes - counters.unattributed_reserved_bytes
         if size == 0:

@@ -21,4 +21,5 @@ cdef bint enqueue(PyObject* target, Record* record) noexcept nogil
 cdef void before_each_batch(BatchHook hook) noexcept
 cdef void translate_at_once(Translator translator, Record* records, Py_ssize_t count) noexcept
 cdef void hand_over() noexcept
+cdef void submit(PyObject* target, Record* record) noexcept
 cdef void drain() noexcept nogil

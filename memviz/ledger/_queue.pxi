@@ -75,9 +75,9 @@ cdef uint32_t thread_id() noexcept nogil:
 
 
 cdef bint enqueue(PyObject* target, Record* record) noexcept nogil:
-    """Appends an event with the time and the thread, for a ledger, translator or history that never
-    dies. Gives whether a batch is ready for `hand_over`. Until then the queue grows, and loses
-    nothing."""
+    """Appends an event with the time and the thread, for a ledger, translator or history that
+    drains the queue before it dies. Gives whether a batch is ready for `hand_over`. Until then the
+    queue grows, and loses nothing."""
     cdef Queued* events
     record.thread = thread_id()
     lock_queue()
@@ -159,6 +159,12 @@ cdef void hand_over() noexcept:
     # a signal until the GIL changes hands or a call is made pending.
     if (has_just_started or had_just_started) and not is_nudged:
         is_nudged = Py_AddPendingCall(on_nudge, NULL) == 0
+
+
+cdef void submit(PyObject* target, Record* record) noexcept:
+    """Enqueues an event for a caller that holds the GIL."""
+    if enqueue(target, record):
+        hand_over()
 
 
 cdef int on_nudge(void* unused) except -1:

@@ -1,24 +1,32 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from memviz.ledger._native cimport PoolLedger, HashTable
+from memviz.ledger._native cimport HashTable, PoolLedger, Record, Segment, Translator
 
 
 @cython.final
-cdef class Mirror:
+@cython.no_gc
+cdef class Mirror(Translator):
     cdef readonly PoolLedger ledger
     cdef readonly object pool_reference
     cdef readonly int device
     cdef readonly Py_ssize_t live_blocks
     cdef object current_stream
     cdef bint sees_segments
-    cdef HashTable earlier_addresses
+    cdef HashTable known_addresses, segment_starts
     cdef bint unsettled
-    cdef int64_t flushed_bytes, flushed_ns
+    cdef int64_t releases, flushed_bytes, flushed_ns
     cdef int flush_cause
     cdef uint32_t flush_stack
 
     cdef int64_t allocated(
+        self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone
+    ) except -1
+    cdef inline int64_t layout(self) noexcept
+    cdef void freed(self, int64_t address, int64_t made_ns) noexcept
+    cdef void forget_addresses(self) noexcept
+    cdef Segment* segment_at(self, int64_t address) noexcept
+    cdef int64_t allocated_elsewhere(
         self, int64_t address, int64_t requested, int64_t size, uint32_t stack, bint alone
     ) except -1
     cdef int64_t allocated_anywhere(

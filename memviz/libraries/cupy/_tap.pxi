@@ -14,7 +14,7 @@ from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
-from memviz.ledger._native cimport ASKED, REFUSED, HashTable
+from memviz.ledger._native cimport ASKED, REFUSED, HashTable, drain
 from memviz.capture._native cimport Layer, current_stack, tell_failures
 from memviz.ledger.interpreter cimport is_finalizing, now_ns
 
@@ -61,7 +61,7 @@ cdef tuple MEMORY_TYPES = (
 
 cdef struct TappedBlock:
     uint64_t memory
-    int64_t address, serial
+    int64_t address, made_ns
     PyObject* mirror
 
 # By the `id` of each one's `pool_reference`. They last, so that the next watch knows the blocks.
@@ -99,9 +99,7 @@ cpdef void settle_all(bint thorough) noexcept:
 cdef inline bint end_block(uint64_t memory) noexcept:
     cdef TappedBlock* block = <TappedBlock*>live_blocks.find(memory)
     if block != NULL:
-        (<Mirror>block.mirror).end_flush()
-        (<Mirror>block.mirror).ledger.free(now_ns(), block.address, block.serial)
-        (<Mirror>block.mirror).live_blocks -= 1
+        (<Mirror>block.mirror).freed(block.address, block.made_ns)
         live_blocks.remove(block)
     return block != NULL
 
@@ -147,28 +145,27 @@ cdef void on_memory_death(PyObject* memory, int kind) noexcept:
     under_way -= 1
 
 
-cdef bint is_only_lent(PyObject* memory, int kind, int64_t address) except -1:
+cdef bint is_only_lent(PyObject* memory, int kind) except -1:
     """Whether it is an array's block from an installed pool, and no segment of one of CuPy's."""
     cdef Mirror mirror
     if kind != unowned_kind or type(read(owner_field, memory)) is not Lease:
         return False
+    cdef int64_t address = read(address_field, memory)
     for mirror in by_pool.values():
-        if mirror.ledger.spans.segment_at(address) != NULL:
+        if mirror.segment_starts.find(address) != NULL and mirror.segment_at(address) != NULL:
             return False
     return True
 
 
 cdef before_memory_death(PyObject* memory, int kind):
     global any_unsettled
-    cdef int64_t address = read(address_field, memory), size = read(size_field, memory)
-    cdef int device = read(device_field, memory)
+    cdef int64_t address, size
     cdef uint32_t stack
     cdef Mirror mirror
-    if live_blocks.find(<uint64_t>memory) != NULL:
-        end_block(<uint64_t>memory)
-    elif address and not is_only_lent(memory, kind, address):
-        stack = current_stack()
-        for mirror in list(by_pool.values()):
+    if not (end_block(<uint64_t>memory) or is_only_lent(memory, kind)):
+        address, size = read(address_field, memory), read(size_field, memory)
+        device, stack = read(device_field, memory), current_stack()
+        for mirror in list(by_pool.values()) if address else ():
             # Of these types only the first is sure not to be a view of someone else's memory.
             if mirror.device == device and (kind == 0 or mirror.may_own(address, size)):
                 mirror.released(address, size, REFUSED if requesting else ASKED, stack)
@@ -194,11 +191,12 @@ cdef update_destructors():
     cdef Mirror mirror
     cdef bint needed = watching or live_blocks.count
     cdef Py_ssize_t kind
+    drain()
     for mirror in by_pool.values():
         needed |= mirror.ledger.spans.next_segment(0) != NULL
     if not needed:
         for mirror in by_pool.values():
-            mirror.earlier_addresses.clear()
+            mirror.forget_addresses()
     (<PyTypeObject*>pooled_type).tp_dealloc = on_block_death if needed else destroy_block
     for kind, memory_type in enumerate(memory_types):
         (<PyTypeObject*>memory_type).tp_dealloc = deaths[kind] if needed else destroy_memory[kind]
@@ -324,11 +322,11 @@ cdef class Tap(Layer):
             return
         if type(memory) is not pooled_type and not isinstance(memory, memory_types):
             weakref.finalize(memory, end_python_block, key).atexit = False
-        cdef int64_t serial = mirror.allocated(address, requested, size, stack, under_way == 1)
+        cdef int64_t made_ns = mirror.allocated(address, requested, size, stack, under_way == 1)
         cdef TappedBlock* block = <TappedBlock*>live_blocks.insert(key)
         if block == NULL:
             raise MemoryError
-        block.address, block.serial, block.mirror = address, serial, <PyObject*>mirror
+        block.address, block.made_ns, block.mirror = address, made_ns, <PyObject*>mirror
         mirror.live_blocks += 1
         if not watching:  # another thread has just stopped the watch
             update_destructors()
