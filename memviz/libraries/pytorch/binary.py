@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from memviz.capture._native import allow_tickets
 from memviz.capture.background import start_with_no_signals
 from memviz.capture.source import is_at_least
+from memviz.libraries.process_memory import words_at
 from memviz.libraries.pytorch import _native
-from memviz.libraries.pytorch.symbols import loaded_library, words_at
+from memviz.libraries.pytorch.symbols import loaded_library
 
 _NAMESPACE = "N3c104cuda20CUDACachingAllocator"
 _ALLOCATOR = f"_Z{_NAMESPACE}9allocatorE"

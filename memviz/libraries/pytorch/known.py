@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from memviz.capture.recorder import RECORDER
+from memviz.libraries.process_memory import open_memory
 from memviz.libraries.pytorch import _native, layers
 from memviz.model.labels import Layer
 
@@ -51,7 +52,7 @@ class KnownObjects:
     def meet_strangers(self) -> None:
         if not _native.has_strangers():
             return
-        with open("/proc/self/mem", "rb", buffering=0) as memory:
+        with open_memory() as memory:
             for address, is_nested in _native.take_strangers():
                 if address in self._all:
                     continue

@@ -76,9 +76,3 @@ def _places_of(text: bytes, image: mmap.mmap, start: int, end: int) -> Iterator[
 def loaded_library(path: str) -> Iterator[Library]:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
         yield Library(path, image)
-
-
-def words_at(address: int, count: int = 1) -> tuple[int, ...]:
-    """Raises OSError for a wrong address."""
-    with open("/proc/self/mem", "rb", buffering=0) as memory:
-        return struct.unpack(f"{count}Q", os.pread(memory.fileno(), 8 * count, address))

@@ -1,8 +1,7 @@
 """Tells whether C++ code has set a device's resource behind the back of RMM's Python side.
 
-RMM has no call for that, so this reads the type's name from its C++ map of resources. All reads go
-through /proc/self/mem, where a wrong address gives an error and no crash. A layout that is not one
-of those known here gives no name, and then nothing is claimed.
+RMM has no call for that, so this reads the type's name from its C++ map of resources. An unknown
+layout gives no name, and the resource is then taken to be the one that Python has.
 """
 
 import ctypes
@@ -10,7 +9,9 @@ import re
 import struct
 import sys
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
+
+from memviz.libraries.process_memory import bytes_at, words_at
 
 # Since 26.4 a map holds type-erased resources. Before, one held pointers to virtual classes.
 _ERASED, _POINTERS = "11get_ref_mapEvE21device_id_to_resource", "7get_mapEvE21device_id_to_resource"
@@ -26,16 +27,15 @@ def is_set_by_cpp(device: int, pythons: Any) -> bool:
     """Whether the resource that C++ code gets is of another type than the one that Python has."""
     name, kinds = "", type(pythons).__mro__[:-1]
     extension = sys.modules[kinds[-1].__module__].__file__
-    with suppress(*_MISREAD), open("/proc/self/mem", "rb", buffering=0) as memory:
-        name = _type_name(memory, device, extension).replace("_", "")
+    with suppress(*_MISREAD):
+        name = _type_name(device, extension).replace("_", "")
     is_a_name = re.match(r"N?\d+[A-Za-z]", name) is not None
     return is_a_name and not any(kind.__name__.lower() in name for kind in kinds[:-1])
 
 
-def _type_name(memory: BinaryIO, device: int, extension: str | None) -> str:
+def _type_name(device: int, extension: str | None) -> str:
     def word(address: int) -> int:
-        memory.seek(address)
-        return int(struct.unpack("Q", memory.read(8))[0])
+        return words_at(address)[0]
 
     for symbol in (_ERASED, _POINTERS):
         if not (root := _address_of(symbol, extension)):
@@ -50,14 +50,13 @@ def _type_name(memory: BinaryIO, device: int, extension: str | None) -> str:
         if symbol == _POINTERS:
             type_info = word(word(word(node + 40)) - 8)
         else:
-            table = word(node + 48) & ~7
-            memory.seek(table - _TABLE_BYTES)
-            starts = [found.start() for found in _TYPE_TABLE.finditer(memory.read(_TABLE_BYTES))]
-            if not starts:
+            start = (word(node + 48) & ~7) - _TABLE_BYTES
+            tables = list(_TYPE_TABLE.finditer(bytes_at(start, _TABLE_BYTES)))
+            if not tables:
                 return ""
-            type_info = word(word(table - _TABLE_BYTES + starts[-1] + 24) + 8)
-        memory.seek(word(type_info + 8))
-        if not _WRAPPER.search(name := memory.read(96).partition(b"\0")[0].decode("ascii")):
+            type_info = word(word(start + tables[-1].start() + 24) + 8)
+        name = bytes_at(word(type_info + 8), 96).partition(b"\0")[0].decode("ascii")
+        if not _WRAPPER.search(name):
             return name
     return ""
 
