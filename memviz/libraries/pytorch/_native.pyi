@@ -7,7 +7,7 @@ from memviz.model.sites import Frame
 
 def loads(data: bytes, progress: Progress) -> object: ...
 
-EARLIER_STACK: int
+BEFORE_THE_TRACE: int
 
 class StackNumbers:
     def __init__(self, renumber: Callable[[tuple[Frame, ...]], int] | None = None) -> None: ...

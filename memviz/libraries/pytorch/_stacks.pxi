@@ -14,7 +14,7 @@ cdef enum:
     MAX_DEPTH = 512
 
 # For blocks that were made before the trace, by a line that it does not tell.
-EARLIER_STACK = 1
+BEFORE_THE_TRACE = 1
 
 cdef struct Seen:
     uint64_t identity

@@ -19,15 +19,13 @@ from memviz.libraries.pytorch import binary, live_snapshot
 from memviz.libraries.pytorch import recorder as pytorch_recorder
 from memviz.libraries.pytorch._native import Uncompiled, take_quietly
 from memviz.libraries.pytorch.device import Device
+from memviz.libraries.pytorch.owners import FAILURES
 from memviz.libraries.pytorch.program import ProgramCalls
 from memviz.libraries.pytorch.recorder import SharedRecorder
 from memviz.libraries.pytorch.rejections import last_rejection
 from memviz.libraries.pytorch.stats import ASYNC_UNKNOWN, async_poll, native_poll
 from memviz.libraries.pytorch.tracking import Tracking
 from memviz.model.faults import raise_if_from_a_signal
-
-# The share of the time for snapshots at failures with no tracker, and the seconds it saves up.
-FAILURES = 0.25, 2.0
 
 _RESETS = {
     "_cuda_resetPeakMemoryStats": Meter.peaks_were_reset,
@@ -184,8 +182,8 @@ class CachingAllocator:
             self._explain_rejection()
 
     def _look_at_blocks(self) -> None:
-        """With no tracker. They stand until the counters next change."""
-        wanted = [d for d in self._devices if not (d.has_blocks or d.is_idle)]
+        """With no tracker, takes the blocks from a snapshot. They hold until a counter changes."""
+        wanted = [d for d in self._devices if d.source == "polls" and not d.is_idle]
         if not (wanted and self._has_snapshots):
             return
         try:

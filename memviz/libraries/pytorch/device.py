@@ -1,28 +1,31 @@
 """Keeps the ledger of PyTorch's allocator on one device, and the facts about it."""
 
 import time
-from typing import Any
+from typing import Any, Literal
 
-from memviz.capture.polling import Meter, Poll
+from memviz.capture.polling import Meter, Poll, set_value
 from memviz.capture.recorder import Pool
 from memviz.ledger._native import PoolLedger, keep_only, restate_as, scratch_ledger, tally
 from memviz.model.events import Tally
 
-_DRIVER_CALLS = ("misses", "releases")
 _REJECTED = (
-    "throw_on_cudamalloc_oom has rejected requests, and PyTorch tells the line and the size only "
-    "of one that is not caught"
+    "throw_on_cudamalloc_oom has rejected requests. PyTorch gives a rejected request's line and "
+    "size only if the program does not catch the error"
 )
 
 
 class Device:
-    """While it `is_tracked`, the tracker's events move its ledger, and polls only check that.
-    Otherwise each poll goes to the ledger. One thread at a time may call it."""
+    """`source` is where the ledger's state comes from. One thread at a time may call it.
+
+    With "polls" it has only totals. A "snapshot" adds the blocks, until a poll shows a change.
+    With the "tracker", each event moves the ledger, and polls only check it.
+    """
 
     def __init__(self, pool: Pool, index: int, first: Poll, **facts: Any) -> None:
         self.index, self.name, self._pool, self.facts = index, f"cuda:{index}", pool, facts
         self.ledger, self.meter = pool.ledger_on(self.name), Meter(first)
-        self.is_tracked = self.has_blocks = self._has_gaps = self._knows_limit = False
+        self.source: Literal["polls", "snapshot", "tracker"] = "polls"
+        self._has_gaps = self._knows_limit = False
 
     @property
     def rejections(self) -> int:
@@ -36,7 +39,7 @@ class Device:
         before = self.meter.counts.copy()
         if not self.meter.take(poll):
             return
-        if self.is_tracked:  # no entry of the trace tells of these
+        if self.source == "tracker":  # no entry of the trace tells of these
             for name, what in (("retries", Tally.RETRIES), ("rejections", Tally.FAILURES)):
                 if more := self.meter.counts[name] - before[name]:
                     tally(self.ledger, time.monotonic_ns(), what, more)
@@ -46,22 +49,26 @@ class Device:
 
     def count_only(self) -> None:
         """Gives up any blocks that the ledger has, since they may have gone."""
-        if self.has_blocks or self.is_tracked:
-            self._has_gaps = True
-            if self.ledger.counters["reserved_bytes"]:
-                keep_only(self.ledger, time.monotonic_ns(), scratch_ledger())
-        if self.is_tracked:
+        if self.source != "polls" and self.ledger.counters["reserved_bytes"]:
+            keep_only(self.ledger, time.monotonic_ns(), scratch_ledger())
+        if self.source == "tracker":
             for gauge in self.meter.gauges:
                 gauge.reached = gauge.last.current
-        self.is_tracked = self.has_blocks = False
+        self.source = "polls"
         self.meter.write(self.ledger)
 
-    def restate(self, state: PoolLedger, *, is_a_gap: bool = False) -> None:
-        """Takes on a snapshot's blocks. It `is_a_gap` if the ledger should have had them."""
-        self.has_blocks = True
+    def restate(self, state: PoolLedger) -> None:
+        """Takes on a snapshot's blocks, where there is no tracker."""
+        self.source = "snapshot"
+        restate_as(self.ledger, time.monotonic_ns(), state)
+
+    def track_from(self, state: PoolLedger, *, is_a_gap: bool) -> None:
+        """Takes on a snapshot's blocks. If `is_a_gap`, the ledger should have had them already."""
+        self.source = "tracker"
         if restate_as(self.ledger, time.monotonic_ns(), state) and is_a_gap:
             self._has_gaps = True
             tally(self.ledger, time.monotonic_ns(), Tally.GAPS, 1)
+        self.publish()
 
     def agrees_with(self, poll: Poll) -> bool:
         counters = self.ledger.counters
@@ -69,7 +76,7 @@ class Device:
         return own == (poll.requested.current, poll.in_use.current, poll.reserved.current)
 
     def take_totals(self) -> None:
-        """For a tracked ledger that has missed something. Its blocks stay as they are."""
+        """Corrects a tracked ledger's totals and peaks from the last poll, but not its blocks."""
         meter, now, self._has_gaps = self.meter, time.monotonic_ns(), True
         self.ledger.sample(now, meter.in_use.last.current, meter.reserved.last.current)
         tally(self.ledger, now, Tally.REQUESTED, meter.requested.last.current)
@@ -84,8 +91,7 @@ class Device:
 
     def set_limit(self, nbytes: int | None) -> None:
         """0 is no cap, and None an unknown one."""
-        if (nbytes or 0) != self.ledger.counters["limit_bytes"]:
-            tally(self.ledger, time.monotonic_ns(), Tally.LIMIT, nbytes or 0)
+        set_value(self.ledger, Tally.LIMIT, nbytes or 0)
         self._knows_limit = nbytes is not None
         self.publish()
 
@@ -97,11 +103,11 @@ class Device:
     def publish(self) -> None:
         facts = {**self.facts, "polled": True, "shown_when_idle": not self.is_idle}
         unknown = (*facts.get("unknown", ()), *["limit_bytes"] * (not self._knows_limit))
-        if "misses" not in self.meter.counts:
+        if "misses" not in (counts := self.meter.counts):
             unknown = (*unknown, "hits", "misses")
         else:
-            self.ledger.tell_driver_calls(*map(self.meter.counts.__getitem__, _DRIVER_CALLS))
-        if not self.is_tracked:
+            self.ledger.tell_driver_calls(counts["misses"], counts["releases"])
+        if self.source != "tracker":
             facts |= {"detail": "counters", "lower_bounds": self._lower_bounds()}
             unknown = (*unknown, "flushes")
         elif self._has_gaps:

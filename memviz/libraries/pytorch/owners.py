@@ -24,7 +24,8 @@ from memviz.libraries.pytorch.training import describe_training
 from memviz.model.faults import raise_if_from_a_signal, report_fault
 from memviz.model.labels import Role
 
-# The share of the time that each may take, and the seconds that it can save up.
+# The share of the time that each kind of work may take, and the seconds that it can save up:
+# routine censuses, meeting new models, searches of the heap, and looking closely at a failure.
 ROUTINE, NEWS, SEARCHES, FAILURES = (0.001, 0.001), (0.005, 1.0), (0.002, 0.5), (0.25, 2.0)
 # So much memory with no known role is worth a census, or a search of the heap for its model.
 LEAST_UNEXPLAINED_BYTES = 2**16
@@ -41,7 +42,8 @@ class Owners:
         self._known = KnownObjects(torch)
         self._labels: dict[int, int] = {}
         self._lock, self._process, self._patches = threading.Lock(), os.getpid(), Patches()
-        self._budgets = {use: Budget(*use) for use in (ROUTINE, NEWS, SEARCHES, FAILURES)}
+        self._routine, self._news = Budget(*ROUTINE), Budget(*NEWS)
+        self._searches, self._failures = Budget(*SEARCHES), Budget(*FAILURES)
         self._searched_bytes = self._steps_to_count = 0
         self._asked_at, self._stepped_at = time.monotonic(), 0.0
         self._optimizers_met = -1
@@ -74,7 +76,7 @@ class Owners:
 
     def _is_census_due(self) -> bool:
         """A census stops the job for about 10 µs a tensor, so a steady job gets none."""
-        if time.monotonic() < self._next_look or not self._budgets[ROUTINE].allows():
+        if time.monotonic() < self._next_look or not self._routine.allows():
             return False
         self._next_look = time.monotonic() + LOOK_SECONDS
         *owned, unexplained = self._bytes_of(*_OWNED, Role.OTHER)
@@ -84,7 +86,7 @@ class Owners:
     def _run_errands(self, wants_census: bool) -> None:
         with self._turn() as is_free:
             if is_free:
-                self._within(NEWS, lambda: self._catch_up(wants_census))
+                _within(self._news, lambda: self._catch_up(wants_census))
 
     def _catch_up(self, wants_census: bool) -> None:
         self._known.meet_strangers()
@@ -107,7 +109,7 @@ class Owners:
             self._asked_at = time.monotonic()
         is_overdue = is_due and time.monotonic() > self._asked_at + PATIENCE_SECONDS
         if is_overdue or _native.has_strangers():
-            self._within(NEWS, lambda: self._catch_up(is_overdue))
+            _within(self._news, lambda: self._catch_up(is_overdue))
 
     def after_step(self) -> None:
         _native.tell_position()
@@ -125,7 +127,7 @@ class Owners:
             if known.optimizers_met != self._optimizers_met:
                 self._optimizers_met, self._steps_to_count = known.optimizers_met, FIRST_STEPS
             self._steps_to_count = max(self._steps_to_count - 1, 0)
-            self._within(NEWS, lambda: self._take_census(_can_read_gradients()))
+            _within(self._news, lambda: self._take_census(_can_read_gradients()))
 
     def at_failure(self) -> None:
         def look() -> None:
@@ -141,11 +143,11 @@ class Owners:
 
         with self._turn(wait=True) as is_free:
             if is_free:
-                self._within(FAILURES, look)
+                _within(self._failures, look)
 
     def describe_training(self, index: int) -> dict[str, int] | None:
         """In the first forward pass, only a search of the heap finds the optimiser."""
-        known, budget = self._known, self._budgets[FAILURES]
+        known, budget = self._known, self._failures
         with self._turn(wait=True) as is_free:
             if is_free and budget.allows():
                 with budget.spending():
@@ -165,16 +167,11 @@ class Owners:
         self._take_census(with_gradients)
         (unexplained,) = self._bytes_of(Role.OTHER)
         is_new = abs(unexplained - self._searched_bytes) > LEAST_UNEXPLAINED_BYTES
-        if is_new and unexplained > LEAST_UNEXPLAINED_BYTES and self._budgets[SEARCHES].allows():
-            with self._budgets[SEARCHES].spending():
+        if is_new and unexplained > LEAST_UNEXPLAINED_BYTES and self._searches.allows():
+            with self._searches.spending():
                 self._known.search_the_heap()
             self._take_census(with_gradients)
             (self._searched_bytes,) = self._bytes_of(Role.OTHER)
-
-    def _within(self, use: tuple[float, float], work: Callable[[], None]) -> None:
-        if self._budgets[use].allows():
-            with self._budgets[use].spending():
-                work()
 
     def _on_replica(self, replicate: Callable[[Any], Any], module: Any) -> Any:
         """DataParallel copies each module in each step."""
@@ -185,11 +182,9 @@ class Owners:
         return replica
 
     def _take_census(self, with_gradients: bool) -> None:
-        with self._budgets[ROUTINE].spending():
-            looked_ns, census = (
-                time.monotonic_ns(),
-                Census(self._torch, with_gradients=with_gradients),
-            )
+        with self._routine.spending():
+            looked_ns = time.monotonic_ns()
+            census = Census(self._torch, with_gradients=with_gradients)
             census.add_modules(self._known.name_layers())
             for optimizer in self._known.optimizers():
                 census.add_optimizer(optimizer)
@@ -199,6 +194,12 @@ class Owners:
             self._labels = census.labels
             *self._owned_bytes, unexplained = self._bytes_of(*_OWNED, Role.OTHER)
             self._most_unexplained_bytes = max(self._most_unexplained_bytes, unexplained)
+
+
+def _within(budget: Budget, work: Callable[[], None]) -> None:
+    if budget.allows():
+        with budget.spending():
+            work()
 
 
 def _training_threads() -> set[int]:

@@ -10,7 +10,7 @@ from memviz.ledger._native import Sizes
 from memviz.ledger.ledger_set import Names
 from memviz.ledger.playback import Playback
 from memviz.libraries.pytorch._native import (
-    EARLIER_STACK,
+    BEFORE_THE_TRACE,
     StackNumbers,
     TraceDevice,
     TracePlayer,
@@ -74,7 +74,9 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     marks = {name: n for n, name in enumerate(dict.fromkeys(a[1] for a in annotations), 1)}
     frames = stacks.all()
     names = Names(
-        stack=functools.cache(lambda n: EARLIER if n == EARLIER_STACK else stack_from(frames[n])),
+        stack=functools.cache(
+            lambda n: EARLIER if n == BEFORE_THE_TRACE else stack_from(frames[n])
+        ),
         pools={
             index + 1: ("pytorch-pinned", "host") if index == HOST else ("pytorch", f"cuda:{index}")
             for index in devices
@@ -94,7 +96,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
         facts = PoolFacts(*names.pool(index + 1), "segments", settings=own)
         ledger = playback.add_pool(facts, index + 1)
         players[index] = ledger, (player := TracePlayer(device, ledger, sizes))
-        player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
+        player.load_start(start_ns, BEFORE_THE_TRACE if len(device) else 0)
     playback.begin_events(2 * sum(map(len, traced)) + len(annotations))
     for index, (ledger, player) in players.items():
         end_ns = player.play(start_ns, 0 if timed else UNTIMED_STEP_NS)

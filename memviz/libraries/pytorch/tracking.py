@@ -17,7 +17,7 @@ from memviz.libraries.pytorch.settings import Settings, settings_as_json
 
 # The share of the time that snapshots may take to mend a ledger, and the seconds that it saves up.
 MENDING = 0.01, 1.0
-# So many more checks may fail than have passed.
+# The tracker is given up once failed checks outnumber passed ones by more than this.
 MOST_DOUBTS = 2
 CHECK_SECONDS = 0.5
 
@@ -83,13 +83,11 @@ class Tracking:
         try:
             snapshot = _native.mark_snapshot(self._snapshot, len(self._traces))
             if not all(trace.has_its_mark() for trace in self._traces):
-                raise Untrustworthy("it told nothing of a snapshot")
+                raise Untrustworthy("its tracker did not report a snapshot")
             self._set_settings(live_snapshot.settings_in(snapshot))
             for device in self._devices:
                 state = live_snapshot.state_in(snapshot, device.index, stacks)
-                device.restate(state, is_a_gap=is_a_gap)
-                device.is_tracked = True
-                device.publish()
+                device.track_from(state, is_a_gap=is_a_gap)
             self.has_private_pools_to_find = self._has_gap = False
         finally:
             for trace in self._traces:
@@ -139,7 +137,7 @@ class Tracking:
         return _native.entries_of(device.index) != self._checked[device.index]
 
     def _check(self, device: Device) -> None:
-        """There is no telling while another thread allocates."""
+        """Compares the ledger with PyTorch's counters, unless a thread allocates meanwhile."""
         entries = _native.entries_of(device.index)
         device.take(poll := self._read(device.index))
         agrees = device.agrees_with(poll)
@@ -154,7 +152,7 @@ class Tracking:
         self._checked[device.index] = entries
 
     def record_failures(self) -> None:
-        """Writes those that the tracker has seen, with the roles as they are."""
+        """Writes the failures that the tracker has seen, after bringing the roles up to date."""
         failed = [
             (device.ledger, failure)
             for device, trace in zip(self._devices, self._traces, strict=True)
