@@ -147,7 +147,9 @@ def compare(before: Side, after: Side, names: tuple[str, str]) -> Comparison:
 
 
 def _on_the_devices_of(after: Side, before: Side) -> Side:
-    """A job that got cuda:0 once and cuda:3 the next time is the same job."""
+    """Renames `before`'s devices, since a job may get cuda:0 once and cuda:3 the next time."""
+    if {where for where, _ in before.sizes} == {where for where, _ in after.sizes}:
+        return before  # as for two moments of one run
 
     def used(side: Side, pool: str) -> list[_Where]:
         return sorted({where for (where, _), n in side.sizes.items() if n and where[0] == pool})

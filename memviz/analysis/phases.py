@@ -32,6 +32,12 @@ _LOADING = frozenset(
 _LOADERS = re.compile(
     r"/(torch/serialization|torch/nn/parameter|safetensors/\w+|(transformers|diffusers)/.*load\w*)\.py$"
 )
+# A file of PyTorch's, installed or in a checkout. A user's folder may be named `torch` too.
+_OF_PYTORCH = re.compile(
+    r"-packages/torch/|/torch/(_\w+\.py$|(_\w+|nn|autograd|cuda|amp|fx|distributed|utils)/)"
+)
+# A watch keeps only the innermost frames of a stack, so one this deep may lack its start.
+_FRAMES_KEPT = 128
 _PLUMBING = ("torch/", "triton/", "numpy/", "cupy/", "cupyx/", "ipykernel/", "IPython/")
 
 
@@ -54,14 +60,15 @@ def _is_backward_call(frame: Frame) -> bool:
 def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
     """In a PyTorch trace that has stacks, a block with none is from the autograd engine."""
     label, frames = stack.site.label, stack.frames
-    if label == BACKWARD_PASS.label or (label == NO_SITE.label and stackless_is_backward):
+    if label == BACKWARD_PASS.label or BACKWARD_FRAME in frames:
         return BACKWARD
-    if BACKWARD_FRAME in frames:
+    if label == NO_SITE.label and stackless_is_backward:
         return BACKWARD
     python = [frame for frame in frames if frame[0].endswith(".py")]
-    if any(_is_backward_call(frame) for frame in python if frame[2].endswith("backward")):
+    if any(map(_is_backward_call, python)):
         return BACKWARD
-    if python and "/torch/" in _path(python[-1]) and python[-1] == frames[-1]:
+    has_its_start = 0 < len(frames) < _FRAMES_KEPT and frames[-1] in python[-1:]
+    if has_its_start and _OF_PYTORCH.search(_path(frames[-1])):
         return BACKWARD  # its thread began in C++
     # A closure runs the model inside the optimiser's step, so the innermost sign decides.
     for frame in python:
@@ -94,6 +101,6 @@ def describe(frame: Frame) -> str:
 
 
 def stackless_is_backward(pool: PoolReading, stack_of: Callable[[int], Stack]) -> bool:
-    """It is if some allocations have stacks and some have none."""
+    """Whether blocks with no stack are the backward pass's: true if other blocks do have one."""
     made = (row.stack for row in pool.stacks if row.allocations and pool.traits.has_autograd)
     return len({stack_of(stack).site == NO_SITE for stack in made}) == 2

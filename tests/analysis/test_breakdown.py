@@ -50,6 +50,29 @@ def test_a_training_step_is_split_by_phase_and_library_frame():
     assert any("linear.py" in share.name for share in recording.breakdown().frames)
 
 
+def test_a_script_in_a_folder_named_torch_has_the_same_phases():
+    moved = snapshot("steady")
+    for entry in moved["device_traces"][0]:
+        for frame in entry.get("frames", ()):
+            if frame["filename"].endswith("train.py"):
+                frame["filename"] = "/home/me/torch/train.py"
+    phases = memviz.open(snapshot("steady")).breakdown().phases
+    assert memviz.open(moved).breakdown().phases == phases
+
+
+def test_a_forward_pass_deeper_than_the_frames_kept_is_still_forward(cuda):
+    cuda("""
+        import torch
+        model = torch.nn.Identity()
+        model.forward = lambda size: torch.empty(size, device="cuda")
+        for _ in range(50):
+            model = torch.nn.Sequential(model)
+        watch = memviz.watch()
+        kept = model(MiB)
+        assert [phase.name for phase in watch.breakdown().phases] == ["forward"]
+    """)
+
+
 def test_any_moment_is_what_a_summary_then_said(host):
     watch, chance, live, then = memviz.watch("numpy"), random.Random(0), [], {}
     pool = memviz.ArenaPool(host, name="mine", init_bytes=MiB)
@@ -159,6 +182,20 @@ def test_each_gpu_has_its_own_row_and_a_job_that_moved_is_the_same_job():
     assert "pytorch on cuda:1" in repr(pickle.loads(pickle.dumps(changes)))
     (moved,) = on_devices(0, 0, 6).diff(on_devices(4)).pools
     assert (moved.device, moved.before_bytes, moved.after_bytes) == ("cuda:2", 4 * MiB, 6 * MiB)
+
+
+def test_memory_that_moves_to_another_gpu_within_a_run_is_a_change_on_both():
+    def entry(action, time_us):
+        return {"action": action, "addr": 2**40, "size": MiB, "stream": 0, "time_us": time_us}
+
+    def segment(device, state):
+        block = {"size": MiB, "requested_size": MiB, "state": state}
+        return {"device": device, "address": 2**40, "total_size": MiB, "blocks": [block]}
+
+    segments = [segment(0, "inactive"), segment(1, "active_allocated")]
+    traces = [[entry("alloc", 1), entry("free_completed", 100)], [entry("alloc", 200)]]
+    changes = memviz.open({"segments": segments, "device_traces": traces}).diff(50e-6)
+    assert {c.device: c.change_bytes for c in changes.pools} == {"cuda:0": -MiB, "cuda:1": MiB}
 
 
 def test_a_folder_or_a_list_opens_as_ranks(tmp_path):
