@@ -119,6 +119,14 @@ def test_the_largest_size_fits_by_its_high_bound_and_the_next_does_not():
     assert memviz.predict(recordings("trainer"), capacity_bytes="1GiB").largest_size == 0
 
 
+def test_a_size_that_ran_within_the_capacity_fits():
+    runs = recordings("trainer")
+    capacity = memviz.open(runs[4]).summary().pools[0].peak_reserved_bytes
+    result = memviz.predict(runs, capacity_bytes=capacity)
+    assert [run.fits for run in result.runs] == [True] * 3
+    assert result.largest_size == 4
+
+
 def test_with_no_size_and_no_capacity_it_takes_the_gpus_room_or_else_some_multiples():
     assert 30 * 2**30 < memviz.predict(recordings("trainer")).capacity_bytes < 80 * 2**30
     assert [row.size for row in memviz.predict(snapshots("llama")).predictions] == [8, 16, 32]

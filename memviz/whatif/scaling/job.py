@@ -91,6 +91,9 @@ class ScaledJob:
 
     def fits(self, size: int, capacity: int) -> bool:
         """A pool that is short of room releases its cache, so it may fit below its usual peak."""
+        for run in self.measured():
+            if size <= run.size and (run.peak_reserved_bytes or 0) <= capacity:
+                return True
         rooms = (capacity - self._allowance(size, capacity), capacity)
         return all(all(self._peaks(size, room, HIGH, LIKELY)) for room in rooms)
 
