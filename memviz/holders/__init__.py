@@ -34,7 +34,7 @@ class Holder:
     also: tuple[str, ...]
     """Some of the other names that keep it alive too."""
     size_bytes: int
-    """The whole block's, also if this is a view."""
+    """The size of the whole block, even if the array is a view of a part."""
     shape: tuple[int, ...]
     dtype: str
     library: str
@@ -48,7 +48,7 @@ Holders = Rows[Holder]
 
 
 class Group(NamedTuple):
-    """The blocks that hang from one variable."""
+    """The blocks that one variable keeps alive."""
 
     name: str
     blocks: int
@@ -56,7 +56,7 @@ class Group(NamedTuple):
 
 
 class Census(NamedTuple):
-    """Of the blocks on some devices. Only numbers and strings."""
+    """What a search found. It holds only numbers and strings, so it keeps no array alive."""
 
     largest: list[Holder]
     groups: list[Group]
@@ -68,9 +68,9 @@ class Census(NamedTuple):
 
 
 def take_census(count: int, seconds: float, only: Collection[tuple[str, str]] = ()) -> Census:
-    """`only` is of libraries and devices."""
+    """`only` limits it to those (library, device) pairs."""
     blocks, is_complete = search(seconds, thoroughly=True)
-    blocks = [block for block in blocks if not only or block[0].array[:2] in only]
+    blocks = [b for b in blocks if not only or (b[0].array.library, b[0].array.device) in only]
     return _census(blocks, count, is_complete)
 
 
@@ -82,7 +82,7 @@ def search(seconds: float, *, thoroughly: bool) -> tuple[list[list[Sighting]], b
         walk.run(thoroughly=thoroughly)
         blocks: defaultdict[object, list[Sighting]] = defaultdict(list)
         for sighting in walk.sightings.values():
-            blocks[sighting.array[1:3]].append(sighting)
+            blocks[sighting.array.device, sighting.array.address].append(sighting)
         for block in blocks.values():
             block.sort(key=lambda each: (_ORDER.index(each.ways[0].kind), -each.array.own_bytes))
         return list(blocks.values()), walk.is_complete
@@ -146,6 +146,10 @@ def holder_of(block: list[Sighting]) -> Holder:
     )
 
 
+def array_text(holder: Holder) -> str:
+    return f"{'a view: ' * holder.is_view}{holder.dtype}{list(holder.shape)}"
+
+
 def _fixes(ways: list[Way], *, has_more: bool) -> list[str]:
     """Where a variable holds a block in several ways, it is the variable that must go."""
     roots = Counter(map(group_name, ways))
@@ -180,7 +184,7 @@ def tabulate(census: Census, pools: dict[tuple[str, str], int]) -> Holders:
         [
             holder.name + f" (and {', '.join(holder.also)})" * bool(holder.also),
             format_bytes(holder.size_bytes),
-            f"{'a view: ' * holder.is_view}{holder.dtype}{list(holder.shape)}",
+            array_text(holder),
             f"{holder.library} {holder.device}",
             holder.fix,
         ]

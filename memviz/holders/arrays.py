@@ -16,10 +16,12 @@ def libraries_searched() -> list[str]:
 
 
 def readers() -> dict[type, Callable[[Any], Array | None]]:
-    """For each array type that has been imported."""
-    known = (("numpy", "ndarray", _of_numpy), ("cupy", "ndarray", _of_cupy))
-    kinds = [*known, ("torch", "Tensor", _of_torch)]
-    found = {getattr(sys.modules.get(module), name, None): read for module, name, read in kinds}
+    """The function that describes an array, for each array type that has been imported."""
+    found = {
+        getattr(sys.modules.get("numpy"), "ndarray", None): _of_numpy,
+        getattr(sys.modules.get("cupy"), "ndarray", None): _of_cupy,
+        getattr(sys.modules.get("torch"), "Tensor", None): _of_torch,
+    }
     found.update(filter(None, (library.array_reader() for library in libraries().values())))
     return {kind: read for kind, read in found.items() if isinstance(kind, type)}
 
@@ -73,14 +75,12 @@ def _of_torch(tensor: Any) -> Array | None:
         )
 
 
-def gradient_of(thing: Any) -> Any:
-    """The collector does not see a tensor's hold on its gradient. PyTorch drops gradients without
-    the GIL, so a thread beside the one that trains must not ask."""
-    torch, is_main = (
-        sys.modules.get("torch"),
-        threading.get_ident() == threading.main_thread().ident,
-    )
-    if torch is None or not is_main or not issubclass(type(thing), torch.Tensor):
+def gradient_of(array: Any) -> Any:
+    """A tensor's `.grad`, which the garbage collector does not see. Only the main thread reads it,
+    since PyTorch drops gradients without the GIL, and a read from another thread could crash."""
+    torch = sys.modules.get("torch")
+    is_main = threading.get_ident() == threading.main_thread().ident
+    if not (torch and is_main and issubclass(type(array), torch.Tensor)):
         return None
     with torch._C.DisableTorchFunction():
-        return thing.grad if thing.is_leaf else None
+        return array.grad if array.is_leaf else None

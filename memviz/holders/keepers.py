@@ -1,17 +1,18 @@
 """Joins the arrays that a search finds to the lines that made their blocks."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from memviz.holders import group_name, holder_of, letting_go, name_of, search
+from memviz.holders import array_text, group_name, holder_of, letting_go, name_of, search
 from memviz.holders.walk import MODULE, VARIABLE, Sighting, Way
 from memviz.ledger.ledger_set import Place, read_pools
 from memviz.model.keepers import MOST_KEEPERS, Keeper
 from memviz.model.sites import Site
 
-# Of a variable's blocks, so many are looked at for its name.
+# About this many of a variable's blocks are sampled to find the container that they share.
 SAMPLE = 50
 
 
@@ -24,16 +25,17 @@ def find_keepers(
     address: int | None = None,
     is_asked_for: bool = True,
 ) -> list[Keeper]:
-    """Of all the blocks, or of that at `address`. Unless the search `is_asked_for`, it collects no
-    garbage, which would change the job, and leaves out installed modules and dicts' keys."""
+    """Finds what holds every block, or only the one at `address`. Unless the user asked for the
+    search, it collects no garbage, which would change the job, and it leaves out installed modules
+    and dicts' keys."""
     blocks, _ = search(seconds, thoroughly=is_asked_for)
-    by_address = {(block[0].array.device, block[0].array.address): block for block in blocks}
-    labels: dict[int, str] = {}
+    found = {(block[0].array.device, block[0].array.address): block for block in blocks}
+    site_of = functools.cache(site_of)
     groups: defaultdict[tuple[int, str, str], list[list[Sighting]]] = defaultdict(list)
     for pool in read_pools(places, ["layout"]):
-        for row in pool.blocks if address is None else [r for r in pool.blocks if r[0] == address]:
-            if (block := by_address.get((pool.device, row.address))) is not None:
-                label = labels.get(row.stack) or labels.setdefault(row.stack, site_of(row.stack)[0])
+        for row in pool.blocks:
+            if address in (None, row.address) and (block := found.get((pool.device, row.address))):
+                label = site_of(row.stack).label
                 groups[pool.number, label, group_name(block[0].ways[0])].append(block)
     ranked = sorted(groups.items(), key=lambda pair: -_size_of(pair[1]))
     graphs = [pair for pair in ranked[MOST_KEEPERS:] if pair[1][0][0].array.has_graph]
@@ -41,7 +43,7 @@ def find_keepers(
         _keeper(pool, site, group, when, with_keys=is_asked_for)
         for (pool, site, _), group in [*ranked[:MOST_KEEPERS], *graphs]
     ]
-    keepers.sort(key=lambda keeper: (not (keeper.has_graph and keeper.blocks > 1), -keeper[4]))
+    keepers.sort(key=lambda each: (not (each.has_graph and each.blocks > 1), -each.size_bytes))
     return keepers[:MOST_KEEPERS]
 
 
@@ -67,7 +69,7 @@ def _keeper(
         name,
         len(blocks),
         _size_of(blocks),
-        f"{'a view: ' * largest.is_view}{largest.dtype}{list(largest.shape)}",
+        array_text(largest),
         fix,
         any(block[0].array.has_graph for block in blocks),
         when,

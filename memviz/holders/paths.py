@@ -103,7 +103,7 @@ def _attributes(thing: Any) -> Any:
 
 
 def takes_its_locals(code: CodeType) -> bool:
-    """As in `config = locals()`. To read that function's variables would add them to its dict."""
+    """Whether it calls `locals()`. Reading its variables would then change the dict it got."""
     if not _IS_A_COPY or {"locals", "vars"}.isdisjoint(code.co_names):
         return False
     steps = itertools.pairwise(dis.get_instructions(code))

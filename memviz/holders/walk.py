@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ from memviz.model.sites import ipython_shell
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
 MAX_WAYS = 4
 PART = 1024
-# Of a longer way, so many steps are spelt at each end.
+# A longer path is printed with only this many steps at each end.
 STEPS_SPELT = 100
 
 _LEAVES = frozenset({int, float, complex, bool, str, bytes, type(None), range, CodeType})
@@ -46,7 +47,7 @@ class Way(NamedTuple):
     kind: str
     role: str | None
     can_delete: bool
-    """Whether `del` on all of it would work."""
+    """Whether `del` on the whole path would work."""
     length: int = 0
     beginning: "Way | None" = None
     """Its first `STEPS_SPELT` steps, if it has more."""
@@ -102,7 +103,7 @@ class Walk:
         self.is_complete = True
 
     def run(self, *, thoroughly: bool) -> None:
-        """Only `thoroughly` does it look at cycles, installed modules and callers of `locals()`."""
+        """If `thoroughly`, it also looks at cycles, installed modules and callers of `locals()`."""
         shell = ipython_shell()
         main = shell.user_ns if shell else vars(sys.modules["__main__"])
         hidden = getattr(shell, "user_ns_hidden", {})
@@ -204,16 +205,13 @@ def _is_own(module: object) -> bool:
 
 def _running_variables(thoroughly: bool) -> Iterator[tuple[str, object]]:
     frames = sys._current_frames()
-    for frame in [frames.pop(threading.get_ident()), *frames.values()]:
-        while True:
+    for innermost in [frames.pop(threading.get_ident()), *frames.values()]:
+        for frame, _ in traceback.walk_stack(innermost):
             file = frame.f_code.co_filename
             is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
             is_users = not (is_ours or "-packages" in file or file.startswith(_STDLIB))
             if is_users and (thoroughly or not takes_its_locals(frame.f_code)):
                 yield from _named(frame, "")
-            if frame.f_back is None:
-                break
-            frame = frame.f_back
 
 
 def _named(frame: FrameType, where: str) -> Iterator[tuple[str, object]]:
@@ -231,12 +229,11 @@ def _traceback_variables() -> Iterator[tuple[str, object]]:
             traces.append(error.__traceback__)
             errors += [error.__cause__, error.__context__]
     for trace in traces:
-        while trace is not None:
-            is_the_shell = "/IPython/" in trace.tb_frame.f_code.co_filename.replace(os.sep, "/")
-            if id(trace.tb_frame) not in seen and not is_the_shell:
-                seen.add(id(trace.tb_frame))
-                yield from _named(trace.tb_frame, "the last traceback, ")
-            trace = trace.tb_next
+        for frame, _ in traceback.walk_tb(trace):
+            is_the_shell = "/IPython/" in frame.f_code.co_filename.replace(os.sep, "/")
+            if id(frame) not in seen and not is_the_shell:
+                seen.add(id(frame))
+                yield from _named(frame, "the last traceback, ")
 
 
 def _garbage() -> list[object]:
