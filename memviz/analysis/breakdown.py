@@ -44,7 +44,7 @@ class CallNode:
     name: str
     bytes: int
     calls: tuple["CallNode", ...]
-    """Largest first. What they leave of `bytes` was allocated in this frame itself."""
+    """Largest first. The rest of `bytes` was allocated in this frame itself."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,13 +58,13 @@ class Breakdown(Tabular):
     sites: tuple[Share, ...]
     phases: tuple[Share, ...]
     frames: tuple[Share, ...]
-    """By the innermost frame of a library that is above the array library."""
+    """By the innermost frame in a library such as Transformers, or else in the array library."""
     tree: tuple[CallNode, ...]
     notes: tuple[str, ...]
     """Why the figures may not be exact."""
     roles: tuple[RoleShare, ...]
     roles_are_estimates: bool
-    """They are then guessed from the phases, since the run's own process was not watched."""
+    """True if the roles are guessed from the phases, as they are for a PyTorch snapshot."""
     layers: tuple[LayerShare, ...]
     _groups: tuple[LayerNode, ...] = dataclasses.field(default=(), compare=False)
     """Empty unless a block has a layer."""
@@ -96,7 +96,7 @@ class Breakdown(Tabular):
         return [*tables, Table("Call tree", [">bytes", "call"], rows[:MAX_TREE_ROWS], notes)]
 
     def _model_tables(self, roles: str, layers: str, most: int = MAX_ROWS_PRINTED) -> list[Table]:
-        """Takes their titles."""
+        """The tables by role and by layer. `roles` and `layers` are their titles."""
         if not self._groups:
             return []
         named = tuple(Share(Role[role.name.upper()].plural, role.bytes) for role in self.roles)
@@ -146,7 +146,7 @@ class Holdings(NamedTuple):
     by_stack: Mapping[int, int]
     doubt: str | None = None
     labelled: Sequence[tuple[int, int, int]] = ()
-    """Labels, each with some bytes in use and requested."""
+    """(label, bytes in use, bytes requested). A label may occur more than once."""
 
     def by_label(self) -> Counter[int]:
         """What has no label is under 0."""
@@ -158,7 +158,6 @@ class Holdings(NamedTuple):
 
 
 def at_peak(pool: PoolReading) -> Holdings:
-    rows = pool.stacks
     summary, doubt = summarize_pool(pool), None
     for fields, what in (
         (summary.estimates, "an estimate"),
@@ -167,7 +166,7 @@ def at_peak(pool: PoolReading) -> Holdings:
         if "peak_in_use_bytes" in fields:
             doubt = f"The peak of {pool.name} on {pool.device} is {what}; its summary says why."
     labelled = [(r.label, r.at_peak_bytes, r.requested_at_peak_bytes) for r in pool.labels]
-    by_stack = {r.stack: r.at_peak_bytes for r in rows}
+    by_stack = {r.stack: r.at_peak_bytes for r in pool.stacks}
     return Holdings(pool.counters.peak_in_use_bytes, by_stack, doubt, labelled)
 
 
@@ -214,8 +213,6 @@ def break_down(
         for totals in (sites, phases, frames):
             totals[UNATTRIBUTED] += unattributed
         paths.append(((UNATTRIBUTED,), unattributed))
-    shares = (tuple(Share(*pair) for pair in ranked(c.items())) for c in (sites, phases, frames))
-    by_site, by_phase, by_frame = shares
     names, by_label = LayerNames(layers if held.labelled else {}), held.by_label()
     requested: Counter[int] = Counter()
     for label_number, _, nbytes in held.labelled:
@@ -231,9 +228,9 @@ def break_down(
         pool.device,
         moment,
         held.in_use_bytes,
-        by_site,
-        by_phase,
-        by_frame,
+        _shares(sites),
+        _shares(phases),
+        _shares(frames),
         _tree(paths) if with_tree else (),
         (held.doubt,) if held.doubt else (),
         _guessed_roles(phases) if is_guess else tuple(role_shares(by_label, requested)),
@@ -241,6 +238,10 @@ def break_down(
         names.shares(by_label),
         tuple(names.groups(by_label)) if has_layers else (),
     )
+
+
+def _shares(totals: Counter[str]) -> tuple[Share, ...]:
+    return tuple(Share(*pair) for pair in ranked(totals.items()))
 
 
 def _guessed_roles(phases: Counter[str]) -> tuple[RoleShare, ...]:

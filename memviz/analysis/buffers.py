@@ -38,7 +38,7 @@ def summarize_buffer(buffer: BufferReading) -> BufferSummary:
 
 
 def wasted_uploads(buffer: BufferReading) -> int:
-    """Those that were checked and had nothing new. 0 if their line has ever been seen to write."""
+    """The uploads that a checksum showed to be needless. 0 if any upload did have new data."""
     bounces = buffer.bounces
     is_a_habit = bounces.after_lending >= LEAST_BOUNCES and bounces.unchanged >= LEAST_CHECKED
     return bounces.unchanged if is_a_habit and not bounces.changed else 0

@@ -64,7 +64,7 @@ class Case:
 
     @property
     def gpu(self) -> Gpu | None:
-        return next((gpu for gpu in self.reading.gpus if gpu.device == self.pool.device), None)
+        return self.reading.gpu_of(self.pool)
 
     @property
     def release_call(self) -> str:
@@ -105,17 +105,17 @@ class Case:
         return any(self.passes_through(stack, pattern) for stack in self.rows)
 
     def culprit(self, sign: Sign, stack: int | None = None) -> Culprit | None:
-        """The first in its library's table that has this sign, and frames that the stack has. With
-        no stack, any may have them."""
+        """The library's first culprit with this sign whose frames are in the stack, or with no
+        stack given, in any of the pool's."""
+        stacks = self.rows if stack is None else [stack]
         for each in self.pool.traits.culprits:
-            stacks = self.rows if stack is None else [stack]
             has_frames = (self.passes_through(n, each.frames) for n in stacks)
             if each.sign == sign and (not each.frames or any(has_frames)):
                 return each
         return None
 
     def fix_among(self, fixes: Fixes, **facts: object) -> str:
-        """That for the framework which the job uses."""
+        """The fix for the framework that the job uses, with the facts filled in."""
         used = self.pool.traits.frameworks.items()
         own = (
             fixes[name]
@@ -125,7 +125,7 @@ class Case:
         return next(own, fixes[""]).format(**facts)
 
     def activity_at(self, time_ns: int) -> str | None:
-        """What a callback had last said that the job began to do."""
+        """Whether the job was evaluating, saving or training then, by its callback's marks."""
         known = (EVALUATING, SAVING, TRAINING)
         marks = [m for m in self.reading.marks if m.name in known and m.time_ns <= time_ns]
         return max(marks).name if marks else None
@@ -148,7 +148,9 @@ class Case:
         if not (found := graphs or keepers_of(known, number, sites)):
             return None
         first, *rest = found
-        others = [k.name for k in rest if k.name != first.name and 4 * k[4] > first.size_bytes]
+        others = [
+            k.name for k in rest if k.name != first.name and 4 * k.size_bytes > first.size_bytes
+        ]
         also = f" Also by {', '.join(list(dict.fromkeys(others))[:2])}." * bool(others)
         lead = "Graphs are kept alive" if graphs else "Kept"
         return f"{lead} by {first.name} ({first.held} {first.when}).{also}"

@@ -25,8 +25,9 @@ def matching_pools(
 def time_of(
     moment: object, reading: Reading, others: str, *, first: bool = False
 ) -> tuple[int, str]:
-    """Of seconds from the start, or a mark: the `first` or else the last of its name, or with
-    "step#3" the third. Also gives words for it. `others` says what else a moment may be."""
+    """Gives a moment's time, and a phrase for it. A moment is seconds from the start, or a mark:
+    the last of that name, or the `first`, or with "step#3" the third. `others` lists the caller's
+    other kinds of moment, for the error message."""
     if isinstance(moment, str):
         return _time_of_mark(moment, reading, first), f"at the mark {moment!r}"
     if isinstance(moment, bool) or not isinstance(moment, int | float) or math.isnan(moment):

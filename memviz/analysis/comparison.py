@@ -1,6 +1,8 @@
 """What changed between two moments or two runs, by site, role and layer."""
 
 import dataclasses
+import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -26,7 +28,7 @@ class Side(NamedTuple):
     doubts: list[str]
     roles: Counter[tuple[_Where, str]]
     layers: Counter[tuple[_Where, str]]
-    """Of each pool that has labels, and each group of layers."""
+    """By pool and group of layers. Only pools that have labels are in `roles` and `layers`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class SiteChange:
 
 @dataclass(frozen=True)
 class ShareChange:
-    """Of a role, or of a group of layers."""
+    """The change in one role, or in one group of layers."""
 
     pool: str
     device: str
@@ -60,11 +62,11 @@ class Comparison(Tabular):
     after: str
     pools: tuple[SiteChange, ...]
     sites: tuple[SiteChange, ...]
-    """Those that changed, the largest change first."""
+    """The sites that changed, the largest change first."""
     notes: tuple[str, ...]
     roles: tuple[ShareChange, ...] = ()
     layers: tuple[ShareChange, ...] = ()
-    """Those that changed, in the pools that know them on both sides."""
+    """`roles` and `layers` have what changed, for the pools that know them on both sides."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""
@@ -187,7 +189,7 @@ def _line_of(site: Site) -> _Line | None:
 
 
 def _matches(before: set[Site], after: set[Site]) -> dict[Site, str]:
-    """The later label of each earlier site: of the same source line, or else the same number."""
+    """Each earlier site's label in the later run, matched by its code, or else its line number."""
     lines = {site: line for site in before | after if (line := _line_of(site))}
     files = _same_files(*({lines[s].file for s in side if s in lines} for side in (before, after)))
     by_code: dict[object, list[Site]] = {}
@@ -209,14 +211,13 @@ def _matches(before: set[Site], after: set[Site]) -> dict[Site, str]:
 
 
 def _same_files(before: set[str], after: set[str]) -> dict[str, str]:
-    """Pairs off the files whose paths end alike for longest."""
+    """Pairs the files of two runs, preferring those whose paths share the longest ending."""
 
     def backwards(path: str) -> list[str]:
         return re.split(r"[/\\]", path)[::-1]
 
     def shared(a: str, b: str) -> int:
-        pairs = enumerate(zip(backwards(a), backwards(b), strict=False))
-        return next((n for n, (x, y) in pairs if x != y), min(len(backwards(a)), len(backwards(b))))
+        return sum(itertools.takewhile(bool, map(operator.eq, backwards(a), backwards(b))))
 
     by_name: dict[str, list[str]] = {}
     for path in after:

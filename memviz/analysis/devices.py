@@ -41,8 +41,7 @@ def ceiling_of(pool: PoolReading, reading: Reading) -> int | None:
     """The most that a pool could reserve now, by its limit and by what its device has free."""
     counters = pool.counters
     ceilings = [counters.limit_bytes] if counters.limit_bytes else []
-    gpu = next((gpu for gpu in reading.gpus if gpu.device == pool.device), None)
-    if gpu is not None:
+    if (gpu := reading.gpu_of(pool)) is not None:
         ceilings.append(gpu.free_bytes + counters.reserved_bytes)
     elif pool.capacity_bytes is not None:
         alike = [each for each in reading.pools if each.host_number == pool.host_number]
@@ -79,7 +78,7 @@ def summarize_devices(pools: Sequence[PoolReading], gpus: Sequence[Gpu]) -> list
 
 
 def why_unknown(device: DeviceSummary) -> str | None:
-    """Of a GPU whose outside bytes are unknown."""
+    """Why a GPU's bytes outside the pools are unknown, or None if they are known."""
     if device.capacity_bytes is None or device.outside_bytes is not None:
         return None
     if device.process_bytes is None:
@@ -88,8 +87,7 @@ def why_unknown(device: DeviceSummary) -> str | None:
             "containers and under MIG."
         )
     if device.reserved_bytes is None:
-        return f"A pool on {device.device} does not tell what it reserves, so outside is unknown."
-    return (
-        f"Not all that the pools reserve need be on {device.device} (as with managed memory), "
-        "so outside is unknown."
-    )
+        reason = f"A pool on {device.device} does not report what it reserves"
+    else:
+        reason = f"Some reserved memory may not be on {device.device} (as with managed memory)"
+    return f"{reason}, so the memory outside the pools is unknown."

@@ -1,9 +1,9 @@
-"""Which of a pool's failed requests ended the work, and which the program got over."""
+"""Which of a pool's failed requests ended the work, and which the program recovered from."""
 
 from memviz.analysis.case import Case
 from memviz.model.evidence import FailureContext
 
-# A program that gets so far after a failure has got over it.
+# A program has recovered once it makes this many allocations, or steps, after a failure.
 ALLOCATIONS_TO_RECOVER, STEPS_TO_RECOVER = 20, 3
 ALLOCATIONS_TO_FORGET = 100
 
@@ -17,7 +17,7 @@ def recovered_failures(case: Case) -> list[FailureContext]:
 
 
 def fatal_failure(case: Case) -> FailureContext | None:
-    """Of failures in a row that nothing came of, the last is the one that ended the work."""
+    """The last failure that the program did not recover from."""
     return next((s for s in reversed(_contexts(case)) if not _was_recovered(case, s)), None)
 
 
@@ -38,7 +38,7 @@ def _context_from_counters(case: Case) -> tuple[FailureContext, ...]:
 
 
 def _was_recovered(case: Case, context: FailureContext) -> bool:
-    """It was if its own line went on to get a smaller block, or the program went on for a while."""
+    """True if the failing line later got a smaller block, or the program went on for a while."""
     later, label = case.pool.counters.allocations - context.allocations, case.label(context.stack)
     if context.is_earlier:
         return later >= ALLOCATIONS_TO_FORGET

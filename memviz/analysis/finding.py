@@ -41,7 +41,7 @@ class Finding:
     """Lines of text: what is wrong, then the evidence, then the fix."""
     site: str | None
     bytes: int
-    """Those at stake."""
+    """The bytes at stake."""
     pool: str | None
     device: str
     figures: dict[str, int | None] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Finding:
     """For a pool that was full, in the order of the message."""
 
     def is_of(self, kind: str) -> bool:
-        """Running out of memory through fragmentation is of both kinds."""
+        """An out-of-memory error that fragmentation caused counts as both kinds."""
         return kind == self.kind or (self.kind == "out_of_memory" and kind == self.cause)
 
 

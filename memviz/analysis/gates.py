@@ -30,7 +30,7 @@ def broken_gates(
     max_peak_bytes: int | None,
     start: Summary | None = None,
 ) -> list[str]:
-    """A message for each. What was in use at the `start` does not count towards a peak."""
+    """A message for each failed check. Bytes in use at the `start` do not count in a peak."""
     broken = [
         f"{finding.kind}: {finding.message}"
         for finding in summary.findings
@@ -56,7 +56,7 @@ def _sizes(summary: Summary, pool: PoolSummary, field: str) -> Counter[str]:
 
 
 def has_seen_work(summary: Summary) -> bool:
-    """A few scraps do not count where a note says that the real work was out of sight."""
+    """If a note says that memviz could not see some work, pools of up to 1 MiB do not count."""
     least = SCRAPS_BYTES if any(map(_OUT_OF_SIGHT.search, summary.notes)) else 0
     return any(
         pool.failures or (pool.allocations != 0 and _peak_of(pool) > least)
@@ -65,7 +65,7 @@ def has_seen_work(summary: Summary) -> bool:
 
 
 def _peak_of(pool: PoolSummary) -> int:
-    """Where only what it reserves is known, that is no sign of any work."""
+    """0 if it is unknown, since reserved bytes alone are no sign of work."""
     return pool.peak_in_use_bytes or 0
 
 
@@ -81,7 +81,7 @@ def blind_spots(
     max_peak_bytes: int | None,
     start: Summary | None = None,
 ) -> list[str]:
-    """Why gates that nothing broke can't be said to hold. Each names the cause and the cure."""
+    """Why checks that did not fail can't be said to pass. Each message has a cause and a fix."""
     if summary.cut_short and (kinds or max_peak_bytes is not None):
         return [
             "the recording was cut short, so the end of the run is missing and its peaks are lower "
@@ -95,7 +95,7 @@ def blind_spots(
         if pool.failures and set(kinds) & set(OF_FAILURES) and not _has_failure(summary, pool):
             spots.append(
                 f"{pool.name} on {pool.device} counted {counted(pool.failures, 'failed request')}, "
-                "but did not tell where, or whether the program went on. Turn off "
+                "but memviz does not know where, or whether the program recovered. Turn off "
                 "throw_on_cudamalloc_oom, if that is set."
             )
         if kinds and pool.failures is None and pool.device != "host" and _peak_of(pool):
@@ -137,6 +137,6 @@ def _without_a_history(pool: PoolSummary, kinds: Collection[str]) -> list[str]:
         return []
     cure = "Record the job with `memviz run -o FILE`."
     if not is_one_moment:
-        cure = "Only PyTorch's native allocator, CuPy, RMM's logs and memviz's pools tell of those."
-    lacks = "has only its state at one moment" if is_one_moment else "does not tell of failures"
+        cure = "Only PyTorch's native allocator, CuPy, RMM's logs and memviz's pools report them."
+    lacks = "has only its state at one moment" if is_one_moment else "does not report failures"
     return [f"{pool.name} on {pool.device} {lacks}, which can't show {' or '.join(unseen)}. {cure}"]

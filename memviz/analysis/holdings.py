@@ -21,7 +21,7 @@ def holdings(
     *,
     first: bool = False,
 ) -> tuple[list[Holdings], str]:
-    """Of each pool, and words for the moment."""
+    """Gives what each pool held at the moment, and a phrase for the moment."""
     if moment == "peak":
         return list(map(at_peak, pools)), "at the peak"
     if moment == "end":
@@ -33,7 +33,7 @@ def holdings(
 
 
 def _at_the_last_failure(playback: Playback, pools: Sequence[PoolReading]) -> list[Holdings]:
-    """The pool that failed has its own account of that moment, however long ago it was."""
+    """The pool that failed saved its state at that moment, so it needs no events."""
     numbers = {pool.number for pool in pools}
     failures = [
         (FailureContext.from_ledger(place.ledger.contexts[-1]), place.ledger.number)

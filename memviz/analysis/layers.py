@@ -22,7 +22,7 @@ class RoleShare:
     name: str
     bytes: int
     requested_bytes: int | None
-    """Before rounding. None if that is not known of all its blocks."""
+    """Before rounding. None if that is unknown for some of its blocks."""
 
 
 @dataclass(frozen=True)
@@ -130,16 +130,12 @@ class LayerNames:
             is_own = bool(layer) and path in self._children and self._is_split(path)
             path = path[:depth]
             kind = self._classes.get(path, "") if layer else ""
-            _add(
-                found.setdefault(name, LayerNode(name, kind, lacks_children=is_own)),
-                path,
-                label,
-                nbytes,
-            )
+            node = found.setdefault(name, LayerNode(name, kind, lacks_children=is_own))
+            _add(node, path, label, nbytes)
         return largest_first(found.values())
 
     def tree(self, by_label: Mapping[int, int]) -> LayerNode:
-        """Of the bytes that have a layer."""
+        """The tree of layers. Bytes that have no layer are left out."""
         root = LayerNode("", self._classes.get((), ""))
         for label, nbytes in by_label.items():
             if (layer := self.layer(label)) is None:
@@ -181,7 +177,7 @@ class LayerNames:
         return [each for paths in inner for each in paths]
 
     def _in_order(self, paths: Iterable[Path]) -> list[str]:
-        """The outermost of them, as the model lists them."""
+        """The names of the outermost of those paths, in the model's order."""
         found = {each for path in paths for each in self._called(path) if each}
         outermost = {p for p in found if not any(p[:n] in found for n in range(1, len(p)))}
         return [".".join(path) for path in self._classes if path in outermost]
@@ -190,7 +186,7 @@ class LayerNames:
         return self._in_order(map(_path, names))
 
     def matching(self, pattern: str) -> list[str]:
-        """The layers of a glob or of a class. A glob may leave out a wrapper's part of the path."""
+        """The layers that match a glob or a class name. A glob may omit the start of the path."""
         for glob in (pattern, f"*.{pattern}"):
             found = [
                 path
@@ -202,7 +198,7 @@ class LayerNames:
         return []
 
     def blocks_to_checkpoint(self) -> list[list[str]]:
-        """Each is a way to cut the model up: into its repeats, outermost first, or its parts."""
+        """Sets of layers that could be checkpointed: repeated blocks first, then other parts."""
         blocks = [path for path in self._classes if path and path in self._children]
         levels: defaultdict[tuple[bool, int], list[Path]] = defaultdict(list)
         for path in blocks:

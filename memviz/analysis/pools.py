@@ -40,15 +40,15 @@ class PoolSummary:
     retries: int | None
     """Times that it had to release its cache to go on. Only PyTorch counts them."""
     gaps: int
-    """Stretches of time whose events are missing. The figures above are whole all the same."""
+    """How many stretches of events are missing. The totals above still cover the whole run."""
     notes: tuple[str, ...]
     estimates: tuple[str, ...]
     """The names of the fields above that are estimates."""
     lower_bounds: tuple[str, ...]
-    """The names of those whose true value may be higher."""
+    """The names of the fields whose true value may be higher."""
 
     def printed(self, field: str) -> str:
-        """A field of bytes, with its signs of doubt."""
+        """A field of bytes as text, with "≥" for a lower bound and "~" for an estimate."""
         nbytes = getattr(self, field)
         signs = "≥ " * (field in self.lower_bounds) + "~" * (field in self.estimates)
         return signs * (nbytes is not None) + format_bytes(nbytes)

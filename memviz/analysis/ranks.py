@@ -1,7 +1,7 @@
 """The summaries of a job's processes, side by side."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -21,7 +21,7 @@ MAX_NAMED = 8
 
 @dataclass(frozen=True)
 class Process:
-    """None where its file does not say."""
+    """One process of a job. A field is None if its file does not give it."""
 
     file: str
     rank: int | None
@@ -70,7 +70,7 @@ class Ranks(Tabular):
     def _tables(self) -> list[Table]:
         unlike = [outlier.message for outlier in self.outliers[:MAX_NAMED]]
         if len(self.outliers) > MAX_NAMED:
-            unlike.append(f"So are {len(self.outliers) - MAX_NAMED:,} more.")
+            unlike.append(f"Showing {MAX_NAMED} of {len(self.outliers):,}. --json has all.")
         tables = [self._side_by_side(), *[Prose("Unlike the rest", (), (), unlike)] * bool(unlike)]
         return tables + self._findings()
 
@@ -109,7 +109,7 @@ class Ranks(Tabular):
         return Table(title, [*columns, ">of median", ">failures", "remarks"], rows, notes)
 
     def _findings(self) -> list[Table]:
-        """One that many ranks have is told once, in the words of the one with most at stake."""
+        """A finding that several ranks share is shown once, for the rank with most at stake."""
         alike: defaultdict[object, list[tuple[Finding, str]]] = defaultdict(list)
         for process in self.processes:
             for f in process.summary.findings:
@@ -127,7 +127,7 @@ def side_by_side(processes: Sequence[Process], notes: Sequence[str] = ()) -> Ran
     ordered = sorted(processes, key=lambda p: (p.rank is None, p.rank, len(p.file), p.file))
     labels = _labels(ordered)
     ranks = {process.rank for process in ordered if process.rank is not None}
-    # At most as many as could be told, since a file may claim any rank.
+    # Bounded, since a damaged file may claim any rank.
     counts = [p.rank_count or 0 for p in ordered if p.rank is not None]
     looked_at = range(min(max([0, *ranks, *counts]), len(ranks) + 10_000))
     if missing := [f"rank {rank}" for rank in looked_at if rank not in ranks]:
@@ -156,8 +156,8 @@ def _used_pools(process: Process) -> list[PoolSummary]:
 
 
 def _peers(processes: Sequence[Process]) -> Iterator[tuple[list[tuple[Process, PoolSummary]], int]]:
-    """The pools of one name, and their median peak. Each rank is on a device of its own, so it
-    counts with its fullest, and a rank's workers are compared with nothing."""
+    """For each pool name, the processes that have it and their median peak. A rank counts with
+    its fullest device. If there are ranks, processes with no rank are left out."""
     fullest: defaultdict[str, dict[object, tuple[Process, PoolSummary]]] = defaultdict(dict)
     has_ranks = any(process.rank is not None for process in processes)
     pairs = [(p, pool) for p in processes for pool in _used_pools(p) if pool.peak_in_use_bytes]
@@ -193,12 +193,12 @@ def _outliers(processes: Sequence[Process], labels: dict[str, str]) -> list[Outl
 def _held_more(
     one: tuple[Process, PoolSummary], other: tuple[Process, PoolSummary], sign: int
 ) -> list[tuple[str, int]]:
-    gaps: defaultdict[str, int] = defaultdict(int)
+    gaps: Counter[str] = Counter()
     for (process, pool), weight in ((one, sign), (other, -sign)):
         for site in process.summary.sites:
             if (site.pool, site.device) == (pool.name, pool.device):
                 gaps[site.site] += weight * site.at_peak_bytes
-    return sorted(((site, gap) for site, gap in gaps.items() if gap > 0), key=lambda p: -p[1])
+    return (+gaps).most_common()
 
 
 def _some(names: Sequence[str]) -> str:

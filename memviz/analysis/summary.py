@@ -35,7 +35,7 @@ class Summary(Tabular):
     devices: tuple[DeviceSummary, ...]
     sites: tuple[SiteSummary, ...]
     buffers: tuple[BufferSummary, ...]
-    """The most recently active ones, of `buffer_count`."""
+    """The most recently active buffers. There are `buffer_count` in all."""
     buffer_count: int
     cut_short: bool
     """The file ends before its run did, so these are the figures of an earlier moment."""
@@ -43,7 +43,7 @@ class Summary(Tabular):
     findings: tuple[Finding, ...]
     """Out-of-memory errors first, and then by the bytes at stake."""
     _peak: Breakdown | None = dataclasses.field(default=None, compare=False)
-    """Of the largest pool, if it has layers or its sites say little."""
+    """The largest pool's peak, if that pool has layers or its sites say little."""
     _sites_say_little: bool = dataclasses.field(default=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Summary(Tabular):
 
     @property
     def _why_no_pools(self) -> str:
-        """A note may say that one was used out of sight."""
+        """A note may say that a pool was used where memviz could not see it."""
         return "memviz saw no pool in use." if self.notes else "No pool has been used."
 
     def _gpu_tables(self) -> list[Table]:

@@ -22,7 +22,7 @@ class Device(ABC):
         """(free, total), in bytes."""
 
     def _free_bytes(self) -> int:
-        """For the record of a failure, and not for a policy to go by."""
+        """The free bytes to record with a failure. An allocator's policy must use `mem_info()`."""
         return self.mem_info()[0]
 
     def _own_ledger(self, has_segments: bool, keyed: bool) -> PoolLedger | None:

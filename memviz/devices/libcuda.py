@@ -16,7 +16,7 @@ _loaded_by = 0
 
 
 def _driver() -> ctypes.CDLL | None:
-    """Only if someone else has loaded it and started it, and not before a fork."""
+    """The driver, if other code has loaded and started it. None in a child forked after that."""
     global _library, _loaded_by
     if _library is None:
         with suppress(OSError):
@@ -61,7 +61,7 @@ def beside_captures() -> Iterator[None]:
 
 
 def pool_bytes(pool: int, attribute: int) -> int | None:
-    """Of one of the driver's stream-ordered pools."""
+    """Reads an attribute of one of the driver's stream-ordered pools."""
     if (driver := _driver()) is None:
         return None
     value = c_uint64()

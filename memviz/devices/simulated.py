@@ -10,8 +10,7 @@ ENDLESS_BYTES = 2**59
 class SimulatedDevice(Addresses, Device):
     """Lets an allocator run at any scale, since there is no memory behind its addresses.
 
-    So a pool on it can't be installed, or hold synced memory. Left out, the capacity is as good
-    as endless.
+    A pool on it can't be installed, or hold synced memory. By default it has no practical limit.
 
     >>> import memviz
     >>> pool = memviz.BucketPool(SimulatedDevice(capacity_bytes=80 * 2**30))

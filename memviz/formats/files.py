@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 
 def resolved(path: str | os.PathLike[str]) -> Path:
-    """Holds after a change of folder, and is a link's target, which a rename must replace."""
+    """An absolute path with links followed, so that a rename replaces the file and not a link."""
     real = Path(os.path.realpath(os.path.expanduser(path)))
     if real.is_dir():
         raise IsADirectoryError(errno.EISDIR, "It is a folder. Give a file's name", os.fspath(path))
@@ -41,9 +41,9 @@ def written_whole(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[
                 os.chmod(scratch, stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())  # where a network file system tells of a full disk
+            os.fsync(file.fileno())  # a network file system reports a full disk only here
         if not overwrite:
-            target.touch(exist_ok=False)  # one that has appeared meanwhile stays, too
+            target.touch(exist_ok=False)  # raises if a file has appeared meanwhile
         os.replace(scratch, target)
     except FileExistsError:
         raise taken from None

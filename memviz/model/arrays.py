@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 
 class Array(NamedTuple):
-    """Only numbers and strings."""
+    """It holds only numbers and strings, so it does not keep the array alive."""
 
     library: str
     device: str
     address: int
     block_bytes: int
     own_bytes: int
-    """Less than the block's, in a view."""
+    """The array's own size. In a view it may be less than `block_bytes`."""
     shape: tuple[int, ...]
     dtype: str
     has_graph: bool = False

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Fixes = Mapping[str, str]
-"""By framework, and under "" for any other. A fix may have `{names}` of its finding's facts, and a
-last line of code."""
+"""A fix for each framework, with the default under "". A fix may have `{placeholders}` for its
+finding's facts, and any lines after its first are code."""
 
 Sign = Literal["kv_cache", "workspaces", "growth", "private_pools", "fft_plans"]
-"""What a rule has seen of some blocks."""
+"""The pattern that a finding's rule has recognised in some blocks."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FailedStep:
     gradients: int
     state: int
     temporaries: int
-    """The optimiser's."""
+    """The optimiser's temporaries."""
     loaded: int
     """Copies from a file, beside the model's own."""
     earlier: int
@@ -42,17 +42,18 @@ class FailedStep:
     activations: int
     """At the peak of the forward and backward passes, with those passes' temporaries."""
     held_gradients: int
-    """Those that are live at that peak."""
+    """The gradients that are live at that peak."""
     is_whole: bool
     """If not, the activations are a lower bound."""
     logits: int
     collected: int
-    """These two are parts of the activations. The second is outputs of many calls."""
+    """Outputs kept from many calls. This and `logits` are parts of `activations`."""
     layers: str
     """The repeated layers that could be checkpointed, or nothing."""
     checkpointed: int | None
+    """The activations if those layers were checkpointed."""
     without_graph: int | None
-    """These two are the activations if those were checkpointed, and with no graph."""
+    """The activations if no autograd graph were kept."""
     batch: int | None
     sizes_vary: bool
     has_graph: bool
@@ -91,7 +92,7 @@ class Lever:
     is_free: bool = False
     """It changes neither the results nor the speed much, so it comes first if it is enough."""
     measure: str = "That"
-    """What the saving is of."""
+    """The subject of the sentence that states the saving."""
 
 
 KV_CACHE = Culprit(

@@ -45,7 +45,7 @@ class Survey:
     largest_free_bytes: int
     pinned_segments: int
     streams: tuple[tuple[int, int], ...]
-    """The cached bytes of each that has a segment."""
+    """(stream, cached bytes) for each stream that has a segment."""
     holdings: tuple[Holding, ...]
     labelled: tuple[LabelledHolding, ...] = ()
 
@@ -77,7 +77,7 @@ class Training(NamedTuple):
     is_evaluating: bool = False
     state_bytes: int | None = None
     temporary_bytes: int | None = None
-    """These two are of a whole step, and None for an optimiser that memviz does not know."""
+    """This and `state_bytes` are for a whole step, and None for an unknown optimiser."""
 
     @classmethod
     def from_ledger(cls, raw: dict[str, Any]) -> "Training":
@@ -103,7 +103,7 @@ class FailureContext:
     unattributed_reserved_bytes: int
     limit_bytes: int
     allocations: int
-    """Those made before it, and their bytes."""
+    """The allocations made before the failure. `allocated_bytes` is their total size."""
     allocated_bytes: int
     plan_cache_bytes: int
     survey: Survey | None
@@ -121,7 +121,7 @@ class FailureContext:
     """The bytes of parameters, gradients and the like, where the objects themselves were seen."""
     training: Training | None
     command: tuple[str, ...]
-    """What followed `python`, less any secret. Empty if unknown."""
+    """The arguments after `python`, with secrets removed. Empty if unknown."""
 
     @classmethod
     def from_ledger(cls, raw: dict[str, Any]) -> Self:
@@ -214,7 +214,7 @@ class Evidence:
 
 
 def stacks_in_evidence(pool: dict[str, Any]) -> set[int]:
-    """Of one pool in a checkpoint."""
+    """The stacks that the failure contexts of a checkpoint's pool refer to."""
     found = set()
     for context in map(FailureContext.from_ledger, pool["scenes"]):
         found.add(context.stack)

@@ -18,7 +18,7 @@ class Keeper(NamedTuple):
     blocks: int
     size_bytes: int
     array: str
-    """The dtype and shape of the largest."""
+    """The dtype and shape of the largest array."""
     fix: str
     has_graph: bool
     when: str
@@ -32,11 +32,8 @@ class Keeper(NamedTuple):
 
     @property
     def held(self) -> str:
-        if self.blocks == 1:
-            return f"{self.array}, {format_bytes(self.size_bytes)}"
-        return (
-            f"{counted(self.blocks, 'array')} such as {self.array}, {format_bytes(self.size_bytes)}"
-        )
+        count = "" if self.blocks == 1 else f"{counted(self.blocks, 'array')} such as "
+        return f"{count}{self.array}, {format_bytes(self.size_bytes)}"
 
 
 def keepers_of(keepers: Iterable[Keeper], pool: int, sites: Collection[str]) -> list[Keeper]:
@@ -46,6 +43,6 @@ def keepers_of(keepers: Iterable[Keeper], pool: int, sites: Collection[str]) -> 
 
 
 def keepers_of_graphs(keepers: Iterable[Keeper], pool: int) -> list[Keeper]:
-    """What an autograd graph holds has no variable, but the tensors that keep the graph have."""
+    """The variables that keep autograd graphs alive. A graph's own blocks have no variable."""
     found = (keeper for keeper in keepers if keeper.pool == pool and keeper.has_graph)
     return sorted(found, key=lambda keeper: -keeper.blocks)

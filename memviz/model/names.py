@@ -10,8 +10,8 @@ def checked_name(name: object) -> str:
 
 
 def text(value: object) -> str:
-    """A string that is safe to pass on, from one that a user or a file gave."""
+    """Checks a string from a user or a file, and escapes what UTF-8 can't encode."""
     if not isinstance(value, str):
-        raise TypeError(f"a {type(value).__name__} stands where text should be")
+        raise TypeError(f"expected text, but found a {type(value).__name__}")
     # A lone surrogate, as from an undecodable file name, could be neither scraped nor sent.
     return value.encode(errors="backslashreplace").decode()

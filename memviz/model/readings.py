@@ -67,7 +67,7 @@ class Counters(NamedTuple):
     retries: int
     gaps: int
     forced_flushes: int
-    """Those for want of room. The next three are their bytes, their time and the last's stack."""
+    """Flushes made to get room. Next come their bytes, their time and the last one's stack."""
     forced_bytes: int
     forced_ns: int
     forced_stack: int
@@ -76,7 +76,7 @@ class Counters(NamedTuple):
     lost_events: int
     changed_ns: int
     failure_ns: int
-    """This and the rest are of the last request that was seen to fail. If none was, this is 0."""
+    """The `failure_` fields describe the last request seen to fail. If none was, this is 0."""
     failure_stack: int
     failure_requested_bytes: int
     failure_device_free_bytes: int
@@ -181,7 +181,7 @@ class MetricCounts(NamedTuple):
     reserves: int
     releases: int
     calls_are_told: bool
-    """Those two are its library's own counts."""
+    """Whether `reserves` and `releases` are the library's own counts."""
     stranded_bytes: int | None
     largest_free_bytes: int | None
     role_bytes: tuple[int, ...]
@@ -200,17 +200,17 @@ class PoolFacts:
     shown_when_idle: bool = True
     notes: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
-    """The fields of its summary that its source can't know. The next two are alike."""
+    """This and the next two name fields of its `PoolSummary`."""
     estimates: tuple[str, ...] = ()
     lower_bounds: tuple[str, ...] = ()
     settings: str | None = None
-    """Its library's own account of its settings, as JSON."""
+    """Its settings as the library reports them, in JSON."""
     polled: bool = False
-    """Its totals and counts are its library's own, and it is no surprise if blocks are missing."""
+    """Its totals and counts come from the library's counters, so some blocks may be missing."""
     resident: bool = True
     """If not, as with managed memory, what it reserves need not be on its device."""
     capacity_bytes: int | None = None
-    """Of a host device. A GPU's is with its other figures."""
+    """Only for a host device. A GPU's capacity is in its `Gpu`."""
     host_number: int = 0
     """Tells apart host devices, which all have one name."""
     is_replaced: bool = False
@@ -234,7 +234,7 @@ class PoolReading(PoolFacts):
     keyed_buckets: tuple[BucketRow, ...] | None
     stacks: tuple[StackRow, ...]
     labels: tuple[LabelRow, ...]
-    """They come with the stacks."""
+    """Filled only if the reading has the part "stacks"."""
     timeline: Timeline
     segments: tuple[SegmentRow, ...]
     blocks: tuple[BlockRow, ...]
@@ -293,7 +293,7 @@ class Bounces(NamedTuple):
 
     after_lending: int
     unchanged: int
-    """Those that a checksum showed to have nothing new in them, and their time."""
+    """Uploads that a checksum showed to have nothing new. `wasted_ns` is their time."""
     wasted_ns: int
     changed: int
     host_stack: int
@@ -372,3 +372,6 @@ class Reading:
     gpus: tuple[Gpu, ...]
     layers: Mapping[int, Layer] = field(default_factory=dict, compare=False)
     """By their numbers. A live run adds to them."""
+
+    def gpu_of(self, pool: PoolFacts) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.device == pool.device), None)

@@ -26,7 +26,7 @@ NO_SITE = Site("(no stack)")
 UNATTRIBUTED_SITE = Site("(unattributed)")
 BACKWARD_PASS = Site("(backward pass)")
 BACKWARD_FRAME = (BACKWARD_PASS.label, 0, "")
-"""In a stack, it stands between the backward pass's own frames and its forward operator's."""
+"""Separates a backward pass's own frames from those of its forward operator."""
 OTHER_SITES = Site("(other)")
 BEFORE_THE_WATCH = Site("(before the watch)")
 NO_STACK = Stack(NO_SITE, ())

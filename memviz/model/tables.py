@@ -159,7 +159,7 @@ class Rows(Tabular, Sequence[T]):
 
 
 def printable(text: str) -> str:
-    """A name's newlines and escape sequences are shown, not obeyed."""
+    """Escapes newlines and control characters, so that a name can't disturb a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -31,7 +31,7 @@ class Traits:
     flushes_before_failing: bool = False
     rounds_to_powers_of_two: bool = False
     has_every_request: bool = True
-    """If not, its blocks are those that were live at some sample, and no replay can use them."""
+    """If not, only blocks that were live at a sample are known, so it can't be replayed."""
     preallocation_fix: str | None = None
     """For a pool that takes its memory ahead of need, and never gives any back."""
     tells_limit: Literal["always", "to a watch", "only its own", "never"] = "always"
@@ -41,10 +41,10 @@ class Traits:
     turn_off_call: str | None = None
     how_to_get_events: str = 'Only the totals of {pool} were kept. Watch with detail="full".'
     frameworks: Mapping[str, str] = field(default_factory=dict)
-    """Each one's name in fixes, and a pattern of `Case.passes_through` that shows its use."""
+    """Each framework's name in fixes, and a pattern for `Case.passes_through` that detects it."""
     culprits: tuple[Culprit, ...] = (KV_CACHE,)
     levers: tuple[Lever, ...] = ()
-    """Of two that save alike, the earlier is advised first."""
+    """If two save about as much, the earlier is advised first."""
 
 
 class FailedRequest(NamedTuple):
@@ -59,23 +59,23 @@ class FailedRequest(NamedTuple):
 @dataclass(frozen=True)
 class Library:
     name: str
-    """Is that of its folder, and of its main pool."""
+    """Also the name of its folder and of its main pool."""
     module: str
     pools: Mapping[str, Traits]
-    """The first whose pattern matches a pool's whole name holds."""
+    """By regular expression. A pool gets the first that matches its whole name."""
     is_on_gpu: bool = True
     can_serve_others: bool = True
     """Another library may take its memory from this one's pool."""
     read_error: Callable[[str], FailedRequest | None] = lambda message: None
     array_reader: Callable[[], tuple[type, Callable[[Any], Array | None]] | None] = lambda: None
-    """Gives its arrays' class once it is imported, and what tells of one, for `holders()`."""
+    """For `holders()`: its array class and a function that describes one, once it is imported."""
     sigterm_setter: str | None = None
-    """The function by which it gives its workers a C handler that ends them at SIGTERM."""
+    """The function with which it installs a C handler for SIGTERM in its workers."""
 
 
 @functools.cache
 def libraries() -> dict[str, Library]:
-    """Gives those of the GPU first."""
+    """GPU libraries come first."""
     folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libraries")
     found: list[Library] = [
         importlib.import_module(f"memviz.libraries.{name}.traits").LIBRARY

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 MiB = 2**20
 MOST_BYTES = 2**60
-"""Of any request or limit: above any device, and low enough for rounding not to overflow."""
+"""The largest request or limit: above any device, but low enough not to overflow if rounded."""
 
 UNKNOWN = "unknown"
 

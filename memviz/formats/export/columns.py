@@ -123,7 +123,7 @@ def _labels_found_later(playback: Playback) -> LaterLabels:
 
 
 def _lasting_labels(events: NDArray[Any], found_later: LaterLabels) -> NDArray[Any]:
-    """An allocation's own label is only what was known at the time."""
+    """Each event's label, with allocations corrected by any later `RELABEL` of their block."""
     labels, times = events["label"].copy(), [made_ns for made_ns, _ in found_later]
     rows = np.flatnonzero((events["kind"] == Kind.ALLOCATE) & np.isin(events["time_ns"], times))
     for row, block in zip(rows, events[rows][["time_ns", "address"]].tolist(), strict=True):

@@ -47,7 +47,7 @@ def first_levels(playback: Playback) -> Levels:
 
 
 def stretches(playback: Playback, first: Levels, progress: Progress) -> Iterator[EventsWithLevels]:
-    """Levels are known only from the last hole in the events on, where they are `first`."""
+    """Levels are known only after the last hole in the events. `first` has them at that point."""
     pools, levels = playback.read().pools, dict(first)
     first_known = len(playback.pieces) - len(playback.latest_pieces())
     for index, piece in enumerate(progress.over(playback.pieces, "exporting")):

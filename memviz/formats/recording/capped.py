@@ -12,7 +12,7 @@ from memviz.formats.recording.claims import claim_here_or_beside, create
 SECTIONS = 16
 # Compaction copies so much between two updates, so that events never wait long for it.
 STEP_BYTES = 32 * 2**20
-# After larger reads, the C heap of the writer's thread would keep as much for good.
+# Larger reads would grow the C heap of the writer's thread for good.
 _READ_BYTES = 2**20
 
 
@@ -57,7 +57,7 @@ class _Output:
 
 
 class _Copy:
-    """The file's next self: its opening, and all from `start` on."""
+    """The file that will replace the current one: its opening, and everything from `start` on."""
 
     def __init__(self, path: Path, opening: bytes, start: int) -> None:
         self.path = scratch_beside(path)
@@ -65,7 +65,7 @@ class _Copy:
         self.opening, self.start, self.position = opening, start, start
 
     def step(self, original: _Output) -> bool:
-        """Whether it has caught up."""
+        """Copies up to `STEP_BYTES`, and gives whether the copy is now complete."""
         if not self.output.size:
             with suppress(OSError):
                 os.chmod(self.path, stat.S_IMODE(original.status().st_mode))
@@ -115,7 +115,7 @@ class CappedFile:
             self._compact()
 
     def _is_lost(self) -> bool:
-        """As when a script clears its output folder. One that was only moved is not lost."""
+        """Whether the file was deleted, as when a script clears its output folder."""
         return self._output.status().st_nlink == 0
 
     def _bring_back(self) -> None:

@@ -82,7 +82,7 @@ def read_header(file: BinaryIO) -> int:
 
 
 def read_chunk(file: BinaryIO, most_bytes: int) -> Chunk:
-    """`most_bytes` is as many as the file can have."""
+    """Reads no more than `most_bytes`, whatever size the chunk claims."""
     found = file.read(CHUNK_HEADER_BYTES)
     if len(found) < CHUNK_HEADER_BYTES:
         raise Cut

@@ -38,7 +38,7 @@ def create(path: Path) -> int:
 
 
 def claim(path: Path, *, overwrite: bool) -> tuple[Path, int]:
-    """A new file: this one, or one beside it if this one is a living process's.
+    """Creates the file, or one beside it if a running process is recording to this one.
 
     Raises FileExistsError for any other file in the way, unless told to `overwrite`.
     """
@@ -124,7 +124,7 @@ def _is_anothers(path: Path) -> bool:
         with open(path, "rb") as file:
             file.seek(-chunks.CHUNK_HEADER_BYTES, os.SEEK_END)
             if file.read() == chunks.chunk(chunks.END):
-                return 0 <= age < time.process_time()  # we are at least as old as that
+                return 0 <= age < time.process_time()  # it ended after we started
         return bool(writer["host"] != platform.node() or is_running(writer["pid"]))
     except _UNREADABLE:
         return False

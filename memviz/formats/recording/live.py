@@ -27,7 +27,7 @@ def _contexts_of(places: list[Place]) -> list[object]:
 
 
 class LiveRecording:
-    """One thread at a time may call it. Once a method has raised, it is of no more use."""
+    """One thread at a time may call it. It can't be used after a method has raised."""
 
     def __init__(self, file: CappedFile, window: Window, notes: Callable[[], list[str]]) -> None:
         self.file, self._window, self._notes = file, window, notes
@@ -66,7 +66,7 @@ class LiveRecording:
         self.file.tend()
 
     def _is_outdated(self) -> bool:
-        """Whether the last checkpoint lacks something that no event tells."""
+        """Whether something that has no event has changed since the last checkpoint."""
         places = self._window.places()
         now = places, self._all_notes(), _contexts_of(places), rank(), self._window.remarks.keepers
         return now != (self._places, self._noted, self._contexts, self._rank, self._keepers)
@@ -105,7 +105,7 @@ class LiveRecording:
         return cursor
 
     def _show_life(self, active: bool) -> None:
-        """So that a recording tells when its process died, also if that was idle."""
+        """Writes a heartbeat, so that the recording shows when even an idle process died."""
         now = time.monotonic_ns()
         if active:
             self._active_ns = now

@@ -1,7 +1,7 @@
 """Brings a recording of version 1 or 2 up to date.
 
-Those cut the whole run into epochs of equally many allocations, where each stack now has its own.
-They also tell of PyTorch's cap only once a request has failed.
+Those versions have one series of epochs for the whole run, where each stack now has its own. They
+also record PyTorch's cap only once a request has failed.
 """
 
 import struct

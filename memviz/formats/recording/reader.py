@@ -36,7 +36,7 @@ _OF_NONSENSE = (
 
 @dataclasses.dataclass
 class _Contents:
-    """A recording's good chunks. Those that a later one makes needless are left packed."""
+    """A recording's undamaged chunks, still packed. Only the last checkpoint is kept."""
 
     version: int
     origin: Chunk | None = None

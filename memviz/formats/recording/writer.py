@@ -27,7 +27,7 @@ def origin_chunk(origin: Mapping[str, Any]) -> bytes:
 
 
 class Section:
-    """Chunks that need none before them: each number gets its name before its first use."""
+    """A run of chunks that can be read alone: each number is named before its first use."""
 
     def __init__(self) -> None:
         # As sets, these would take three times the memory.
