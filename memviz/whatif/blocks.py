@@ -1,4 +1,4 @@
-"""A pool's requests as a table of blocks, which can be resized, given other lives, and replayed."""
+"""A pool's requests as a table of blocks, whose sizes and lifetimes can be changed for a replay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -95,7 +95,7 @@ class Blocks:
 
     @cached_property
     def is_brief(self) -> Flags:
-        """Whether each is freed before anything is made that outlasts it, as a workspace is."""
+        """Marks blocks that are freed before any longer-lived block is made, as workspaces are."""
         places = np.arange(len(self))
         found = self.ends <= places + 1 + BRIEF_ALLOCATIONS
         for ahead in range(1, BRIEF_ALLOCATIONS + 1):
@@ -132,7 +132,7 @@ class Blocks:
         return levels
 
     def peak_of_the_passes(self) -> int | None:
-        """Less the optimiser's state."""
+        """The most requested during a forward or backward pass, without the optimiser's state."""
         if not (in_a_pass := np.isin(self.phases, (FORWARD, BACKWARD))).any():
             return None
         levels = self.levels(self.sizes * (self.roles != Role.OPTIMIZER_STATE))

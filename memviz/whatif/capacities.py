@@ -17,7 +17,7 @@ class Capacities(NamedTuple):
     smallest_bytes: int | None = None
     """The least that was found to fit."""
     is_smallest: bool = False
-    """All below it were ruled out."""
+    """Every smaller capacity was ruled out."""
     safe_bytes: int | None = None
     """It fits in this and in every larger one. None if that was not settled."""
 
@@ -28,12 +28,8 @@ class _OutOfReplays(Exception):
 
 class _Search:
     def __init__(self, workload: PoolWorkload, model: Model, is_a_cap: bool, replays: int) -> None:
-        self.workload, self._model, self._is_a_cap, self._replays = (
-            workload,
-            model,
-            is_a_cap,
-            replays,
-        )
+        self.workload, self._model = workload, model
+        self._is_a_cap, self._replays = is_a_cap, replays
         self._known: list[ReplayOutcome] = []
         self.found = Capacities()
 
@@ -94,7 +90,7 @@ class _Search:
 
 
 def capacities_of(workload: PoolWorkload, model: Model, is_a_cap: bool, replays: int) -> Capacities:
-    """As much as so many replays can tell."""
+    """Searches with at most this many replays, and gives what it has found by then."""
     search = _Search(workload, model, is_a_cap, replays)
     with suppress(_OutOfReplays):
         search.run()

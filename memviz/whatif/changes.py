@@ -16,13 +16,13 @@ class SettingChange(NamedTuple):
     line: str
     where: str
     in_brief: str
-    """As a clause of a finding's fix."""
+    """The same change, worded as a clause for a finding's fix."""
 
 
 def change_to(model: Model, workload: PoolWorkload, room: PoolCapacity) -> SettingChange:
     if model.pytorch is not None:
         return _of_pytorch(str(model.pytorch), workload)
-    # The recorded pool's own limit, which the replay kept to, would go with it.
+    # The replay kept to the recorded pool's limit, so the new pool must be given it too.
     has_limit = workload.pool.counters.limit_bytes and model.family != "direct"
     limit = room.capacity_bytes if has_limit else None
     on_host = not (workload.recorded.is_own or workload.pool.device.startswith("cuda"))

@@ -33,13 +33,12 @@ class Call(NamedTuple):
 
 
 def calls_of(blocks: Blocks, names: Sequence[str]) -> list[Call]:
-    """Those that had a backward pass."""
+    """The forward calls of those layers that had a backward pass."""
     find = blocks.workload.case.layers.finder(names)
     numbers = {name: number for number, name in enumerate(names)}
     layers, places = np.unique(blocks.layers, return_inverse=True)
-    owners = np.array([numbers.get(find(n << ROLE_BITS) or "", -1) for n in layers.tolist()])[
-        places
-    ]
+    of_layers = [numbers.get(find(n << ROLE_BITS) or "", -1) for n in layers.tolist()]
+    owners = np.array(of_layers)[places]
     backwards: dict[int, list[range]] = {}
     for owner, span in _runs(blocks, owners, BACKWARD):
         backwards.setdefault(owner, []).append(span)
@@ -89,20 +88,14 @@ def _last_uses(blocks: Blocks, call: Call) -> Integers:
 def checkpointed(blocks: Blocks, calls: Iterable[Call]) -> Blocks:
     """Times have fractions here, so that new blocks can go between the old."""
     calls, count = list(calls), len(blocks)
-    sources, births, deaths = (
-        [np.arange(count)],
-        [np.arange(count, dtype=float)],
-        [blocks.ends - 0.5],
-    )
+    sources, births = [np.arange(count)], [np.arange(count, dtype=float)]
+    deaths = [blocks.ends - 0.5]
     for call in calls:
         # The second run stops once it has made all that was saved.
         again = np.arange(call.forward.start, call.saved.max() + 1)
         again = again[blocks.roles[again] != Role.WORKSPACE]
-        ends, start, pace = (
-            blocks.ends[again],
-            call.backward.start - 0.4,
-            0.3 / (len(call.forward) + 1),
-        )
+        ends, start = blocks.ends[again], call.backward.start - 0.4
+        pace = 0.3 / (len(call.forward) + 1)
         within = start + pace * (np.minimum(ends, again[-1] + 1) - call.forward.start - 0.5)
         sources.append(again)
         births.append(start + pace * (again - call.forward.start))

@@ -15,13 +15,13 @@ class Candidate:
     allocator: str
     device: str
     peak_reserved_bytes: int
-    """If it does not fit, up to the request that fails."""
+    """If it does not fit, this is the peak before the request that fails."""
     fits: bool
     waste_bytes: int | None
-    """The peak less the floor, if it fits."""
+    """The peak reserved minus the peak requested. None if it does not fit."""
     driver_calls: int
     flushes: int
-    """Those for want of room, and not the program's own."""
+    """How often it released its cache to get room. The program's own calls are not counted."""
     failed_request_bytes: int | None
     failed_site: str | None
     smallest_capacity_bytes: int | None
@@ -32,7 +32,7 @@ class Candidate:
     recorded_failures_met: int
     """How many of the requests that failed in the run it would have met."""
     replay_error_bytes: int | None
-    """That of the recorded allocator on this device, as in `Baseline`."""
+    """How far a replay of the recorded allocator is from its recorded peak, as in `Baseline`."""
     is_recorded: bool
     _open: Callable[[], "Recording"] = field(repr=False, compare=False)
 
@@ -52,7 +52,7 @@ class Baseline:
     replayed_peak_reserved_bytes: int | None
     replay_error_bytes: int | None
     cold_peak_reserved_bytes: int | None
-    """In a trace that starts in mid-run: its peak from an empty cache, as the others start."""
+    """If the trace starts in mid-run, its peak from an empty cache, as other candidates start."""
     floor_bytes: int
     """The peak requested. No allocator can do with less."""
     capacity_bytes: int | None

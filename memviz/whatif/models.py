@@ -33,12 +33,12 @@ class Model:
     spec: str = field(compare=False)
     make: Maker = field(compare=False)
     family: str | None = field(default=None, compare=False)
-    """None for a user's own."""
+    """None for a user's own allocator."""
     options: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def is_monotonic(self) -> bool:
-        """It can release all that is not in use, so fits in any capacity above one that it does."""
+        """It can release all its cache, so if it fits in one capacity, it fits in any above."""
         return self.family in ("bucket", "direct")
 
     @cached_property
@@ -132,7 +132,7 @@ _FAMILIES: dict[str, tuple[Callable[..., Allocator], Callable[[str], dict[str, A
 
 
 def built_in_model(spec: str) -> Model | None:
-    """For a SPEC from a file, which must never name code to run."""
+    """Parses a SPEC that was read from a recording, and so must never run code."""
     try:
         return _parse(spec) if spec.partition(":")[0] in _FAMILIES else None
     except ValueError:

@@ -37,10 +37,10 @@ def notes_on(workload: PoolWorkload, room: PoolCapacity, was_given: bool) -> Ite
             "been met, and not the rest of the job."
         )
     if survived := workload.failures - (workload.needed_bytes is not None):
-        what = "Each is tried, freed at once if it is met, and not held against a candidate if not."
+        what = "Each replay tries those too, but a candidate can fail them and still fit."
         if room.capacity_bytes is None:
             what = "With no capacity, those are left out."
-        yield f"The run got over {counted(survived, 'failed request')}. {what}"
+        yield f"The run recovered from {counted(survived, 'failed request')}. {what}"
     if room.capacity_bytes is not None and not was_given:
         yield _capacity(workload, room)
     yield _outside(workload)
@@ -49,7 +49,7 @@ def notes_on(workload: PoolWorkload, room: PoolCapacity, was_given: bool) -> Ite
 def _check(workload: PoolWorkload) -> str:
     model, truth = workload.recorded.model, workload.requests.peak_reserved_bytes
     if "peak_reserved_bytes" in workload.pool.estimates:
-        return "The run's own peak is no measurement, so the error is unknown."
+        return "The run's own peak is only an estimate, so the error is unknown."
     if model is None or workload.check is None or truth is None:
         peak = f" It reserved {workload.scale.format(truth)} at its peak." if truth else ""
         return f"memviz has no model of {workload.pool.name} itself, so the error is unknown.{peak}"
@@ -62,9 +62,9 @@ def _check(workload: PoolWorkload) -> str:
         f"{workload.scale.format(truth)} {gives}."
     )
     if workload.needed_bytes is not None and workload.check.fits:
-        text += " It does not fail as the run did, so the room on the device may have changed."
+        text += " The replay does not fail as the run did, so the free memory may have changed."
     if not workload.check.got_to_the_end:
-        text += " But it fails on a request that the run met, so doubt each verdict on fitting."
+        text += ' The replay fails on a request that the run met, so any "fits" may be wrong.'
     return text
 
 
@@ -85,7 +85,7 @@ def _history(workload: PoolWorkload) -> Iterator[str]:
     if requests.gaps:
         yield (
             f"The history has {counted(requests.gaps, 'gap')}, so the requests made then are "
-            "missing, but for the blocks that outlasted them."
+            "missing, except for blocks that were still live afterwards."
         )
     elif workload.pool.counters.unseen_bytes and not workload.pool.polled:
         yield "Some requests bypassed memviz, so they are missing."
@@ -96,9 +96,8 @@ def _capacity(workload: PoolWorkload, room: PoolCapacity) -> str:
         source = "the run's own cap" if room.is_a_cap else "what the device had room for"
         return f"The capacity is {source}."
     return (
-        "The run came up against a capacity that it does not state. This is the least that it can "
-        f"have been, and it was below {workload.scale.format(room.below_bytes)}. "
-        "Give it, if you can."
+        "The run hit a limit that was not recorded. The limit was at least the capacity shown, and "
+        f"below {workload.scale.format(room.below_bytes)}. If you know it, give it as the capacity."
     )
 
 

@@ -13,7 +13,7 @@ _OF_PYTORCH = (
 
 
 def options_for(case: Case, floor_bytes: int) -> list[Model]:
-    """Of two that do about equally well, the earlier is the better to advise."""
+    """If two do about equally well, the earlier one should be advised."""
     if case.is_pytorch:
         settings = _OF_PYTORCH[case.is_on_windows :]
         return [model_of(f"pytorch:{text}".removesuffix(":")) for text in settings]
@@ -27,6 +27,6 @@ def options_for(case: Case, floor_bytes: int) -> list[Model]:
 
 
 def _roughly(nbytes: int) -> int:
-    """Up to a round size, by no more than a sixteenth."""
+    """Rounds up to a round size, by no more than a sixteenth."""
     step = max(1 << max(nbytes.bit_length() - 5, 0), 1024)
     return max(nbytes + -nbytes % step, step)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 Opener = Callable[[Playback, str], "Recording"]
 
-# The steps that the searches for capacities may take in all, and the replays that each is given
-# however long the run: with no capacity to try, and with one.
+# By whether the user gave a capacity: the steps that all searches for the smallest capacity may
+# replay together, and the replays that each search gets however long the run is.
 SEARCH_BUDGETS = {False: (10_000_000, 0), True: (40_000_000, 16)}
 FEWEST_REPLAYS, MOST_REPLAYS = 16, 5000
 USERS_SLOWNESS = 10
@@ -37,7 +37,7 @@ def predict(
     *,
     was_given: bool,
 ) -> Prediction:
-    """Without advice. `others` are the run's other pools, and `was_given` is of the capacity."""
+    """Gives no advice. `others` are the other pools. `was_given`: the user gave the capacity."""
     workloads = [workload for workload, _ in settings]
     options = max(workloads, key=lambda workload: workload.floor_bytes).options
     recorded = filter(None, (workload.recorded.model for workload in workloads))
@@ -62,7 +62,7 @@ def predict(
     if others:
         remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
     if replays < FEWEST_REPLAYS and not was_given:
-        remarks.append("For a run this long, give a capacity to also get the smallest that fits.")
+        remarks.append('This run is long, so "fits in" is worked out only if you give a capacity.')
     baselines = tuple(_baseline(workload, room, was_given) for workload, room in settings)
     return Prediction(workloads[0].pool.name, baselines, tuple(candidates), None, None, (*remarks,))
 
@@ -103,6 +103,8 @@ def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
                 "The snapshot has only the state at one moment. To get a history, call "
                 "torch.cuda.memory._record_memory_history() before the work."
             )
+    if shortfall := playback.shortfall():
+        return f"{shortfall} To keep more, raise history_events or --max-size."
     if held := max((pool.counters.in_use_bytes for pool in pools), default=0):
         cure = "Start watching before the work."
         if not any(pool.polled for pool in pools) and pools[0].traits.replay_model == "pytorch":
@@ -110,10 +112,7 @@ def _why_none(playback: Playback, pools: Sequence[PoolReading]) -> str:
                 "Call torch.cuda.memory._record_memory_history() before the work, with a larger "
                 "max_entries."
             )
-        if not playback.shortfall():
-            return f"{format_bytes(held)} is in use, but the trace has no allocation. {cure}"
-    if shortfall := playback.shortfall():
-        return f"{shortfall} To keep more, raise history_events or --max-size."
+        return f"{format_bytes(held)} is in use, but the trace has no allocation. {cure}"
     return "No pool has been used."
 
 

@@ -67,7 +67,7 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
 def _of_capacities(candidates: Sequence[Candidate], scale: Scale) -> str:
     text = '"Fits in" is the smallest capacity that fits, but a larger one need not.'
     unsafe = [
-        f"{label_of(c)} fails in some up to {scale.format(c.safe_capacity_bytes)}"
+        f"{label_of(c)} fails in some capacities up to {scale.format(c.safe_capacity_bytes)}"
         for c in candidates
         if c.safe_capacity_bytes and c.safe_capacity_bytes != c.smallest_capacity_bytes
         if c.is_recorded or c is candidates[0]
@@ -76,7 +76,7 @@ def _of_capacities(candidates: Sequence[Candidate], scale: Scale) -> str:
 
 
 def _failures(candidates: Sequence[Candidate]) -> list[str]:
-    """Those that fail alike are told of together."""
+    """One line for each request that some candidates fail on."""
     failing: dict[str, list[str]] = {}
     for c in candidates:
         request = "the blocks that were live at the start"

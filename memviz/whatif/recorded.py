@@ -25,8 +25,8 @@ class Recorded(NamedTuple):
     is_own: bool = False
     """It is a `memviz.Allocator`."""
     prefers_older: bool = False
-    """Of two blocks that fit alike, PyTorch took the lower, and since 2.13 takes that in the older
-    segment. A snapshot does not give its version, but has had a new setting since then."""
+    """Between equal free blocks, PyTorch 2.13 and later pick the one in the older segment, and not
+    the lower address. A snapshot has no version, so a setting that 2.13 added is the sign."""
     calls: tuple[tuple[int, str], ...] = ()
     """The time and the text of each change that the program made to PyTorch's settings. The model
     has those from before the first. Any replay of PyTorch's allocator makes the same calls."""
@@ -82,7 +82,7 @@ def _pytorch(settings: dict[str, Any], requests: Requests) -> Recorded:
 def _as_its_segments_show(
     last: PyTorchSettings, requests: Requests
 ) -> tuple[PyTorchSettings, tuple[tuple[int, str], ...]]:
-    """Whatever the settings are known to have been, each new segment is expandable or not."""
+    """Works out when expandable_segments was on, from the kind of each new segment."""
     kinds = requests.steps.kinds_of_segment()
     others = str(replace(last, expandable_segments=False))
     calls = tuple((at, f"expandable_segments:{kind},{others}") for at, kind in kinds[1:])

@@ -24,14 +24,14 @@ class ReplayOutcome(NamedTuple):
     peak_bytes: int
     driver_calls: int
     flushes: int
-    """Those that the program did not ask for."""
+    """The flushes that the program did not ask for."""
     failed_at: int | None
     """The step whose request it refused, or -1 for a block from the start."""
     got_to_the_end: bool
     """It refused nothing that the recorded pool met."""
     attempts_met: int
     capacities: range
-    """Those under which it would do just the same, unless it `asked_for_room`."""
+    """The capacities under which it would do just the same, unless it `asked_for_room`."""
     asked_for_room: bool
 
     @property
@@ -95,7 +95,7 @@ class Replay:
             ) from error
 
     def start(self) -> bool:
-        """Whether what was live at the start fits."""
+        """Allocates the blocks that were live at the start, and gives whether they fit."""
         segments = self._requests.segments
         starts = [segment.address for segment in segments]
         homes = [_home(block, segments, starts) for block in self._requests.blocks]
@@ -120,7 +120,7 @@ class Replay:
         return self._shard.cache is not None
 
     def _adopt(self, homes: list[EarlierSegment | None]) -> dict[EarlierSegment | None, int]:
-        """Gives how far each segment has moved."""
+        """Hands the pool the recorded segments, and gives how far each one's address has moved."""
         sizes = {home: b.size_bytes for home, b in zip(homes, self._requests.blocks, strict=True)}
         shifts: dict[EarlierSegment | None, int] = {}
         ranges: dict[int, int] = {}

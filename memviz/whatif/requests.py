@@ -34,7 +34,7 @@ class EarlierSegment(NamedTuple):
 class Requests:
     steps: Steps
     labels: Sequence[int]
-    """Of the steps that allocate."""
+    """One for each step that allocates."""
     count: int
     start_ns: int
     blocks: tuple[EarlierState, ...]
@@ -53,7 +53,7 @@ class Requests:
 
     @property
     def is_partial(self) -> bool:
-        """The pool had a past, which shaped its cache."""
+        """Whether the pool was in use before the first step."""
         return bool(self.lacks_the_first or self.start_reserved_bytes or self.blocks)
 
     def peaks(self) -> tuple[int, int]:

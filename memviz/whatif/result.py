@@ -21,7 +21,7 @@ class Prediction(Tabular):
     """The advice in words, or why there is none. None if the candidates were given."""
     notes: tuple[str, ...]
     checkpointing: Checkpointing | None = None
-    """If that was asked for. The candidates are then of the job with its layers checkpointed."""
+    """None unless it was asked for. The candidates then replay the checkpointed job."""
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as data that `json.dumps` takes."""

@@ -23,18 +23,18 @@ class Miss(NamedTuple):
     failed: bool
     device_free_bytes: int | None
     cause: int | None
-    """Of the flush, if there was one."""
+    """The `Cause` of the flush before it, or None if there was none."""
     same_stack: bool
     largest_released_bytes: int
 
 
 class PoolCapacity(NamedTuple):
     capacity_bytes: int | None = None
-    """None if the run never came up against one."""
+    """None if the run never hit a limit."""
     is_a_cap: bool = True
     """If not, the device itself was full."""
     below_bytes: int | None = None
-    """Where the capacity is only the least that it can have been, it was less than this."""
+    """If `capacity_bytes` is only a lower bound, the true capacity was less than this."""
 
 
 class Pressure:
@@ -92,7 +92,7 @@ class Pressure:
         return miss.cause == Cause.REFUSED or miss.same_stack
 
     def leave_flushes_to_the_pools(self, steps: Steps) -> None:
-        """Each candidate is to make those flushes or not. The rest are the program's own."""
+        """Removes the flushes that a lack of room forced, so that each candidate makes its own."""
         if self._tells_nothing:
             return
         megabytes = self._settings and self._settings.max_split_size_mb

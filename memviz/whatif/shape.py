@@ -30,7 +30,7 @@ class Variety(NamedTuple):
 
 
 class Round(NamedTuple):
-    """An earlier one. The figures leave out the blocks that outlive it until the failure."""
+    """An earlier turn of the loop. Its figures leave out blocks still live at the failure."""
 
     start_bytes: int
     here_bytes: int

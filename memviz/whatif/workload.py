@@ -76,7 +76,7 @@ class PoolWorkload:
 
     @cached_property
     def need(self) -> RestOfStep | None:
-        """Beyond the request that ended the work. None if the history does not show it."""
+        """What the step needed beyond its fatal request. None if the history does not show it."""
         return None if self._fatal is None else need_after(self.requests.steps, self._fatal)
 
     @cached_property
@@ -85,7 +85,7 @@ class PoolWorkload:
 
     @cached_property
     def check(self) -> ReplayOutcome | None:
-        """The recorded allocator, in the room that it had."""
+        """A replay of the recorded allocator, with the capacity that it had."""
         return self.outcome(self.recorded.model, self.room) if self.recorded.model else None
 
     @property
@@ -102,7 +102,7 @@ class PoolWorkload:
         return abs(self.error_bytes or 0) > max(MOST_ERROR * peak, slack)
 
     def is_warm(self, model: Model) -> bool:
-        """Another policy would never have had the recorded pool's segments."""
+        """Whether it starts with the recorded segments, which only the recorded allocator does."""
         return model == self.recorded.model and self.requests.knows_segments
 
     def outcome(self, model: Model, room: PoolCapacity, *, cold: bool = False) -> ReplayOutcome:
@@ -114,8 +114,8 @@ class PoolWorkload:
         return self._outcomes[key]
 
     def in_either_order(self, room: PoolCapacity) -> Iterator[ReplayOutcome]:
-        """Of the recorded allocator. The driver's addresses mostly fall, but they may rise, and
-        they break a pool's ties."""
+        """Replays the recorded allocator with falling addresses, and then with rising ones. The
+        driver may give either, and a pool picks between equal blocks by address."""
         model = self.recorded.model
         assert model is not None
         yield self.outcome(model, room)
@@ -150,7 +150,7 @@ def has_requests(pool: PoolReading) -> bool:
 
 
 def workloads_of(playback: Playback, name: str) -> list[PoolWorkload]:
-    """Of a pool on each device where it has requests to replay."""
+    """One for each device on which the pool of this name has requests to replay."""
     reading = playback.read(*PARTS)
     pools = [pool for pool in reading.pools if pool.name == name and has_requests(pool)]
     pools.sort(key=lambda pool: (len(pool.device), pool.device))

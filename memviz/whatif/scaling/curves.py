@@ -64,9 +64,8 @@ class Curves:
         values = factor * np.maximum(constant + linear * size + top * size**degree, 0) ** power
         values = np.clip(values.round(), 1, MOST_BYTES // max(len(self._row_of), 1) // 4)
         low, likely, high = values.astype(np.int64)
-        return np.array([np.minimum(low, likely), likely, np.maximum(high, likely)])[
-            :, self._row_of
-        ]
+        bounds = np.array([np.minimum(low, likely), likely, np.maximum(high, likely)])
+        return bounds[:, self._row_of]
 
 
 def _through(first: tuple[int, int], last: tuple[int, int], degree: int) -> Curve:
@@ -126,7 +125,7 @@ def _polynomial(points: Points) -> Curve | None:
 
 
 def _usual_degree(sizes: Sequence[int], table: Integers) -> int:
-    """That of most of the blocks that grow: 1 for a batch, and 2 for an image's side."""
+    """The power of the size that most growing blocks follow: 1 for a batch, 2 for an image."""
     growing = table[(table[:, 0] > 0) & (table[:, -1] > 1.05 * table[:, 0])]
     degrees = np.log(growing[:, -1] / growing[:, 0]) / math.log(sizes[-1] / sizes[0])
     return max(round(np.median(degrees)), 1) if len(growing) else 1
@@ -153,7 +152,7 @@ def _nearly(points: Points, degrees: Sequence[int]) -> Fit | None:
 
 
 def _irregular(points: Points, usual: int) -> Fit:
-    """As a workspace, which a library may pick in other ways at any other size."""
+    """Wide bounds for a block that follows no curve, such as a cuDNN workspace."""
     last = points[-1]
     steady, most = Curve(last[1]), _in_proportion(last, usual)
     guesses = [most, *(_through(point, last, usual) for point in points[:-1][-2:])]

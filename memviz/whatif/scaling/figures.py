@@ -11,7 +11,7 @@ class MeasuredRun:
     size: int
     fits: bool
     peak_requested_bytes: int | None = None
-    """Neither peak is known of a run that did not fit."""
+    """Both peaks are None for a run that ran out of memory."""
     peak_reserved_bytes: int | None = None
 
     @classmethod
@@ -28,8 +28,8 @@ class SizePrediction:
     peak_reserved_bytes: int
     low_bytes: int
     high_bytes: int
-    """These two bound the peak reserved."""
+    """`low_bytes` and `high_bytes` are the range of the peak reserved."""
     fits: bool | None
     """Whether the high bound is within the capacity. None without one."""
     roles: dict[str, int]
-    """They add up to the peak requested."""
+    """The bytes of each role, which add up to the peak requested."""

@@ -19,23 +19,23 @@ from memviz.whatif.scaling.matching import match
 from memviz.whatif.workload import PoolWorkload, workloads_of
 
 MOST_SIZE = 2**40
-# What the range allows for beyond the replays: a share of the peak; a workspace that no small run
-# had, as a multiple of the pool's slack; and where workspaces are irregular, a share of the cache.
+# The margins added to the replays' range: a share of the peak; a workspace that no small run had,
+# as a multiple of the pool's slack; and where workspaces are irregular, a share of the cache.
 SPARE, UNSEEN_WORKSPACE, SHIFTING_CACHE = 0.015, 2.5, 0.25
 LOW, LIKELY, HIGH = range(3)
 
 
 def workload_in(size: int, run: Playback, pool: str | None, device: str | None) -> PoolWorkload:
-    """Of the pool with the highest peak, on the device where that is highest."""
+    """Picks the pool and the device with the highest peak."""
     try:
         found, _ = pick_pool(run, pool, device, functools.partial(workloads_of, run))
     except ValueError as error:
-        raise ValueError(f"The run at size {size} is of no use. {error}") from None
+        raise ValueError(f"The run at size {size} can't be used. {error}") from None
     return max(found, key=lambda workload: workload.floor_bytes)
 
 
 class ScaledJob:
-    """Raises ValueError unless the workloads, by their sizes, are of one job."""
+    """Takes a workload for each size. Raises ValueError unless they are runs of one job."""
 
     def __init__(self, workloads: Mapping[int, PoolWorkload]) -> None:
         refusals.check_each(workloads)
@@ -54,7 +54,7 @@ class ScaledJob:
         self._earlier = Curves(self.sizes, earlier, np.array([False]))
 
     def _more_at_the_start(self, size: int) -> int:
-        """Than in the largest run, as when its inputs were made before the recording began."""
+        """How much more is live at the start than in the largest run, such as early inputs."""
         if size <= self.sizes[-1] or not self._earlier.is_regular[0]:
             return 0
         return max(int(self._earlier.at(size)[LIKELY, 0]) - max(self._blocks.earlier_bytes, 1), 0)
@@ -72,7 +72,7 @@ class ScaledJob:
         return {role.key: nbytes for role, nbytes in totals.items() if nbytes > 0}
 
     def _peaks(self, size: int, capacity: int | None, *bounds: int) -> Iterator[int | None]:
-        """Of each replay, starting with the likeliest. None for one that fails."""
+        """The peak reserved of each replay, in the order of `bounds`. None for one that fails."""
         more, sizes = self._more_at_the_start(size), self._at(size)
         room = PoolCapacity(None if capacity is None else max(capacity - more, 1))
         for bound in bounds:
@@ -93,7 +93,7 @@ class ScaledJob:
         """A pool that is short of room releases its cache, so it may fit below its usual peak."""
         for run in self.measured():
             if size <= run.size and (run.peak_reserved_bytes or 0) <= capacity:
-                return True
+                return True  # a measurement needs no margin
         rooms = (capacity - self._allowance(size, capacity), capacity)
         return all(all(self._peaks(size, room, HIGH, LIKELY)) for room in rooms)
 

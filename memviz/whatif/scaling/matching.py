@@ -89,7 +89,7 @@ def _features(blocks: Blocks, numbers: dict[object, int]) -> Integers:
 
 
 def _place_of(stack: Stack) -> object:
-    """It is the same if the user's script has been edited or moved, or its cell run again."""
+    """A key for a stack that survives an edit or a move of the script, and a rerun of its cell."""
     frames = [frame for frame in stack.frames if frame != BACKWARD_FRAME and frame[1] > 0]
     inner = []
     for frame in frames[:TELLING_FRAMES]:

@@ -1,4 +1,4 @@
-"""The runs that no honest prediction can come from. Each error says what differs."""
+"""Refuses runs that can't give a reliable prediction. Each error says what differs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -30,12 +30,12 @@ def check_each(workloads: Mapping[int, PoolWorkload]) -> None:
             )
     kinds = {(w.pool.name, w.recorded.model): size for size, w in workloads.items()}
     if len(kinds) > 1:
-        uses = (f"that at size {n} uses {m.spec if m else pool}" for (pool, m), n in kinds.items())
+        uses = (f"size {n} uses {m.spec if m else pool}" for (pool, m), n in kinds.items())
         raise ValueError(f"The runs differ in their allocators: {', and '.join(uses)}.")
 
 
 def check_steps_are_alike(size: int, run: Blocks) -> None:
-    """A few smaller steps are no matter: an epoch's last batch is one."""
+    """Allows a few smaller steps, such as an epoch's last batch."""
     counted = (run.phases == FORWARD) & ~run.is_brief & (run.ends < NEVER)
     by_length: defaultdict[int, list[Integers]] = defaultdict(list)
     for places in np.split(np.arange(len(run)), run.round_starts):
@@ -61,7 +61,7 @@ def check_match(runs: Mapping[int, Blocks], match: Match) -> None:
             _refuse_strangers(size, run, ~match.paired[size])
         if levels[: len(run)].max() < (1 - MOST_VARIATION) * levels.max():
             raise ValueError(
-                f"The runs are not the same job: that at size {size} peaks"
+                f"The runs are not the same job: the run at size {size} peaks"
                 f"{_place(whole, int(levels.argmax()))}, after the {len(run):,} allocations that "
                 f"they have in common. Each must take the same steps, with at most {MOST_BLOCKS:,} "
                 "allocations up to its peak."
@@ -83,8 +83,8 @@ def _refuse_strangers(size: int, run: Blocks, which: Flags) -> None:
         places[_place(run, index)] += int(run.sizes[index])
     ((place, nbytes),) = places.most_common(1)
     raise ValueError(
-        f"The runs are not the same job: that at size {size} allocates {format_bytes(nbytes)}"
-        f"{place}, which the others do not."
+        f"The runs are not the same job: the run at size {size} allocates "
+        f"{format_bytes(nbytes)}{place}, which the others do not."
     )
 
 

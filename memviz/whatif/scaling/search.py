@@ -21,7 +21,7 @@ RunAt = Callable[[int], Playback | None]
 
 
 class Search:
-    """`tell` hears of each run as it ends."""
+    """`tell` is called with each run as it ends."""
 
     def __init__(
         self, run_at: RunAt, capacity: int | None, tell: Callable[[MeasuredRun], None]
@@ -65,7 +65,7 @@ class Search:
         capacity = self._capacity()
         if not has_failed:
             if capacity is None:
-                raise ValueError("The job's device does not tell its capacity, so give one.")
+                raise ValueError("The capacity of the job's device is unknown, so give one.")
             job = ScaledJob(self._fitted)
             self._confirm(job, capacity)
         while (failed := self._least_failed) and failed > _a_little_above(self._best):
@@ -89,22 +89,20 @@ class Search:
 
     def _forecast(self, job: ScaledJob | None, capacity: int | None) -> SizeForecast:
         best, workload = self._best, self._fitted.get(self._best)
-        predictions = (
-            (job.predict(best, capacity, has_fitted=True),) if job and best not in job.sizes else ()
-        )
-        notes = list(job.notes()) if job else []
-        for each in predictions:
+        predictions, notes = [], list(job.notes()) if job else []
+        if job and best not in job.sizes:
+            predictions.append(predicted := job.predict(best, capacity, has_fitted=True))
             measured = self._fitted[best].pool.counters.peak_requested_bytes
-            if job and measured < (1 - CLOSE_ENOUGH) * job.requested_bytes(best, LOW):
+            if measured < (1 - CLOSE_ENOUGH) * job.requested_bytes(best, LOW):
                 notes.append(
                     f"That run requested {format_bytes(measured)}, far less than the predicted "
-                    f"{format_bytes(each.peak_requested_bytes)}. Check that the job has data "
-                    "enough for this size."
+                    f"{format_bytes(predicted.peak_requested_bytes)}. Check that the job has "
+                    "enough data for this size."
                 )
         pool, device = (workload.pool.name, workload.pool.device) if workload else (None, None)
         runs = tuple(self._runs)
         return SizeForecast(
-            pool, device, runs, predictions, capacity, best, best > 0, (*notes,), job
+            pool, device, runs, (*predictions,), capacity, best, best > 0, (*notes,), job
         )
 
 
@@ -113,6 +111,6 @@ def _a_little_above(size: int) -> int:
 
 
 def _in_step(size: int, given: Sequence[int], least: int) -> int:
-    """A job whose given sizes are multiples of 32, such as images' sides, may take no others."""
+    """Rounds down, since a job whose given sizes are all multiples of 32 may accept no others."""
     step = math.gcd(*given, 1 << max((size // 20).bit_length() - 1, 0))
     return rounded if (rounded := size - size % step) > least else size
