@@ -17,7 +17,7 @@ class Controls(Protocol):
     def release_cache(self) -> None: ...
 
     def capped(self, nbytes: int) -> AbstractContextManager[None]:
-        """Holds the pool to at most so much on the current device."""
+        """Limits the pool to `nbytes` on the current device."""
 
 
 def all_controls() -> Iterator[tuple[Library, Controls]]:

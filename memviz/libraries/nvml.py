@@ -34,7 +34,7 @@ def _handle(nvml: Any, uuid: str, process: int) -> tuple[str, Any]:
 
 
 def read_gpus(with_pools: Collection[str]) -> list[Gpu]:
-    """Those that have a context or a pool. `outside_bytes` is for the caller to work out."""
+    """Reads the GPUs that have a context or a pool. The caller fills in `outside_bytes`."""
     used = {
         f"cuda:{index}": uuid
         for index, uuid in enumerate(libcuda.device_uuids())
@@ -90,7 +90,7 @@ def _ours(nvml: Any, handle: Any) -> int | None:
 
 
 def visible_count() -> int:
-    """How many devices CUDA will find, at most, told without starting it."""
+    """The most devices that CUDA will find. It does not start CUDA."""
     if uuids := libcuda.device_uuids():
         return len(uuids)
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

@@ -9,7 +9,7 @@ _OTHER_PACKAGES = {"pytorch_pfn_extras": "pytorch", "memviz": "memviz"}
 
 
 def library_behind(*clues: Any) -> str | None:
-    """Going by where these functions, or the types of these objects, are from."""
+    """The library that defines one of these functions, or the class of one of these objects."""
     for clue in clues:
         for thing in (clue, *type(clue).__mro__):
             module = getattr(thing, "__module__", None)
@@ -24,6 +24,6 @@ def _library_of(package: str) -> str | None:
 
 
 def is_counting(library: str | None) -> bool:
-    """Whether a library's own pool is in a watch, with the bytes of those on top of it."""
+    """Whether a library is being watched, so that its pool counts the pools on top of it."""
     source: Any = SAMPLER.sources().get(library or "")
     return library == "memviz" or (source is not None and bool(source.is_counting()))

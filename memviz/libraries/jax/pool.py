@@ -10,7 +10,7 @@ from memviz.model.events import Outcome, Tally
 from memviz.model.readings import REQUESTED, RESERVED
 
 _UNKNOWN = (*REQUESTED, "frees", "hits", "misses", "flushes", "retries", "private_bytes")
-_SAMPLED = "its lines are those of the arrays that were live at a sample"
+_SAMPLED = "its sites cover only the arrays that were live when memviz took a sample"
 
 _pool = Pool("jax", library="jax", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)

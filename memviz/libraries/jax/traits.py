@@ -44,7 +44,7 @@ _POOL = Traits(
     preallocation_fix="JAX takes 75% of the GPU at its start, and gives none back. To have it take "
     "only what it needs, start with XLA_PYTHON_CLIENT_PREALLOCATE=false",
     cap_call="XLA_PYTHON_CLIENT_MEM_FRACTION=0.95",
-    how_to_get_events="JAX does not tell of each request, so {pool} can't be replayed.",
+    how_to_get_events="JAX does not report each request, so {pool} can't be replayed.",
 )
 
 LIBRARY = Library(

@@ -26,7 +26,7 @@ _pool = Pool("numba", library="numba", is_default=True, shown_when_idle=False)
 RECORDER.add_pool(_pool)
 
 _endings = ExitStack()
-# They last, so that the next watch knows the blocks of any plugin.
+# Kept between watches, since a plugin may have no list of its blocks for the next one to read.
 _accounts: dict[int, "_Account"] = {}
 _is_watching = False
 
@@ -113,7 +113,7 @@ class _Account:
 
 
 def _address_of(thing: Any) -> int:
-    """Of a pointer or a handle, which is from ctypes or from NVIDIA's bindings."""
+    """Takes a pointer or a handle, from ctypes or from NVIDIA's bindings."""
     handle = getattr(thing, "device_pointer", thing)
     return int(getattr(handle, "value", handle) or 0)
 
@@ -168,7 +168,7 @@ def _own_class(plugin: Any) -> Any:
 
 
 def _managers() -> Iterator[Any]:
-    """Of the contexts that there are. Asking in the usual way would start CUDA."""
+    """The memory managers of existing contexts. Numba's public way to them would start CUDA."""
     for device in list(vars(sys.modules[_DRIVER].driver).get("devices", {}).values()):
         if device.primary_context is not None:
             yield device.primary_context.memory_manager

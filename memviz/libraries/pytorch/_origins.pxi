@@ -119,7 +119,7 @@ def has_built_a_graph(uint32_t thread):
 
 
 cdef void find_layer(const Walk* walk, Origin* origin) noexcept nogil:
-    """That of the innermost module that has one. A stranger within it may get one in time."""
+    """Sets the layer of the innermost module that has one, and notes any unknown module in it."""
     cdef int index
     cdef uint32_t layer
     cdef void* root = walk.outermost_self[LANDMARK_CALL]
@@ -147,7 +147,7 @@ cdef void meet_owners(const Walk* walk, Tracked* device) noexcept nogil:
 
 
 def is_in_backward():
-    """Of the calling thread."""
+    """Whether the calling thread is in a backward pass."""
     cdef Walk walk
     cdef Record record
     memset(&record, 0, sizeof(Record))

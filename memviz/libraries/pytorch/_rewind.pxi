@@ -32,7 +32,7 @@ cdef inline dict as_dict(item):
     if type(item) is dict:
         return item
     if not isinstance(item, dict):
-        raise TypeError(f"a {type(item).__name__} stands where a dict should be")
+        raise TypeError(f"expected a dict, but found a {type(item).__name__}")
     return dict(item)
 
 

@@ -50,7 +50,7 @@ cdef extern from * nogil:
     int take_bits "memviz_take_bits"(int* word)
     int memviz_add_pending(void* function, void* argument)
 
-# How PyTorch's own begins. The pool came in 2.8.
+# The first fields of PyTorch's own TraceEntry. `pool_id` came in 2.8.
 cdef struct TraceEntry:
     int action
     int8_t device
@@ -172,7 +172,7 @@ def entries_of(int index):
 
 
 def rare_entries_of(int index):
-    """Those of segments, failures and snapshots."""
+    """Counts the entries for segments, failures and snapshots."""
     return tracked[index].rare_entries
 
 

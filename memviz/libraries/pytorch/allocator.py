@@ -196,7 +196,7 @@ class CachingAllocator:
             notices.lacks("torch", error, "it has no buckets or lines")
 
     def _explain_rejection(self) -> None:
-        """No observer and no trace has such a failure, so only its error can tell of it."""
+        """Describes a request that throw_on_cudamalloc_oom rejected, which only its error shows."""
         rejected = [device for device in self._devices if device.rejections]
         found = last_rejection() if rejected else None
         if found is not None and found.error_id != self._last_rejection:
@@ -251,8 +251,8 @@ class CachingAllocator:
         return end(*args, **kwargs)
 
     def _ask_for_limit(self, device: Device) -> int | None:
-        """It is asked once, and changes are seen as they come. Before 2.6 PyTorch does not tell.
-        Before 2.11 the question may switch to the device, and so create a context there."""
+        """Reads the cap once; `_around_cap` sees later changes. PyTorch can't report it before 2.6,
+        and before 2.11 the call may switch to the device, and so create a context there."""
         torch, guard = self._torch, nullcontext()
         if not is_at_least(torch.__version__, 2, 11):
             if self._program.saw_cuda_start and "memory_fraction" not in _settings_in_environment():

@@ -23,10 +23,8 @@ _NAMESPACE = "N3c104cuda20CUDACachingAllocator"
 _ALLOCATOR = f"_Z{_NAMESPACE}9allocatorE"
 _METHODS = f"_ZTV{_NAMESPACE}6Native22NativeCachingAllocatorE\0"
 _ATTACH = f"_Z{_NAMESPACE}6Native22NativeCachingAllocator27attachAllocatorTraceTrackerESt8function"
-_NEXT_NUMBER, _THREAD_ID = (
-    "_ZN2at15sequence_number4peekEv",
-    "_ZN2at14RecordFunction15currentThreadIdEv",
-)
+_NEXT_NUMBER = "_ZN2at15sequence_number4peekEv"
+_THREAD_ID = "_ZN2at14RecordFunction15currentThreadIdEv"
 _RUNNING_NODE = "_ZN5torch8autogradL27tls_current_evaluating_nodeE\0"
 _WORKSPACE_MAKERS = (
     "_ZN2at4cuda24getCurrentCUDABlasHandleE",
@@ -37,7 +35,7 @@ _OF_AN_UNKNOWN_BUILD = (LookupError, OSError, AttributeError, ValueError, struct
 
 
 class AutogradAddresses(NamedTuple):
-    """Of four functions, and of two fields within a node."""
+    """The addresses of four functions, and the offsets of two fields within a node."""
 
     next_sequence_number: int
     thread_id: int
@@ -94,7 +92,7 @@ def _attach_tracker(torch: Any) -> None:
 
 
 def _landmarks(torch: Any) -> tuple[object, ...]:
-    """In the order of frames.h and _tracker.pxi."""
+    """The code objects that the tracker looks for, in the order of frames.h and _origins.pxi."""
     module, optimizer = torch.nn.Module, torch.optim.Optimizer
     parallel = torch.nn.parallel.DistributedDataParallel
     functions = (
@@ -134,7 +132,7 @@ def _word_of_sequence_number(torch: Any, thread_id: int) -> int:
 
 
 def _on_a_new_thread(work: Callable[[], int]) -> int:
-    """There the program's modes do not apply, and its autograd numbers are not used up."""
+    """A new thread has none of the program's modes, and uses none of its autograd numbers."""
     outcome: list[int | Exception] = []
     done = threading.Event()
 
@@ -158,5 +156,5 @@ def _find_workspaces(torch: Any) -> None:
     with loaded_library(_path(torch, "torch_cuda")) as library:
         found = [symbol for name in _WORKSPACE_MAKERS for symbol in library.exported_like(name)]
     if not found:
-        raise LookupError("it exports no function that makes one")
+        raise LookupError("no function that makes a workspace is exported")
     _native.use_workspace_makers(found)

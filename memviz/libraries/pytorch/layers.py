@@ -15,7 +15,7 @@ _Tree = dict[int, tuple[Any, str, str]]
 
 
 def attributes(module: Any, name: str) -> list[tuple[str, Any]]:
-    """Runs no code of the module's own, and takes one that is still being built."""
+    """Reads a dict such as `_modules`. It runs no user code, and accepts a half-built module."""
     held = object.__getattribute__(module, "__dict__").get(name)
     return [item for item in list(held.items()) if item[1] is not None] if held else []
 
@@ -71,10 +71,10 @@ def _paths(root: Any) -> _Tree:
 
 
 def name_models(candidates: Iterable[Any]) -> tuple[list[Any], Iterator[tuple[Any, Layer]]]:
-    """Gives those that are part of no other, and all their modules' layers.
+    """Gives the candidates that are not part of another, and the layer of each of their modules.
 
-    A model whose paths would be taken for an earlier one's has its class's name before them. Those
-    on a GPU come first.
+    Models on a GPU come first. If a model's paths clash with an earlier one's, they are prefixed
+    with its class's name.
     """
     trees = []
     inner: set[int] = set()
@@ -87,9 +87,7 @@ def name_models(candidates: Iterable[Any]) -> tuple[list[Any], Iterator[tuple[An
     return [root for root, _ in trees], _layers(trees)
 
 
-def _layers(
-    trees: list[tuple[Any, _Tree]],
-) -> Iterator[tuple[Any, Layer]]:
+def _layers(trees: list[tuple[Any, _Tree]]) -> Iterator[tuple[Any, Layer]]:
     taken: set[str] = set()
     named: set[int] = set()
     for root, tree in trees:

@@ -103,7 +103,7 @@ class Owners:
                 self._look_from_the_background()
 
     def _look_from_the_background(self) -> None:
-        """It does only what the main thread has not come to, as when that waits for a thread."""
+        """Asks the main thread for a census, and takes it here only if that does not respond."""
         is_due = time.monotonic() > self._stepped_at + PATIENCE_SECONDS and self._is_census_due()
         if is_due and _native.ask_for_a_census():
             self._asked_at = time.monotonic()
@@ -213,8 +213,8 @@ def _can_read_gradients() -> bool:
 
 
 def _has_other_threads_at_work() -> bool:
-    """For when the tracker has yet to see any thread. One that runs code of the user's own may be
-    training, but a library's, such as a notebook kernel's, is not."""
+    """Whether another thread is running the user's code, and so may be training. It is for when
+    the tracker has not yet seen any thread."""
     own = threading.get_ident()
     others = (frame for thread, frame in sys._current_frames().items() if thread != own)
     frames = (frame for innermost in others for frame, _ in traceback.walk_stack(innermost))

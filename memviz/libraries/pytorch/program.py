@@ -62,7 +62,7 @@ class ProgramCalls:
 
 
 def _arguments(function: Any, args: Any, kwargs: Any) -> Mapping[str, Any]:
-    """Gives none for a wrong call, so that PyTorch raises its own error."""
+    """The call's arguments by name. Empty for a wrong call, so PyTorch raises its own error."""
     try:
         return inspect.signature(function).bind(*args, **kwargs).arguments
     except (TypeError, ValueError):

@@ -26,7 +26,7 @@ def what_is_missing(torch: Any) -> str | None:
 
 
 def snapshot_call(torch: Any) -> Callable[[], Any]:
-    """With no Python code in it. Its argument came with private pools."""
+    """PyTorch's compiled snapshot call. Newer versions take a private pool as an argument."""
     take = torch._C._cuda_memorySnapshot
     has_pools = "mempool_id" in inspect.signature(torch.cuda.memory_snapshot).parameters
     return functools.partial(take, None) if has_pools else take
@@ -35,7 +35,7 @@ def snapshot_call(torch: Any) -> Callable[[], Any]:
 class SharedRecorder:
     def __init__(self, torch: Any, program: ProgramCalls) -> None:
         self._torch, self._program, self._patches = torch, program, Patches()
-        self._switching = self.is_ours = False
+        self._switching = self._is_ours = False
 
     def start(self) -> None:
         for name in _SWITCHES:
@@ -69,11 +69,11 @@ class SharedRecorder:
         if is_on or self._program.records_the_host:
             return
         self._switch("state", context="state", stacks="python")
-        self.is_ours = True
+        self._is_ours = True
 
     def _let_go(self) -> None:
-        if self.is_ours:
-            self.is_ours = False
+        if self._is_ours:
+            self._is_ours = False
             self._switch(None)
 
     def _switch(self, enabled: str | None, **options: Any) -> None:

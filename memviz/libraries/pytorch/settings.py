@@ -34,7 +34,7 @@ def with_no_split(
 def settings_as_json(
     settings: Settings | None, first: Settings | None = None, calls: Iterable[tuple[int, str]] = ()
 ) -> str | None:
-    """A watch knows the `first` that it saw, and the program's `calls` that changed them."""
+    """A watch adds the `first` settings that it saw, and the program's `calls` to change them."""
     if settings is None:
         return None
     known = {} if first is None else {"first": _plain(first), "calls": list(calls)}

@@ -24,7 +24,7 @@ from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.progress import Progress
 from memviz.model.readings import COUNTS, PEAKS, REQUESTED, UNTIMED_STEP_NS, PoolFacts, Remarks
-from memviz.model.sites import EARLIER
+from memviz.model.sites import EARLIER, Stack
 
 MAX_DEVICES = 256
 # Pinned memory is read as one more device, whose blocks each have a segment to themselves.
@@ -73,10 +73,12 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     annotations = _annotations(snapshot, start_ns) if timed else []
     marks = {name: n for n, name in enumerate(dict.fromkeys(a[1] for a in annotations), 1)}
     frames = stacks.all()
+
+    def stack_of(number: int) -> Stack:
+        return EARLIER if number == BEFORE_THE_TRACE else stack_from(frames[number])
+
     names = Names(
-        stack=functools.cache(
-            lambda n: EARLIER if n == BEFORE_THE_TRACE else stack_from(frames[n])
-        ),
+        stack=functools.cache(stack_of),
         pools={
             index + 1: ("pytorch-pinned", "host") if index == HOST else ("pytorch", f"cuda:{index}")
             for index in devices
@@ -146,7 +148,7 @@ def _rewound_devices(
 
 def _listed(items: object) -> Sequence[Any]:
     if not isinstance(items, list | tuple):
-        raise TypeError(f"a {type(items).__name__} stands where a list should be")
+        raise TypeError(f"expected a list, but found a {type(items).__name__}")
     return items
 
 

@@ -83,7 +83,7 @@ def _program_of(watching: _Watching, torch: Any) -> ProgramCalls:
 
 
 def _attach() -> None:
-    """Its recorder and its observer would start CUDA, so this waits until the user has."""
+    """Called only once the user has started CUDA, since attaching would start it."""
     watching, torch = _watching, sys.modules["torch"]
     if watching is None or watching.is_attached:
         return
@@ -125,7 +125,7 @@ def _whose_allocator(torch: Any) -> str:
 
 
 def failures_so_far() -> dict[str, int]:
-    """On each device, by PyTorch's own count."""
+    """PyTorch's own count of failed requests on each device."""
     return _watching.allocator.failures_so_far() if _watching and _watching.allocator else {}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-# How many tensors of a parameter's size each keeps, and whether its default step makes one more.
+# For each optimiser, its state tensors per parameter, and whether a default step makes a temporary.
 _STATE = dict.fromkeys(("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta"), (2, True)) | {
     "Adagrad": (1, True),
     "RMSprop": (1, True),

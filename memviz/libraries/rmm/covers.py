@@ -66,7 +66,7 @@ class Cover:
 
     @property
     def has_buffers(self) -> bool:
-        """Of one that is not current. Each of RMM's Python buffers holds its resource."""
+        """Whether RMM's Python buffers still refer to it. Valid only if it is not current."""
         return self.adaptor() is not None and sys.getrefcount(self.adaptor()) > 1 + self.is_held
 
     def hold(self) -> Any:
@@ -74,7 +74,7 @@ class Cover:
         return self._held
 
     def let_go(self, *, afresh: bool = False) -> None:
-        """After `reinitialize()`, which is `afresh`, no one may use an earlier resource."""
+        """`afresh` is for `reinitialize()`, after which no one may use an earlier resource."""
         if self._must_be_held and self._held is not None:
             has_other_holders = sys.getrefcount(self.resource()) > 2
             if self.read()[0].live_blocks > 0 or (has_other_holders and not afresh):

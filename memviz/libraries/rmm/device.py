@@ -94,7 +94,7 @@ class RmmDevice:
             self.ledger.failure(time.monotonic_ns(), min(requested, 2**63 - 1), 0, stack)
 
     def _shapes(self) -> dict[Cover, Shape]:
-        """Of the resources that may hold memory."""
+        """The shape of each resource that may hold memory."""
         shapes = {c: Shape.of(r) for c in self.covers if (r := c.resource()) is not None}
         return {
             cover: shape
@@ -129,7 +129,7 @@ class RmmDevice:
         return Poll(level, level, Level(held, held, None, True), counted)
 
     def _level(self, in_use: int, gained: int, before: dict[Cover, tuple[Counts, int]]) -> Level:
-        """Adaptors peak at different times, so one's peak tells only while the rest stand."""
+        """Adaptors peak at different times, so the peak is known only if just one has changed."""
         unused = (Counts(), 0)
         moved = [cover for cover, now in self._seen.items() if now != before.get(cover, unused)]
         if len(moved) != 1:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from memviz.libraries.rmm import log_cells as rmm_cells
+from memviz.libraries.rmm import log_cells
 from memviz.libraries.rmm.log_cells import DAY_NS, HOUR_NS, SECOND_NS
 from memviz.model.errors import FormatError
 from memviz.model.events import Kind
@@ -73,7 +73,7 @@ class _Clock:
         self._elapsed = 0
 
     def read(self, cell: str) -> int:
-        shown, period = rmm_cells.clock(cell)
+        shown, period = log_cells.clock(cell)
         step = 0 if self._shown is None else (shown - self._shown) % period
         back = period - step
         if back < (50 if period == DAY_NS else 1) * 60 * SECOND_NS:
@@ -147,7 +147,7 @@ class LogRows:
     def _stream(self, cell: str) -> int:
         stream = self._streams.get(cell)
         if stream is None:
-            stream = self._streams[cell] = (rmm_cells.pointer(cell) + 2**63) % 2**64 - 2**63
+            stream = self._streams[cell] = (log_cells.pointer(cell) + 2**63) % 2**64 - 2**63
         return stream
 
     def _check_last_stream(self, cell: str) -> None:
@@ -165,15 +165,15 @@ def _action(cell: str) -> Kind:
 
 
 def _address(cell: str) -> int:
-    if (address := rmm_cells.pointer(cell)) >> 62:
+    if (address := log_cells.pointer(cell)) >> 62:
         raise ValueError("is out of range")
     return address
 
 
 def _size(cell: str) -> int:
     # A request that failed may be for any size.
-    return min(rmm_cells.whole(cell), 2**63 - 1)
+    return min(log_cells.whole(cell), 2**63 - 1)
 
 
 def _thread(cell: str) -> int:
-    return rmm_cells.whole(cell or "0") % 2**32
+    return log_cells.whole(cell or "0") % 2**32

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# Those that pass each request on as it is.
-_ADAPTORS = ("Statistics", "Tracking", "Logging", "Limiting", "FailureCallback", "Prefetch")
+# The resources that pass each request on unchanged.
+_ADAPTORS = [
+    f"{name}ResourceAdaptor"
+    for name in ("Statistics", "Tracking", "Logging", "Limiting", "FailureCallback", "Prefetch")
+]
 _DIRECT = ("CudaMemoryResource", "ManagedMemoryResource", "SystemMemoryResource")
 _RESIDENT = ("CudaMemoryResource", "CudaAsyncMemoryResource", "CudaAsyncViewMemoryResource")
 
@@ -29,8 +32,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, resource: Any) -> "Shape":
-        passing = [f"{name}ResourceAdaptor" for name in _ADAPTORS]
-        *above, bottom = [link for link in chain(resource) if not is_a(link, *passing)]
+        *above, bottom = [link for link in chain(resource) if not is_a(link, *_ADAPTORS)]
         direct = is_a(bottom, *_DIRECT)
         pool = above[-1] if above and is_a(above[-1], "PoolMemoryResource") else None
         return cls(pool, direct and not above, is_a(bottom, *_RESIDENT))
@@ -42,10 +44,10 @@ def limit_of(resource: Any) -> int:
 
 
 def most_counted(resource: Any) -> int:
-    """By the user's own adaptor at the top, which may know of blocks from before ours."""
+    """The bytes in use by the user's own statistics adaptor, which may be older than ours."""
     for link in chain(resource):
         if is_a(link, "StatisticsResourceAdaptor"):
             return int(link.allocation_counts.current_bytes)
-        if not is_a(link, *(f"{name}ResourceAdaptor" for name in _ADAPTORS)):
+        if not is_a(link, *_ADAPTORS):
             break
     return 0

@@ -29,7 +29,7 @@ _LOGGING = ("enable_logging", "disable_logging", "get_log_filenames")
 _EARLIER = "RMM was loaded before the watch, and does not tell what it had given out by then"
 _REPLACED = "its resource was replaced where memviz could not see, so requests were missed"
 _OF_CPP = "C++ code has set RMM's resource for cuda:{}. It is left in place, and is not watched."
-_HANDED_OUT = "your code has taken its resource, and requests that name it are not counted"
+_HANDED_OUT = "your code got the current resource, and requests made directly to it are not counted"
 
 _lock = fork_safe_lock()
 _devices: dict[int, RmmDevice] = {}
@@ -70,7 +70,7 @@ def _attach(was_loaded: bool) -> None:
 
 
 def _doubt(device: RmmDevice, why: str) -> None:
-    """Unless the user's own statistics adaptor is there to count what ours does not."""
+    """Notes that requests may be missing, unless the user's own statistics adaptor counts them."""
     if not (device.current and hasattr(device.current.resource(), "allocation_counts")):
         device.doubts[why] = None
 
@@ -149,7 +149,7 @@ def _poll_all() -> None:
 
 
 def _on_failure(index: int, requested: int) -> bool:
-    """False has RMM raise its error."""
+    """Returns False, which makes RMM raise its error and not try again."""
     try:
         stack = current_stack()
         with _lock:
