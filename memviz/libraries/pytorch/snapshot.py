@@ -10,7 +10,7 @@ from memviz.ledger._native import Sizes
 from memviz.ledger.ledger_set import Names
 from memviz.ledger.playback import Playback
 from memviz.libraries.pytorch._native import (
-    EARLIER_STACK,
+    BEFORE_THE_TRACE,
     StackNumbers,
     TraceDevice,
     TracePlayer,
@@ -24,7 +24,7 @@ from memviz.model.labels import Layer
 from memviz.model.names import text
 from memviz.model.progress import Progress
 from memviz.model.readings import COUNTS, PEAKS, REQUESTED, UNTIMED_STEP_NS, PoolFacts, Remarks
-from memviz.model.sites import EARLIER
+from memviz.model.sites import EARLIER, Stack
 
 MAX_DEVICES = 256
 # Pinned memory is read as one more device, whose blocks each have a segment to themselves.
@@ -73,8 +73,12 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
     annotations = _annotations(snapshot, start_ns) if timed else []
     marks = {name: n for n, name in enumerate(dict.fromkeys(a[1] for a in annotations), 1)}
     frames = stacks.all()
+
+    def stack_of(number: int) -> Stack:
+        return EARLIER if number == BEFORE_THE_TRACE else stack_from(frames[number])
+
     names = Names(
-        stack=functools.cache(lambda n: EARLIER if n == EARLIER_STACK else stack_from(frames[n])),
+        stack=functools.cache(stack_of),
         pools={
             index + 1: ("pytorch-pinned", "host") if index == HOST else ("pytorch", f"cuda:{index}")
             for index in devices
@@ -94,7 +98,7 @@ def _convert(snapshot: Mapping[str, Any], progress: Progress) -> Playback:
         facts = PoolFacts(*names.pool(index + 1), "segments", settings=own)
         ledger = playback.add_pool(facts, index + 1)
         players[index] = ledger, (player := TracePlayer(device, ledger, sizes))
-        player.load_start(start_ns, EARLIER_STACK if len(device) else 0)
+        player.load_start(start_ns, BEFORE_THE_TRACE if len(device) else 0)
     playback.begin_events(2 * sum(map(len, traced)) + len(annotations))
     for index, (ledger, player) in players.items():
         end_ns = player.play(start_ns, 0 if timed else UNTIMED_STEP_NS)
@@ -144,7 +148,7 @@ def _rewound_devices(
 
 def _listed(items: object) -> Sequence[Any]:
     if not isinstance(items, list | tuple):
-        raise TypeError(f"a {type(items).__name__} stands where a list should be")
+        raise TypeError(f"expected a list, but found a {type(items).__name__}")
     return items
 
 
