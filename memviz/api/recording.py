@@ -289,11 +289,15 @@ def open(
     given: Any = source if isinstance(source, list | tuple) else [source]
     if given and all(isinstance(each, str | os.PathLike) for each in given):
         paths = list(map(os.fsdecode, given))
-        if given is source or os.path.isdir(os.path.expanduser(paths[0])):
+        if given is source or is_folder(paths[0]):
             from memviz.api.ranks import Recordings
 
             return Recordings(paths, limit)
     return open_file(source, limit)
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(os.path.expanduser(path))
 
 
 def open_file(source: object, max_unpacked_bytes: int = MAX_UNPACKED_BYTES) -> Recording:

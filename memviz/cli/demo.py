@@ -1,5 +1,6 @@
 """`memviz demo`: real array work under a watch. Its lines count as the user's own."""
 
+import argparse
 import importlib
 from types import ModuleType
 from typing import Any
@@ -7,12 +8,16 @@ from typing import Any
 import numpy as np
 
 import memviz
-from memviz.cli.files import check_that_nothing_is_lost
+from memviz.cli.outputs import check_that_only_a_page_is_lost
 
 
-def demo(report: str | None = None) -> None:
-    if report is not None:
-        check_that_nothing_is_lost(report)
+def add_demo_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="OUT", help="also write its dashboard to an HTML file")
+
+
+def demo(options: argparse.Namespace) -> None:
+    if (report := options.report) is not None:
+        check_that_only_a_page_is_lost(report)
     watch = memviz.watch()
     frames = memviz.BucketPool(name="frames", rounding="round")
     solver = memviz.ArenaPool(name="solver", init_bytes=64 * 2**20)

@@ -3,28 +3,39 @@
 import argparse
 import errno
 import functools
-import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO
 
+import memviz
+from memviz.analysis.finding import KINDS
 from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, nothing_was_seen
 from memviz.analysis.summary import Summary
-from memviz.api.opening import kind_of
 from memviz.api.pages import RunsCompared
-from memviz.api.recording import Run, open_file
+from memviz.api.ranks import Recordings
+from memviz.api.recording import MAX_UNPACKED_BYTES, Run, open_file
+from memviz.cli import outputs
 from memviz.formats.files import resolved, written_whole
-from memviz.formats.source import opened
 from memviz.job.messages import say
-from memviz.model.errors import FormatError
 from memviz.model.progress import Progress
 from memviz.model.tables import printable
-from memviz.model.units import parse_size
+from memviz.model.units import format_exact, parse_size
 
 _WATCH_MORE = "Name the job's library when you record it, as in `memviz run --watch numpy`."
+_MOMENTS = "peak, end, a mark's name, or seconds from the start"
+_FAIL_ON_HELP = f"exit 1 on such a finding; may be repeated. One of: {', '.join(KINDS)}"
+_ALLOCATOR_HELP = (
+    "pytorch, pytorch:SETTINGS, cupy, arena, bucket, bucket:round, direct or file.py:Class; may be "
+    "repeated (default: search for the best that you can apply)"
+)
+_CHECKPOINT_HELP = (
+    "predict the peak with these layers checkpointed: a glob such as 'model.layers.*', or a class "
+    "(default: the fewest that fit)"
+)
+_CAPACITY_HELP = "what the pool may reserve (default: what the run was seen to have)"
 
 
 def size(text: str) -> int:
@@ -34,31 +45,76 @@ def size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def summary(
-    recording: Run,
-    *,
-    at: str | None,
-    as_json: bool,
-    fail_on: Collection[str],
-    max_peak_bytes: int | None,
-) -> int:
-    """Gives the exit status: 1 if a gate fails, and 2 if one can't tell."""
-    result = recording.summary()
-    shown = result if at is None else recording.breakdown(_moment(at, recording))
-    return print_and_judge(shown, as_json, {"": result}, fail_on, max_peak_bytes)
+def _file_options(parser: argparse.ArgumentParser, count: str | None = None) -> None:
+    kinds = "a recording, a PyTorch snapshot or an RMM log, gzipped or not"
+    parser.add_argument("file", metavar="FILE", nargs=count, help=kinds)
+    parser.add_argument(
+        "--max-unpacked",
+        metavar="SIZE",
+        type=size,
+        default=MAX_UNPACKED_BYTES,
+        help=f"refuse a file that unpacks to more (default: {format_exact(MAX_UNPACKED_BYTES)})",
+    )
 
 
-def print_and_judge(
+def _file_or_pid_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser, "*")
+    parser.add_argument("--pid", type=int, help="look into this running process, and read no file")
+    parser.epilog = "Given a folder or several files, it shows the ranks side by side."
+
+
+def _open(options: argparse.Namespace) -> Run | Recordings:
+    if (options.pid is None) == (not options.file):
+        raise ValueError("Give a FILE or a folder, or else --pid.")
+    if options.pid is not None:
+        return memviz.attach(options.pid)
+    source = options.file if len(options.file) > 1 else options.file[0]
+    return memviz.open(source, max_unpacked_bytes=options.max_unpacked)
+
+
+def _moment(text: str, recording: Run) -> str | float:
+    """Seconds, unless a mark has that name."""
+    is_seconds = re.fullmatch(r"\d+\.?\d*s?|\.\d+s?", text)
+    if is_seconds and all(mark.name != text for mark in recording.data.read().marks):
+        return float(text.removesuffix("s"))
+    return text
+
+
+def add_summary_options(parser: argparse.ArgumentParser) -> None:
+    _file_or_pid_options(parser)
+    add = parser.add_argument
+    add("--json", action="store_true", help=outputs.JSON_HELP)
+    add("--at", metavar="MOMENT", help=f"show who held what then: {_MOMENTS}")
+    add("--fail-on", metavar="KIND", action="append", choices=KINDS, help=_FAIL_ON_HELP)
+    add("--max-peak", metavar="SIZE", type=size, help="exit 1 if a pool ever had more in use")
+
+
+def summary(options: argparse.Namespace) -> int:
+    """Returns the exit status: 1 if a gate fails, 2 if one can't tell or a file can't be read."""
+    if isinstance(run := _open(options), Run):
+        result = run.summary()
+        shown = result if options.at is None else run.breakdown(_moment(options.at, run))
+        return _print_and_judge(options, shown, {"": result})
+    if options.at is not None:
+        raise ValueError("--at takes one file, not a folder or several.")
+    for problem in run.problems:
+        say(problem)
+    ranks = run.summary()
+    summaries = {f"{ranks.labels[p.file]}: ": p.summary for p in ranks.processes}
+    # A folder should hold every rank of its job. Files named one by one need not.
+    status = _print_and_judge(options, ranks, summaries, ranks.missing if run._has_folder else ())
+    return 2 if run.problems else status
+
+
+def _print_and_judge(
+    options: argparse.Namespace,
     shown: Any,
-    as_json: bool,
     summaries: Mapping[str, Summary],
-    fail_on: Collection[str],
-    max_peak_bytes: int | None,
-    missing: Sequence[str] = (),
+    missing_ranks: Sequence[str] = (),
 ) -> int:
-    """Each summary is under the words that say whose it is. `missing` names the ranks that have
-    none. A job's helper processes may use no pool, so long as some process does."""
-    # First, so that the status is right also if the reader of our output goes away.
+    """A summary's key, such as "rank 2: ", is the prefix of its messages."""
+    fail_on, max_peak_bytes = options.fail_on or (), options.max_peak
+    # The gates are judged before printing, so that a closed pipe does not change the status.
     broken = [
         (whose, gate)
         for whose, result in summaries.items()
@@ -70,12 +126,13 @@ def print_and_judge(
         for spot in blind_spots(result, fail_on, max_peak_bytes)
     ]
     if fail_on or max_peak_bytes is not None:
+        # A job's helper processes may use no pool, so long as some process does.
         if not any(map(has_seen_work, summaries.values())):
             blind.append(nothing_was_seen(next(iter(summaries.values())), _WATCH_MORE))
         cure = "Give every rank's, or name the files that are to be judged."
-        blind += [f"there is no recording of {rank}. {cure}" for rank in missing[:1]]
+        blind += [f"there is no recording of {rank}. {cure}" for rank in missing_ranks[:1]]
     with suppress(BrokenPipeError) if broken or blind else nullcontext():
-        print_result(shown, as_json)
+        outputs.print_result(shown, options.json)
         sys.stdout.flush()
     for whose, gate in broken:
         first, *rest = map(printable, gate.split("\n"))
@@ -85,107 +142,99 @@ def print_and_judge(
     return 1 if broken else 2 if blind else 0
 
 
-def diff(
-    files: list[str],
-    marks: list[str] | None,
-    at: str,
-    as_json: bool,
-    page: str | None,
-    max_unpacked_bytes: int,
-) -> None:
-    if len(files) != (1 if marks else 2):
+def add_diff_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "memviz diff [options] (BEFORE AFTER | FILE --marks FIRST SECOND)"
+    _file_options(parser, "+")
+    add = parser.add_argument
+    add("--marks", nargs=2, metavar=("FIRST", "SECOND"), help="compare two moments of one file")
+    add("--at", metavar="MOMENT", default="peak", help=f"for two files: {_MOMENTS} (default: peak)")
+    add("-o", "--output", metavar="OUT", help="also write a page with both dashboards")
+    add("--json", action="store_true", help=outputs.JSON_HELP)
+
+
+def diff(options: argparse.Namespace) -> None:
+    marks, page = options.marks, options.output
+    if len(options.file) != (1 if marks else 2):
         raise ValueError("diff takes two files, or one file and --marks FIRST SECOND.")
     if page is not None:
         if marks:
             raise ValueError("-o goes with two files, and not with --marks.")
-        check_that_only_a_page_is_lost(page)
-    *before, after = (open_file(file, max_unpacked_bytes) for file in files)
+        outputs.check_that_only_a_page_is_lost(page)
+    *before, after = (open_file(file, options.max_unpacked) for file in options.file)
     if marks:
-        print_result(after.diff(_moment(marks[0], after), _moment(marks[1], after)), as_json)
+        compared = after.diff(_moment(marks[0], after), _moment(marks[1], after))
     else:
-        compared = after.diff(before[0], _moment(at, after))
-        if page is not None and isinstance(compared, RunsCompared):
-            compared.report(page, overwrite=True)
-        print_result(compared, as_json)
+        compared = after.diff(before[0], _moment(options.at, after))
+    if page is not None and isinstance(compared, RunsCompared):
+        compared.report(page, overwrite=True)
+    outputs.print_result(compared, options.json)
 
 
-def what_if(
-    file: str,
-    specs: list[str],
-    *,
-    capacity_bytes: int | None,
-    checkpoint: str | bool | None,
-    where: tuple[str | None, str | None],
-    as_json: bool,
-    image: str | None,
-    output: str | None,
-    max_unpacked_bytes: int,
-) -> None:
-    draw = drawing_to(image)
+def add_whatif_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    add = parser.add_argument
+    add("--allocator", metavar="SPEC", action="append", default=[], help=_ALLOCATOR_HELP)
+    add("--capacity", metavar="SIZE", type=size, help=_CAPACITY_HELP)
+    add("--checkpoint", metavar="LAYERS", nargs="?", const=True, help=_CHECKPOINT_HELP)
+    add("--pool", metavar="NAME", help="the pool to replay (default: that with the highest peak)")
+    add("--device", help="such as cuda:1 (default: each of the pool's)")
+    add("--json", action="store_true", help=outputs.JSON_HELP)
+    add("--plot", metavar="IMAGE", help=outputs.PLOT_HELP)
+    add("-o", "--output", metavar="OUT", help="save the first row's replay as a recording")
+
+
+def whatif(options: argparse.Namespace) -> None:
+    draw, output = outputs.drawing_to(options.plot), options.output
     if output is not None and os.path.lexists(resolved(output)):
         raise FileExistsError(errno.EEXIST, "That exists, and a replay does not replace it", output)
-    recording = open_file(file, max_unpacked_bytes)
+    recording = open_file(options.file, options.max_unpacked)
     with redirect_stdout(sys.stderr):  # a user's allocator may print
         result = recording.what_if(
-            *specs,
-            capacity_bytes=capacity_bytes,
-            pool=where[0],
-            device=where[1],
-            checkpoint=checkpoint,
+            *options.allocator,
+            capacity_bytes=options.capacity,
+            pool=options.pool,
+            device=options.device,
+            checkpoint=options.checkpoint,
         )
         if output is not None:
             if not result.candidates:
-                raise ValueError("A run that failed has no whole step to replay, so -o has none.")
+                raise ValueError("-o has no replay to save: the run failed before a whole step.")
             result.candidates[0].open().save(output)
     draw(result)
-    print_result(result, as_json)
+    outputs.print_result(result, options.json)
 
 
-def drawing_to(image: str | None) -> Callable[[Any], None]:
-    """Checks `--plot` before the work, and gives what writes a result's plot after it."""
-    if image is None:
-        return lambda result: None
-    if (kind := os.path.splitext(image)[1].lower()[1:]) not in ("png", "svg", "pdf"):
-        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {image!r}.")
-    check_that_nothing_is_lost(image)
-
-    def draw(result: Any) -> None:
-        with written_whole(image, overwrite=True) as out:
-            result.plot().savefig(out, format=kind, dpi=150)
-
-    return draw
+def add_report_options(parser: argparse.ArgumentParser) -> None:
+    _file_or_pid_options(parser)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="the HTML file")
+    add("--capacity", metavar="SIZE", type=size, help=f"for its what-if, {_CAPACITY_HELP}")
 
 
-def _moment(text: str, recording: Run) -> str | float:
-    """Seconds, unless a mark has that name."""
-    is_seconds = re.fullmatch(r"\d+\.?\d*s?|\.\d+s?", text)
-    if is_seconds and all(mark.name != text for mark in recording.data.read().marks):
-        return float(text.removesuffix("s"))
-    return text
+def report(options: argparse.Namespace) -> None:
+    outputs.check_that_only_a_page_is_lost(options.output)
+    _open(options).report(options.output, overwrite=True, capacity_bytes=options.capacity)
 
 
-def print_result(result: Any, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2) if as_json else result)
+def add_export_options(parser: argparse.ArgumentParser) -> None:
+    _file_options(parser)
+    add = parser.add_argument
+    add("--to", required=True, choices=("perfetto", "csv"), help="the format")
+    add("--table", choices=("events", "blocks", "sites"), help="for csv (default: events)")
+    add("-o", "--output", required=True, metavar="OUT", help="a file, or - for standard output")
 
 
-def check_that_only_a_page_is_lost(output: str) -> None:
-    check_that_nothing_is_lost(output)
-    if (target := resolved(output)).suffix.lower() not in (".html", ".htm") and target.exists():
-        with target.open("rb") as existing:
-            if existing.read(15).lower() not in (b"", b"<!doctype html>"):
-                raise FileExistsError(errno.EEXIST, "That exists, and is not HTML", output)
-
-
-def export(file: str, to: str, table: str | None, output: str, max_unpacked_bytes: int) -> None:
+def export(options: argparse.Namespace) -> None:
     from memviz.formats.export.perfetto import write_perfetto
     from memviz.formats.export.spreadsheet import write_csv
 
+    to, table, output = options.to, options.table, options.output
     if table is not None and to != "csv":
         raise ValueError("--table goes with --to csv.")
     to_stdout = output in ("-", "/dev/stdout")
     if not to_stdout:
-        check_that_nothing_is_lost(output)
-    playback = open_file(file, max_unpacked_bytes).data.freeze()
+        outputs.check_that_nothing_is_lost(output)
+    playback = open_file(options.file, options.max_unpacked).data.freeze()
     write: Callable[[BinaryIO, Progress], None] = functools.partial(write_perfetto, playback)
     if to == "csv":
         write = functools.partial(write_csv, playback, table or "events")
@@ -199,11 +248,3 @@ def export(file: str, to: str, table: str | None, output: str, max_unpacked_byte
         say(note)
     if table in (None, "events") and (shortfall := playback.shortfall()):
         say(shortfall)
-
-
-def check_that_nothing_is_lost(output: str) -> None:
-    target = resolved(output)
-    with suppress(FileNotFoundError, FormatError), opened(str(target), 1, Progress()) as existing:
-        if kind := kind_of(existing.start):
-            message = f"That is {kind}, which an export does not replace"
-            raise FileExistsError(errno.EEXIST, message, output)

@@ -1,8 +1,10 @@
 """`memviz run`: becomes a plain Python on the script, with memviz set to start inside it."""
 
+import argparse
 import dataclasses
 import importlib.machinery
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -12,21 +14,36 @@ from pathlib import Path
 from typing import NoReturn
 
 from memviz.capture.origin import RUN_ID
-from memviz.job.settings import Settings
+from memviz.job.messages import say
+from memviz.job.settings import Settings, add_options, settings_from
 
 _STARTUP = Path(__file__).parents[1] / "job" / "startup"
 
 
-def run(command: list[str], settings: Settings) -> NoReturn:
-    """`command` is what would follow `python`."""
-    os.execve(sys.executable, *watched(command, settings))
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "memviz run [options] (script.py | -m module) [arguments]"
+    add_options(parser)
+
+
+def run(options: argparse.Namespace) -> NoReturn:
+    if options.command in ([], ["-m"]):
+        raise ValueError("run needs a script, or -m and a module: memviz run train.py")
+    settings = settings_from(vars(options))
+    if settings.output == os.path.realpath(options.command[0]):
+        raise ValueError("-o names the script itself.")
+    pairs = itertools.pairwise(options.command)
+    if not settings.output and any(a == "-o" and b.endswith(".memviz") for a, b in pairs):
+        say("warning: -o after the script is the script's own, so nothing is recorded.")
+    if not settings.has_metrics and (options.metrics_host or options.metrics_sites):
+        say("warning: no metrics are served without --metrics-port.")
+    os.execve(sys.executable, *watched(options.command, settings))
 
 
 def watched(command: list[str], settings: Settings) -> tuple[list[str], dict[str, str]]:
-    """The arguments and the environment of a Python that runs the command under a watch."""
+    """The arguments and environment that run `python COMMAND` under a watch."""
     environment = dict(os.environ)
     options = _interpreter_options(environment)
-    # Otherwise Python says what is missing, and no recording is left in the way of the next try.
+    # A missing script is left to Python to report, unwatched, so that no empty recording is made.
     if exists(command):
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -4,16 +4,18 @@ import argparse
 import dataclasses
 import re
 import time
-from typing import TYPE_CHECKING
 
 import memviz
-from memviz.cli import files
+from memviz.api.sizes import Forecast, checked_sizes
+from memviz.cli import files, outputs
+from memviz.cli.run import exists
+from memviz.cli.trials import ScriptFailed, Trials
 from memviz.job.messages import say
+from memviz.job.trial import SIZE
 from memviz.model.tables import printable
 from memviz.model.units import counted, format_bytes
-
-if TYPE_CHECKING:
-    from memviz.whatif.scaling.figures import MeasuredRun
+from memviz.whatif.scaling.figures import MeasuredRun
+from memviz.whatif.scaling.search import SIZES, Search
 
 STEPS = 4
 
@@ -39,59 +41,40 @@ def _add_shared_options(parser: argparse.ArgumentParser, capacity: str) -> None:
     add = parser.add_argument
     words = f"what the pool may reserve (default: {capacity})"
     add("--capacity", metavar="SIZE", type=files.size, help=words)
-    add("--json", action="store_true", help="print JSON, not tables")
-    add("--plot", metavar="IMAGE", help="also draw it, in a .png, .svg or .pdf file")
+    add("--json", action="store_true", help=outputs.JSON_HELP)
+    add("--plot", metavar="IMAGE", help=outputs.PLOT_HELP)
 
 
 def add_predict_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "runs",
-        metavar="N=FILE",
-        nargs="+",
-        type=_sized_file,
-        help="a size, and its recording or snapshot",
-    )
-    add(
-        "--at",
-        metavar="N",
-        type=_wholes,
-        action="extend",
-        help="a size to predict; may be repeated",
-    )
+    runs, at = "a size, and its recording or snapshot", "a size to predict; may be repeated"
+    add("runs", metavar="N=FILE", nargs="+", type=_sized_file, help=runs)
+    add("--at", metavar="N", type=_wholes, action="extend", help=at)
     _add_shared_options(parser, "without --at, what the largest run could have had")
     add("--pool", metavar="NAME", help="the pool to predict (default: that with the highest peak)")
     add("--device", help="such as cuda:1 (default: that with the highest peak)")
 
 
 def predict(options: argparse.Namespace) -> None:
-    from memviz.api.sizes import checked_sizes
-
     checked_sizes(size for size, _ in options.runs)
-    draw = files.drawing_to(options.plot)
+    draw = outputs.drawing_to(options.plot)
     where = {"pool": options.pool, "device": options.device}
     result = memviz.predict(dict(options.runs), options.at, options.capacity, **where)
     draw(result)
-    files.print_result(result, options.json)
+    outputs.print_result(result, options.json)
 
 
 def add_fit_options(parser: argparse.ArgumentParser) -> None:
     parser.usage = "memviz fit [options] (script.py | -m module) [arguments, one with {n}]"
     add = parser.add_argument
     add("--sizes", metavar="N,N,N", type=_wholes, help="the small sizes to run (default: 2,3,4)")
-    words = f"end each run after so many optimiser steps (default: {STEPS})"
+    words = f"end each run after N optimiser steps (default: {STEPS})"
     add("--steps", metavar="N", type=_whole, default=STEPS, help=words)
     _add_shared_options(parser, "the script's own cap, or what the GPU has room for")
 
 
 def fit(options: argparse.Namespace) -> int:
-    """Gives the exit status: 1 if no size fits."""
-    from memviz.api.sizes import Forecast, checked_sizes
-    from memviz.cli.run import exists
-    from memviz.cli.trials import ScriptFailed, Trials
-    from memviz.job.trial import SIZE
-    from memviz.whatif.scaling.search import SIZES, Search
-
+    """Returns the exit status: 1 if no size fits."""
     command, sizes = options.command, checked_sizes(options.sizes or SIZES)
     if not any(SIZE in word for word in command[1 + (command[:1] == ["-m"]) :]):
         raise ValueError(
@@ -101,15 +84,15 @@ def fit(options: argparse.Namespace) -> int:
     script = command[command[0] == "-m"]
     if command[0] == "-" or not exists(command):
         raise ValueError(f"There is no script {script}. fit takes what would follow `python`.")
-    draw, began = files.drawing_to(options.plot), time.monotonic()
+    draw, began = outputs.drawing_to(options.plot), time.monotonic()
     say(
         f"fit runs {script} several times: at sizes {', '.join(map(str, sorted(sizes)))}, and then "
         "at the largest that it predicts to fit.",
         f"Each run is killed after {counted(options.steps, 'optimiser step')}, or runs to its end "
-        "if it has fewer. What the script writes until then is written.",
+        "if it has fewer. Files that the script writes until then are kept.",
     )
 
-    def tell(run: "MeasuredRun") -> None:
+    def tell(run: MeasuredRun) -> None:
         peak = f"fits, and reserved {format_bytes(run.peak_reserved_bytes)}"
         seconds = time.monotonic() - began
         say(f"size {run.size:,} {peak if run.fits else 'does not fit'} ({seconds:.0f} s)")
@@ -128,6 +111,6 @@ def fit(options: argparse.Namespace) -> int:
         findings = trials.last_failure.summary().findings
         notes += [line for each in findings[:1] for line in each.message.split("\n")]
     result = Forecast(**vars(dataclasses.replace(found, notes=(*notes, *found.notes))))
-    files.print_result(result, options.json)
+    outputs.print_result(result, options.json)
     draw(result)
     return 0 if result.largest_size else 1

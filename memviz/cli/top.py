@@ -23,7 +23,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_top_options(parser: argparse.ArgumentParser) -> None:
     everything = "(default: all your watched processes on this machine)"
     parser.add_argument("what", metavar="PID|FILE|FOLDER", nargs="*", help=everything)
 

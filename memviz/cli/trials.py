@@ -17,7 +17,7 @@ from memviz.job.trial import MARKER, OUTCOME_FILE, Plan, kill_processes_of
 from memviz.ledger.playback import Playback
 
 LINES_SHOWN = 20
-# How running out of memory reads where it is not a pool's own error.
+# Words in a script's output that mean it ran out of memory outside a pool, as in cuBLAS.
 _NO_ROOM = (b"out of memory", b"_ALLOC_FAILED", b"OutOfMemoryError")
 
 
@@ -34,7 +34,7 @@ class _Started(NamedTuple):
 
 
 class Trials(ExitStack):
-    """So many processes as are `expected` start at once, and import while they wait their turn."""
+    """Starts `expected` processes at once, which do their imports while they wait their turn."""
 
     def __init__(self, command: list[str], steps: int, capacity: int | None, expected: int) -> None:
         super().__init__()
@@ -80,8 +80,8 @@ class Trials(ExitStack):
             if any(words in line for line in lines for words in _NO_ROOM):
                 return None
             raise ScriptFailed(
-                f"At size {size} the script ended with status {process.returncode}, and not for "
-                "want of GPU memory. Its last lines were:",
+                f"At size {size} the script ended with status {process.returncode}, but did not "
+                "run out of GPU memory. Its last lines were:",
                 [line.decode(errors="replace") for line in lines],
             )
         recording = memviz.open(path or max(folder.glob("*.memviz"), key=os.path.getsize))
@@ -93,7 +93,7 @@ class Trials(ExitStack):
 
 
 def _kill(started: _Started) -> None:
-    if started.process.returncode is None:  # so its group's number is still its own
+    if started.process.returncode is None:  # once it is reaped, its group id may be reused
         kill_processes_of(str(started.folder))
         with suppress(ProcessLookupError):
             os.killpg(started.process.pid, signal.SIGKILL)
