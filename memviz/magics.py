@@ -105,7 +105,7 @@ def _watch_of(libraries: list[str]) -> api.Watch:
 
 
 def await_if_needed(lines: list[str]) -> list[str]:
-    """Is an input transformer. IPython awaits only what a cell's own text does."""
+    """An input transformer that awaits `%%memviz` if its body awaits, as IPython would not."""
     shell, start = ipython_shell(), "get_ipython().run_cell_magic('memviz', "
     if len(lines) != 1 or not lines[0].startswith(start):
         return lines
@@ -116,7 +116,7 @@ def await_if_needed(lines: list[str]) -> list[str]:
 
 @contextmanager
 def _measured(libraries: list[str]) -> Iterator[None]:
-    """With a watch of its own, so that the cell may start or stop the user's."""
+    """Measures with a separate watch, so that the cell may start or stop the user's."""
     __tracebackhide__ = True
     targets, running = choose(tuple(libraries)), api.running()
     if running is not None and not libraries:
@@ -130,7 +130,7 @@ def _measured(libraries: list[str]) -> Iterator[None]:
 
 
 def _compiled(shell: Any, cell: str) -> list[CodeType]:
-    """As the cell's own code, so that its lines keep their numbers and an error ends the cell."""
+    """Compiles the body as the cell's own code: lines keep their numbers, and errors end it."""
     __tracebackhide__ = True
     with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT * shell.autoawait):
         return _compile(shell, cell)

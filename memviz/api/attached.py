@@ -20,7 +20,7 @@ from memviz.model.readings import Part, Reading
 from memviz.model.units import whole_number
 
 PATIENCE_SECONDS = 30.0
-# A view asks no more often than this, and than keeps the job's work for it within this share.
+# A view waits at least this long between questions, and takes at most this share of the job's time.
 LEAST_SECONDS_BETWEEN, SHARE_OF_THE_JOB = 0.5, 0.02
 
 HOW_TO_START = (
@@ -64,8 +64,8 @@ class Attached(Run):
 
 
 class RemoteData(FileData):
-    """The `RunData` of another process, whose playback each answer replaces. Its variables are
-    those that the job has found by itself, since a search would stop it."""
+    """The `RunData` of another process. Each answer from it replaces the playback. It lists only
+    the keepers that the job has found by itself, since a search on request would pause the job."""
 
     def __init__(
         self, pid: int, *, with_events: bool = True, patience: float = PATIENCE_SECONDS
@@ -166,7 +166,7 @@ class RemoteData(FileData):
         return self._playback
 
     def latest(self) -> Playback:
-        """Without asking."""
+        """The last answer, without asking the process again."""
         return self._playback
 
     def history(self) -> History:

@@ -90,7 +90,7 @@ class CellReport(Tabular):
 
 
 class CellMeter:
-    """It leaves the watch's own peaks and counts alone."""
+    """Measures a cell from its creation until `report()`, without resetting the watch's peaks."""
 
     def __init__(self, watch: "Watch") -> None:
         self.watch, self._start_ns = watch, time.monotonic_ns()
@@ -123,14 +123,14 @@ class CellMeter:
             return totals
 
         # A new peak of the whole watch is known exactly, however few of the events are kept.
-        if is_record := now.peak_in_use_bytes > was.peak_in_use_bytes:
+        if now.peak_in_use_bytes > was.peak_in_use_bytes:
             peak, at_peak = now.peak_in_use_bytes, by_slot(pool, "at_peak_bytes")
+            is_lower_bound = "peak_in_use_bytes" in pool.lower_bounds
         else:
-            peak, at_peak = (
-                site_series.highest()[0],
-                Counter(dict(enumerate(site_series.held_at_peak()))),
-            )
-        has_holes = self._run_series.holes or now.gaps > was.gaps or pool.detail == "counters"
+            peak = site_series.highest()[0]
+            at_peak = Counter(dict(enumerate(site_series.held_at_peak())))
+            has_holes = bool(self._run_series.holes) or now.gaps > was.gaps
+            is_lower_bound = has_holes or pool.detail == "counters"
         first, last = by_slot(before, "in_use_bytes"), by_slot(pool, "in_use_bytes")
         lines = [
             Line(sites.by_slot[slot], at_peak[slot] - first[slot], last[slot] - first[slot])
@@ -143,9 +143,7 @@ class CellMeter:
             device=pool.device,
             before_bytes=was.in_use_bytes,
             peak_bytes=max(peak, was.in_use_bytes),
-            is_lower_bound="peak_in_use_bytes" in pool.lower_bounds
-            if is_record
-            else bool(has_holes),
+            is_lower_bound=is_lower_bound,
             net_bytes=net,
             reserved_bytes=None if "reserved_bytes" in pool.unknown else now.reserved_bytes,
             allocations=None if "allocations" in pool.unknown else allocations,

@@ -1,4 +1,4 @@
-"""Adds to the context of a failure what only the live process can tell."""
+"""Adds to the context of a failure the facts that only the live process has."""
 
 import re
 import sys
@@ -11,12 +11,11 @@ from memviz.analysis.devices import summarize_devices
 from memviz.api.live_data import LiveData
 from memviz.capture.command import this_command
 from memviz.capture.sampler import SAMPLER
-from memviz.ledger.ledger_set import Place
 from memviz.libraries.outside import account_for_gpus
 from memviz.model.errors import is_out_of_memory
 from memviz.model.traits import FailedRequest, libraries
 
-# A failure that is told later than this gets no context.
+# If a listener hears of a failure later than this, the process's state no longer describes it.
 FRESH_NS = 2 * 10**9
 CENSUS_SECONDS = 1.0
 
@@ -27,7 +26,7 @@ _told_counts: dict[tuple[str, str], int] = {}
 
 
 def add_surroundings(data: LiveData, number: int, time_ns: int, nbytes: int, stack: int) -> None:
-    """Is a watch's listener for failures."""
+    """A watch calls this at each failure, to save the other pools' and the GPU's figures."""
     ledgers = (place.ledger for place in data.places() if place.ledger.number == number)
     contexts = [c for ledger in ledgers for c in ledger.contexts if c["time_ns"] == time_ns]
     is_fresh = time.monotonic_ns() - time_ns < FRESH_NS
@@ -66,7 +65,7 @@ def _add_surroundings(data: LiveData, number: int, context: dict[str, Any]) -> N
 
 
 def out_of_memory_in(error: BaseException | None) -> BaseException | None:
-    """This error or one behind it."""
+    """The first out-of-memory error among this error and its causes."""
     for _ in range(16):
         if error is None:
             break
@@ -77,7 +76,7 @@ def out_of_memory_in(error: BaseException | None) -> BaseException | None:
 
 
 def mark_uncaught(data: LiveData, since_ns: int) -> tuple[str, str] | None:
-    """The last failure, if it came since then, ended a cell. Gives its pool and device."""
+    """Marks the last failure as uncaught if it came after `since_ns`. Gives its pool and device."""
     places = [place for place in data.places() if place.ledger.contexts]
     last = max(places, key=lambda place: place.ledger.contexts[-1]["time_ns"], default=None)
     if last is None or last.ledger.contexts[-1]["time_ns"] < since_ns:
@@ -87,9 +86,11 @@ def mark_uncaught(data: LiveData, since_ns: int) -> tuple[str, str] | None:
 
 
 def explain_earlier_failure(data: LiveData) -> None:
-    """Most people begin a watch after the error. It makes a context of the state as it is now."""
+    """Describes a failure from before the watch began, using the pools as they are now."""
     for name, (device, requested, free, is_rounded) in _earlier_failures():
-        places = [place for place in data.places() if _is(place, name, device)]
+        places = [
+            p for p in data.places() if p.facts.name == name and device in (None, p.facts.device)
+        ]
         if not places:
             continue
         place = max(places, key=lambda place: place.ledger.counters["reserved_bytes"])
@@ -106,12 +107,8 @@ def explain_earlier_failure(data: LiveData) -> None:
             context["roles"] = [*map(list, roles.items()), ["activations", max(rest, 0)]]
 
 
-def _is(place: Place, name: str, device: str | None) -> bool:
-    return place.facts.name == name and device in (None, place.facts.device)
-
-
 def _earlier_failures() -> Iterator[tuple[str, FailedRequest]]:
-    """Gives each that no watch has told of, with its pool's name."""
+    """Yields the pool's name and the request of each failure that no watch has reported."""
     counts, told = _libraries_counts(), dict(_told_counts)
     untold = {place for place, count in counts.items() if count > told.get(place, 0)}
     error = _last_error()
@@ -130,7 +127,7 @@ def _earlier_failures() -> Iterator[tuple[str, FailedRequest]]:
 
 
 def all_is_told() -> None:
-    """Notes that the libraries' counts of failures up to now are no news to a later watch."""
+    """Keeps a later watch from reporting the failures that the libraries have counted so far."""
     _told_counts.update(_libraries_counts())
 
 

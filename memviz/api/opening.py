@@ -21,7 +21,7 @@ from memviz.model.names import text
 from memviz.model.progress import Progress
 from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
 
-# Protocols 2 and later say so. Earlier ones start with a list, a dict or a global.
+# Newer pickles start with their protocol's number. Older ones start with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
 
 _ZIP = b"PK\x03\x04"
@@ -33,7 +33,7 @@ RECORDING, _SNAPSHOT, _SAVED, _LOG = "a recording", "a pickle", "from torch.save
 _SNAPSHOT_INSTEAD = (
     "Save a snapshot with torch.cuda.memory._dump_snapshot(), or use `memviz run -o`"
 )
-# What is easily taken for a file that memviz reads.
+# Files that users mistake for one that memviz reads, and what to tell them.
 _NEIGHBOURS = {
     rb"RMM LOG BEGIN|\[A\]\[Stream 0x": (
         "it is RMM's debug log, which does not list the allocations. To get a log that does, call "

@@ -45,7 +45,7 @@ class RunsCompared(Comparison):
         return self
 
     def __reduce__(self) -> tuple[type[Comparison], tuple[object, ...]]:
-        """A copy has the figures, and not the runs."""
+        """A pickle or a copy keeps the figures, but not the two runs."""
         return Comparison, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def _page(self) -> "Part":

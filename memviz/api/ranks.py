@@ -25,7 +25,7 @@ _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_.]?(\d{1,9})(?!\d)", re.IGNORECASE
 
 
 class Recordings:
-    """It keeps only their summaries, and reads a file again when it needs more of it.
+    """A job's recordings. Only their summaries stay in memory, and a file is read again on use.
 
     `recordings[3]` is rank 3, or with no ranks the fourth file. A file that can't be read is named
     in the summary's notes.

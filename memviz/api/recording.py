@@ -251,7 +251,7 @@ class Run:
         self.show()
 
     def _display_(self) -> "ipywidgets.DOMWidget":
-        """Is what marimo shows."""
+        """marimo calls this to display the run."""
         return self.widget()
 
 

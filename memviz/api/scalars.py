@@ -12,8 +12,8 @@ PREFIX = "memviz/"
 
 
 class Scalars:
-    """The main pool is the largest at the first reading, so that a key keeps its meaning. Any
-    other's keys have its name and device. A figure that is unknown has no key."""
+    """The main pool is the largest at the first reading, and stays so, so that each key keeps its
+    meaning. Other pools' keys include their name and device. An unknown figure has no key."""
 
     def __init__(self, data: LiveData) -> None:
         self._data, self._main = data, -1
@@ -32,9 +32,8 @@ class Scalars:
             self._main = largest.number
         found: dict[str, int] = {}
         for pool in pools:
-            own = (
-                "" if pool.number == self._main else f"{pool.name}/{pool.device.replace(':', '')}/"
-            )
+            where = f"{pool.name}/{pool.device.replace(':', '')}/"
+            own = "" if pool.number == self._main else where
             figures = _figures(pool, reading, peaks.get(pool.number, 0))
             found |= {f"{PREFIX}{own}{name}_bytes": nbytes for name, nbytes in figures.items()}
         return found
@@ -48,13 +47,10 @@ def _figures(pool: PoolReading, reading: Reading, step_peak: int) -> dict[str, i
     if is_whole := pool.detail != "counters" and pool.traits.has_every_request:
         found["step_peak"] = step_peak
     if (ceiling := ceiling_of(pool, reading)) is not None:
-        found["headroom"] = max(
-            ceiling - (step_peak if is_whole else counters.peak_in_use_bytes), 0
-        )
-    now, at_peak = (
-        Counter({Role.OTHER: counters.in_use_bytes}),
-        Counter({Role.OTHER: counters.peak_in_use_bytes}),
-    )
+        peak = step_peak if is_whole else counters.peak_in_use_bytes
+        found["headroom"] = max(ceiling - peak, 0)
+    now = Counter({Role.OTHER: counters.in_use_bytes})
+    at_peak = Counter({Role.OTHER: counters.peak_in_use_bytes})
     for row in pool.labels:
         for totals, nbytes in ((now, row.in_use_bytes), (at_peak, row.at_peak_bytes)):
             totals[Role.OTHER] -= nbytes

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from memviz.analysis.devices import ceiling_of
 from memviz.api import recording
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from memviz.views.figures.style import NotebookFigure
+
 CALLS_IN_A_TRIAL = 2
 
 
@@ -47,14 +49,12 @@ class Forecast(SizeForecast):
     def _repr_html_(self) -> str:
         if self._job is None:
             return super()._repr_html_()
-        figure = self.plot()
-        from memviz.views.figures.whatif import as_html
-
-        return super()._repr_html_() + untypeset(as_html(figure, "a graph"))
+        figure = cast("NotebookFigure", self.plot())
+        return super()._repr_html_() + untypeset(figure.as_html("a graph"))
 
 
 class LargestSize(int):
-    """The largest size that fits. It also has all that its `forecast` has, and shows as that."""
+    """The largest size that fits. It has its `forecast`'s attributes, and displays like it."""
 
     forecast: Forecast
 
@@ -172,7 +172,7 @@ def fit(
         endings.callback(release)
         for each in controls if capacity else ():
             endings.enter_context(each.capped(capacity or 0))
-        succeeds(min(sizes), 1)  # what only the first step makes is then there for every trial
+        succeeds(min(sizes), 1)  # a warm-up, so that no trial includes one-time allocations
         with own_arrays():
             found = Forecast(**vars(Search(run_at, capacity, lambda run: None).find(sizes)))
     if not found.largest_size:

@@ -23,16 +23,17 @@ class _Answer(Tabular):
 
 
 def explain_errors(shell: Any, data: LiveData) -> Callable[[], None]:
-    """Gives a function that ends it."""
-    began_ns = [time.monotonic_ns()]
+    """Explains each cell's out-of-memory error, until the function that it returns is called."""
+    began_ns = time.monotonic_ns()
 
     def before(info: object = None) -> None:
-        began_ns[0] = time.monotonic_ns()
+        nonlocal began_ns
+        began_ns = time.monotonic_ns()
 
     def after(result: Any) -> None:
         try:
             if out_of_memory_in(getattr(result, "error_in_exec", None)) is not None:
-                _display(_answer(data, began_ns[0]))
+                _display(_answer(data, began_ns))
         except Exception as error:
             report_fault("explaining an out-of-memory error", error)
 
@@ -46,7 +47,7 @@ def explain_errors(shell: Any, data: LiveData) -> Callable[[], None]:
 
 
 def explain_after_this_cell(shell: Any, data: LiveData) -> None:
-    """For a watch that the error is about to stop."""
+    """For `with watch():`, which stops before the traceback prints. The answer is made now."""
     answer = _answer(data, 0)
 
     def after(result: Any) -> None:

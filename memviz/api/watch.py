@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from memviz.metrics.server import MetricsServer
 
 
-# Given a port, a host and a count of sites, each gives a job's own server if that serves there.
+# A job adds a function here. Given a port, a host and a number of sites, it returns the job's own
+# server if that one already serves there.
 job_servers: "list[Callable[[int, str, int], MetricsServer | None]]" = []
 _active: "Watch | None" = None
 _running: "list[Watch]" = []
@@ -45,9 +46,8 @@ def watch(
     later: "cupy", "pytorch", "jax", "rmm", "numba" and "numpy". A CuPy pool may be given too.
 
     With none named it watches all but NumPy, and that too if there is no GPU to use. `detail` is
-    "full" or "counters", which leaves out call sites. Left out it is full, but for PyTorch in a
-    job that only serves metrics. Your previous watch is stopped, and this one takes over its
-    metrics. The watch of `memviz run` goes on beside it.
+    "full", the default, or "counters", which leaves out call sites. Your previous watch is stopped,
+    and this one takes over its metrics. The watch of `memviz run` goes on beside it.
 
     >>> import numpy as np
     >>> with watch("numpy") as arrays:
@@ -89,7 +89,7 @@ def current() -> "Watch | None":
 
 
 def running() -> "Watch | None":
-    """The user's watch."""
+    """The watch that `watch()` last started, unless it has stopped. Never that of a job."""
     return _active
 
 
@@ -127,7 +127,7 @@ class Watch(Run):
             raise
 
     def _take_over(self, exports: "Exports | None") -> None:
-        """Does what only the user's own watch does."""
+        """Takes the previous watch's metrics, and hooks into the notebook. Only for `watch()`."""
         self._exports = exports
         if exports is not None:
             exports.feed.watch = self.data
@@ -143,7 +143,7 @@ class Watch(Run):
                 exports.close()
 
     def _stop(self) -> "Exports | None":
-        """Gives its metrics, which are still being served, unless it is interrupted."""
+        """Returns its metrics, still being served, for the caller to close or to pass on."""
         global _active
         self.data.end()
         exports, self._exports = self._exports, None
@@ -231,8 +231,7 @@ class Watch(Run):
         with CHANGING:
             sites = self._checked_sites(sites)
             of_jobs = filter(None, (server_at(port, host, sites) for server_at in job_servers))
-            server = next(of_jobs, None) or self._exported(sites).serve(port, host)
-            return server
+            return next(of_jobs, None) or self._exported(sites).serve(port, host)
 
     def register_metrics(
         self, registry: "CollectorRegistry | None" = None, *, sites: int = 0

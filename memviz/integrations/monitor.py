@@ -46,8 +46,8 @@ class Monitor:
                 self.watch, self._activity = api.Watch(choose(("pytorch",)), None), ""
                 self._stop = weakref.finalize(self, _stop, self.watch, patches := Patches())
                 self._stop.atexit = False
-                report = weakref.WeakMethod(self._report)
-                patches.on_making(out_of_memory_error(), lambda _: (report() or bool)())
+                reference = weakref.WeakMethod(self._report)  # or the patch would keep us alive
+                patches.on_making(out_of_memory_error(), lambda _: (f := reference()) and f())
 
     def stop(self) -> None:
         stop, self._stop = self._stop, None
@@ -55,7 +55,7 @@ class Monitor:
             stop()
 
     def begin(self, activity: str) -> None:
-        """Marks it, unless the job is doing that already."""
+        """Marks the start of an activity, such as evaluating, unless it is already under way."""
         self.start()
         if activity != self._activity:
             self._activity = activity
@@ -96,9 +96,9 @@ class Monitor:
             recording, report = _unused_paths(Path(self.folder))
             watch.save(recording)
             watch.report(report)
-            lines.append(printable(f"memviz: it has left {recording} and {report}"))
+            lines.append(printable(f"memviz: saved {recording} and {report}"))
         except OSError as error:
-            lines.append(printable(f"memviz: warning: its report could not be written: {error}"))
+            lines.append(printable(f"memviz: warning: the report could not be written: {error}"))
         finally:
             print("\n".join(lines), file=sys.stderr, flush=True)
 

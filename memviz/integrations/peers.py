@@ -1,6 +1,6 @@
 """The other ranks' peaks, by way of the process group's key-value store.
 
-That is no collective call: a rank that has not told its peak yet is left out, and not waited for.
+This is not a collective call: a rank that has not published its peak is left out, not waited for.
 """
 
 import sys
@@ -13,7 +13,7 @@ _heard_from: set[int] = set()
 
 
 def peaks_of_all_ranks(own_bytes: int | None) -> dict[str, int]:
-    """Tells this rank's. Only the first rank, whose logger is the one that writes, gets any."""
+    """Publishes this rank's peak. Returns all peaks on rank 0, which logs, and none elsewhere."""
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
         return {}
@@ -24,7 +24,7 @@ def peaks_of_all_ranks(own_bytes: int | None) -> dict[str, int]:
         ranks = range(distributed.get_world_size())
         if rank == 0 and len(ranks) > 1:
             if not store.check([_KEY.format(n) for n in _heard_from] or [_KEY.format(0)]):
-                _heard_from.clear()  # it is another group's
+                _heard_from.clear()  # the process group has been replaced
             _heard_from.update(
                 n for n in ranks if n not in _heard_from and store.check([_KEY.format(n)])
             )

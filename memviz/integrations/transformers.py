@@ -40,7 +40,7 @@ class MemvizCallback(TrainerCallback):  # type: ignore[misc]
             handler.callbacks = self._in_order(handler.callbacks)
 
     def _in_order(self, callbacks: list[Any]) -> list[Any]:
-        """The Trainer calls those that report before the user's, which would be too late."""
+        """Moves this callback ahead of the loggers, which the Trainer would call before it."""
 
         def turn(callback: Any) -> int:
             is_shown = isinstance(callback, PrinterCallback | ProgressCallback)

@@ -68,7 +68,7 @@ class AttachServer:
             raise
 
     def admit(self) -> None:
-        """Takes those who are waiting, and never waits itself."""
+        """Accepts the readers that are waiting, without blocking."""
         with suppress(OSError):
             while True:
                 self._admit(_Socket(self._listener.checked().accept()[0].detach()))
@@ -125,7 +125,7 @@ class _Answers:
         self._revision: object = None
 
     def next(self, *, with_events: bool) -> Iterator[bytes]:
-        """The end's time is how long the job took over it, which is how a reader paces itself."""
+        """The END chunk carries the CPU time that the answer took, so a reader can pace itself."""
         began = time.thread_time_ns()
         if (revision := self._data.revision()) != self._revision:
             self._revision, playback = revision, self._data.freeze()

@@ -15,7 +15,7 @@ from memviz.model.keepers import MOST_KEEPERS
 
 SECONDS = 0.5
 MOST_AT_FAILURES = MOST_FOR_LEAKS = 3
-# Leaks are looked for after so long, and then each time that the run has doubled.
+# Leaks are first looked for at this age, and then each time that the run's age doubles.
 FIRST_LOOK_SECONDS = 0.5
 
 

@@ -20,7 +20,7 @@ from memviz.model.errors import explain
 
 PUSHES_IN_A_WINDOW = 4
 # A process that ends this soon after running out of memory leaves its metrics for the alert.
-LAST_WORDS_SECONDS = 60
+KEEP_AFTER_FAILURE_SECONDS = 60
 
 _FILES = (TargetFile, Textfile)
 
@@ -89,7 +89,7 @@ class JobMetrics:
         )
 
     def server_at(self, port: int, host: str, sites: int) -> MetricsServer | None:
-        """For a script that asks for the port that the job has, or for any."""
+        """The job's server, if the script's `serve_metrics()` asks for its port or for any port."""
         base, our_host = self._settings.metrics_port, self._settings.metrics_host
         if base is None or (port == 0 and host != our_host):
             return None
@@ -121,12 +121,12 @@ class JobMetrics:
         self._failed_at = time.monotonic()
 
     @property
-    def _leaves_last_words(self) -> bool:
-        return time.monotonic() < self._failed_at + LAST_WORDS_SECONDS
+    def _has_just_failed(self) -> bool:
+        return time.monotonic() < self._failed_at + KEEP_AFTER_FAILURE_SECONDS
 
     def leftovers(self) -> Leftovers:
         """Gives what `finish()` would remove now."""
-        outlets = [] if self._leaves_last_words else self._outlets
+        outlets = [] if self._has_just_failed else self._outlets
         files = [each.path for each in (self._target, *outlets) if isinstance(each, _FILES)]
         group = next((each.labels for each in outlets if isinstance(each, Gateway)), ())
         return Leftovers(
@@ -137,7 +137,7 @@ class JobMetrics:
         with self._lock:
             self._ended = True
         for publisher in self._publishers:
-            publisher.end(keep=self._leaves_last_words)
+            publisher.end(keep=self._has_just_failed)
         if self._port is not None:
             self._port.close(self._remove_target)
         deadline = time.monotonic() + EXIT_SECONDS
@@ -145,10 +145,9 @@ class JobMetrics:
             publisher.wait(deadline)
         if self._feed is not None:
             self._feed.close()
-        for folder in filter(
-            None, (self._settings.metrics_file_sd, self._settings.metrics_textfile)
-        ):
-            remove_dead_workers_files(folder)
+        for folder in (self._settings.metrics_file_sd, self._settings.metrics_textfile):
+            if folder:
+                remove_dead_workers_files(folder)
 
     def _remove_target(self) -> None:
         if self._target is not None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 def unhide_the_scripts_modules(imported: set[str]) -> None:
-    """A script's own `random.py` or `token.py` comes before the one that we have imported."""
+    """Forgets modules that memviz imported if the script has its own, such as a `random.py`."""
     script = sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else "script"
     folder = os.path.dirname(os.path.realpath(script))
     for top in {name.partition(".")[0] for name in imported} & imported - {"memviz"}:

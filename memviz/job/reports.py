@@ -20,7 +20,7 @@ from memviz.model.tables import printable
 from memviz.model.units import format_bytes
 
 SITES_PRINTED = 5
-# A search for the largest batch fails again and again. After the first few, one a minute is told.
+# A search for the largest batch fails again and again. After a few, one a minute is printed.
 FAILURES_AT_ONCE = 3
 FAILURE_SECONDS = 60
 
@@ -55,7 +55,7 @@ class FailureReports:
 def say_the_end(
     summary: Summary, notes: list[str], recording: JobRecording | None, started: float | None
 ) -> None:
-    """Given when the job `started`, it also tells of the workers' recordings."""
+    """Prints the final summary. With `started`, it names the workers' recordings made since."""
     lines = [summary._brief(SITES_PRINTED), *notes]
     if recording is not None and recording.path is not None and not recording.failed:
         path = recording.path

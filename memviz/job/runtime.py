@@ -56,7 +56,7 @@ def start(given: str | None, modules_before: Collection[str], *, is_first: bool)
 
 
 def _attach_is_set() -> bool | None:
-    """None if its variable says nothing."""
+    """None if MEMVIZ_ATTACH is unset or empty."""
     text = os.environ.get("MEMVIZ_ATTACH", "").strip().lower()
     return text not in ("0", "false", "no", "off") if text else None
 
@@ -67,9 +67,9 @@ class _JobsWatch(api.Watch):
 
 
 class Job:
-    """The script's own process always records, serves and reports. A worker serves once it has used
-    a watched pool. It then records too. It reports if it has used a GPU. One that `is_quiet` only
-    lets itself be looked into."""
+    """The script's own process always records, serves and reports. A worker serves and records once
+    it has used a watched pool, and reports if it has used a GPU. With `is_quiet`, a process only
+    answers `attach()`."""
 
     def __init__(self, settings: Settings, *, is_first: bool, is_quiet: bool = False) -> None:
         self._is_quiet = is_quiet
@@ -108,7 +108,7 @@ class Job:
             Trial(Plan(**self._settings.trial), self._end_trial).start(is_first=self.is_first)
 
     def _end_trial(self) -> str | None:
-        """Gives the path of its recording."""
+        """Finishes the recording, and returns its path."""
         tell_failures()
         self._finish_recording()
         return str(path) if (path := self._recording and self._recording.path) else None
@@ -229,7 +229,7 @@ class Job:
                 self._keepers.on_failure(stack)
 
     def _finish(self) -> bool:
-        """Gives False if a signal handler has called it in the middle of itself."""
+        """Returns False if a signal handler has called it while it was running on this thread."""
         if self._finishing._is_owned():  # type: ignore[attr-defined]
             return False
         with self._finishing:

@@ -124,7 +124,7 @@ OPTIONS = (
         "--detail",
         "LEVEL",
         _one_of(*get_args(DetailLevel)),
-        "full, or counters with no sites (default: full, but for PyTorch with only metrics)",
+        "full, or counters, which leaves out call sites (default: full)",
     ),
     Option(
         "--metrics-port",

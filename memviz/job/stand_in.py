@@ -23,7 +23,7 @@ class Leftovers(NamedTuple):
 
 
 def prepare(leftovers: Leftovers) -> None:
-    """Says what to do if it comes to that. With nothing to do, no process is started."""
+    """Sets what the stand-in would clean up. With no leftovers, none is ever started."""
     code = f"import sys; sys.path.append({_HOME!r}); from {__name__} import main; main()"
     variables = {name: v for name, v in os.environ.items() if "MEMVIZ_" not in name}
     variables[_VARIABLE] = json.dumps(leftovers)

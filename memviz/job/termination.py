@@ -58,7 +58,7 @@ class Termination:
     def __init__(self, finish: Callable[[], bool]) -> None:
         self._finish = finish
         self._set, self._get = _signal.signal, _signal.getsignal
-        self._handler = self._end  # one object, to know it by
+        self._handler = self._end  # bound once, so that `is` recognises it
 
         @functools.wraps(self._set)
         def set_handler(number: int, handler: object, /) -> object:
@@ -84,6 +84,8 @@ class Termination:
             self._chain()
 
     def _follow(self, setter: str) -> None:
+        """Puts our C handler back in front whenever a library installs its own."""
+
         def set_and_chain(original: Callable[[], None]) -> None:
             original()
             self._chain()

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     steps: int
     capacity_bytes: int | None
     pipe: int
-    """The first process reads its size from this descriptor, and ends all when that closes."""
+    """The first process reads its size from this descriptor, and ends the trial if it closes."""
 
 
 class Trial:
@@ -54,15 +54,15 @@ class Trial:
             if not (size := os.read(self._plan.pipe, 64).decode()):
                 end_trial(self._folder)
             sys.argv[:] = [word.replace(SIZE, size) for word in sys.argv]
-            threading.Thread(target=self._outlive_nobody, name="memviz", daemon=True).start()
+            threading.Thread(target=self._end_with_the_parent, name="memviz", daemon=True).start()
 
-    def _outlive_nobody(self) -> None:
+    def _end_with_the_parent(self) -> None:
         with suppress(OSError):
             os.read(self._plan.pipe, 1)
             end_trial(self._folder)
 
     def _control(self, controls: Controls) -> None:
-        # A failure that cuDNN gets over makes no error in Python.
+        # Only a Python error ends the trial, and not a failure that cuDNN recovers from.
         Patches().on_making(controls.out_of_memory_error(), lambda _: self._end("out of memory"))
         if self._plan.capacity_bytes:
             self._caps.enter_context(controls.capped(self._plan.capacity_bytes))
@@ -105,7 +105,7 @@ def _import_ahead(script: str) -> None:
 
 
 def kill_processes_of(folder: str) -> None:
-    """All but the caller. They are stopped first, so that none can act on another's death."""
+    """Kills a trial's other processes. They are stopped first, so none reacts to another's end."""
     marker, found = os.fsencode(f"{MARKER}={folder}"), set[int]()
     while more := {pid for pid in _pids() if pid not in found and marker in _environment(pid)}:
         _signal(more, signal.SIGSTOP)

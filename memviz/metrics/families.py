@@ -7,7 +7,7 @@ from memviz.metrics.client import prometheus_client
 
 Labels = tuple[tuple[str, str], ...]
 Sample = tuple[str, Labels, float]
-"""What it adds to its family's name, its labels and its value."""
+"""The suffix to its family's name, its labels and its value."""
 
 
 class Family(NamedTuple):

@@ -31,7 +31,7 @@ class Watched(Protocol):
 
 
 def identity(*, among_others: bool) -> Labels:
-    """Empty for a process that is on its own, whose series then outlast a restart."""
+    """The labels that name this process. A lone one has none, so its series survive a restart."""
     rank = origin.rank()
     known = {"job_id": origin.job_id(), "rank": rank, "pod": origin.pod()}
     labels = {name: str(value) for name, value in known.items() if value is not None}
@@ -60,7 +60,7 @@ class Feed:
     def _begin(self) -> None:
         self._process, self.is_among_others = os.getpid(), False
         self.blank_labels: tuple[str, ...] = ()
-        """Those that it has even if it has no value for them."""
+        """Labels that are sent even when they are empty."""
         SAMPLER.subscribe(self)
 
     def close(self) -> None:

@@ -86,7 +86,7 @@ class Textfile:
         write_for_all(self.path, mark + text)
 
     def _remove_stale_files(self) -> None:
-        """Those of processes that were killed."""
+        """Removes the files that killed processes have left."""
         for path in self.path.parent.glob("memviz-*-[0-9]*.prom"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > STALE_FILE_SECONDS:

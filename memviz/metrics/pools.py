@@ -35,7 +35,7 @@ _MEANINGS = {
     "hits_total": "Allocations served from the cache.",
     "misses_total": "Allocations that went to the device.",
     "flushes_total": "Times that the pool released its cache.",
-    "forced_flushes_total": "Times that it did so for want of room.",
+    "forced_flushes_total": "Times that the pool released its cache for want of room.",
     "retries_total": "Times that PyTorch had to release its cache and try again.",
     "failures_total": "Requests that ran out of memory.",
     "lost_events_total": "Events that memviz had no memory to record.",
@@ -108,11 +108,9 @@ def _roles(pool: PoolReading) -> Iterator[tuple[str, int]]:
     """They add up to the bytes in use."""
     assert pool.metric_counts is not None
     if (known := pool.metric_counts.role_bytes) and pool.detail != "counters":
+        rest = pool.counters.in_use_bytes - sum(known)
         for role, nbytes in zip(Role, known, strict=True):
-            yield (
-                role.key,
-                nbytes + (pool.counters.in_use_bytes - sum(known)) * (role == Role.OTHER),
-            )
+            yield role.key, nbytes + rest if role == Role.OTHER else nbytes
 
 
 def _driver_calls(pool: PoolReading) -> dict[str, int]:
@@ -120,12 +118,9 @@ def _driver_calls(pool: PoolReading) -> dict[str, int]:
     if pool.detail == "blocks":  # each is a call to the driver, if any is known to be
         counts = {"reserve": pool.counters.allocations, "release": pool.counters.frees}
         return counts if pool.knows_hits else {}
-    known = pool.metric_counts.calls_are_told or not (pool.polled or "flushes" in pool.unknown)
-    return (
-        {"reserve": pool.metric_counts.reserves, "release": pool.metric_counts.releases}
-        if known
-        else {}
-    )
+    if not pool.metric_counts.calls_are_told and (pool.polled or "flushes" in pool.unknown):
+        return {}
+    return {"reserve": pool.metric_counts.reserves, "release": pool.metric_counts.releases}
 
 
 def _histogram(pool: PoolReading, labels: Labels) -> list[Sample]:

@@ -14,7 +14,7 @@ from memviz.metrics.client import prometheus_client
 from memviz.metrics.families import Collector, Family
 from memviz.model.faults import report_fault
 
-# A scraper that hangs holds one of so many threads, for so long.
+# A scraper that hangs holds one of these threads until it times out.
 MOST_REQUESTS = 16
 PATIENCE_SECONDS = 10
 TICK_SECONDS = 0.25
@@ -25,7 +25,7 @@ _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
 def not_inherited(connection: socket.socket) -> socket.socket:
-    """A forked child has no thread for it, and would keep it open after its parent."""
+    """Has forked children close this socket, or they would keep it open after the parent ends."""
     _sockets.add(connection)
     return connection
 

@@ -10,7 +10,6 @@ import functools
 import json
 import os
 import socket
-import struct
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -18,6 +17,7 @@ from contextlib import ExitStack, suppress
 
 from memviz.capture.background import Repeater
 from memviz.capture.locks import fork_safe_lock
+from memviz.capture.sockets import is_of_this_user
 from memviz.metrics.families import Family, family, with_labels
 from memviz.metrics.feed import Feed
 from memviz.metrics.server import TICK_SECONDS, Listener, MetricsServer, not_inherited
@@ -118,7 +118,7 @@ class SharedPort:
         return self._can_share
 
     def _answer_at_hub(self, connection: socket.socket) -> None:
-        if _is_ours(connection):
+        if is_of_this_user(connection):
             message = connection.recv(256)
             if message == _READ:
                 connection.sendall(json.dumps(self._of_this_port()).encode())
@@ -126,7 +126,7 @@ class SharedPort:
                 self._join(message.decode(), not_inherited(connection.dup()))
 
     def _join(self, name: str, connection: socket.socket) -> None:
-        """A member and its holder each learn of the other's end by the connection's."""
+        """The connection stays open, so that each side sees it close when the other ends."""
         self._forget_the_gone()
         self._members[name] = connection
 
@@ -137,7 +137,7 @@ class SharedPort:
                 connection.close()
 
     def _answer_holder(self, connection: socket.socket) -> None:
-        if _is_ours(connection) and connection.recv(256) == _READ:
+        if is_of_this_user(connection) and connection.recv(256) == _READ:
             connection.sendall(json.dumps(self._feed.page()).encode())
 
     def _of_this_port(self) -> list[Family]:
@@ -159,7 +159,7 @@ class SharedPort:
 def _gather(
     names: Iterable[str], seconds: float, own: Callable[[], list[Family]]
 ) -> tuple[list[Family], int]:
-    """Our own families and theirs, and how many of them are there but gave none."""
+    """Returns our families and the named processes', and how many of those did not answer."""
     deadline, connections, silent = time.monotonic() + seconds, [], 0
     with ExitStack() as closing:
         for name in names:
@@ -193,21 +193,16 @@ def _listening(name: str) -> socket.socket:
 
 
 def _call(name: str, message: bytes) -> socket.socket:
-    """It never waits."""
+    """Connects and sends without blocking."""
     with ExitStack() as closing:
         connection = closing.enter_context(not_inherited(socket.socket(socket.AF_UNIX)))
         connection.setblocking(False)
         connection.connect(name)
-        if not _is_ours(connection):
+        if not is_of_this_user(connection):
             raise PermissionError
         connection.send(message, socket.MSG_NOSIGNAL)
         closing.pop_all()
     return connection
-
-
-def _is_ours(connection: socket.socket) -> bool:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
 
 
 def _is_alive(connection: socket.socket) -> bool:

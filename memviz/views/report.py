@@ -15,7 +15,7 @@ from memviz.views.state.inspection import keepers_part, stacks_part
 from memviz.views.state.moment import stacks_in
 from memviz.views.state.part import Part
 
-# A report can't ask for a moment, so it holds as many as so much work gives.
+# A report has no kernel to ask for a moment, so it stores as many as a budget of events allows.
 MOST_MOMENTS, FEWEST_MOMENTS, EVENTS_TO_SPEND = 240, 24, 6_000_000
 MAX_WHAT_IFS = 8
 

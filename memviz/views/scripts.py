@@ -12,7 +12,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 
 @functools.cache
 def script(entry: str) -> str:
-    """A module with all that it imports. So no two may have a top-level name in common."""
+    """Joins a module and all that it imports, so no two modules may share a top-level name."""
     sources: dict[str, str] = {}
 
     def add(name: str) -> None:

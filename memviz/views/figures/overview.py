@@ -19,7 +19,7 @@ _HEIGHTS = {"timeline": 3.0, "segments": 2.2, "buckets": 3.0, "heads": 2.0}
 
 
 def overview(dashboard: DashboardState) -> NotebookFigure:
-    """As the dashboard first shows it. It needs no more of the dashboard than is there already."""
+    """The run at the moment that the dashboard opens at, from the parts that it already has."""
     pool = next(iter(dashboard.pools()), None)
     moment, name = ({}, "") if pool is None else dashboard.first_moment(pool)
     return _figure(dashboard, ["timeline", "segments", "heads"], pool, moment, name)

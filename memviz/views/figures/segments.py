@@ -48,17 +48,13 @@ def draw_segments(ax: Axes, pool: Part, moment: Part, moment_name: str) -> None:
 
     def boxes(start: float, end: float, height: float = 0.74) -> list[_Box]:
         rows = range(int(start // row_bytes), int(min(end, total * (1 - 1e-9)) // row_bytes) + 1)
-        return [
-            [(left, top), (right, top), (right, top + height), (left, top + height)]
-            for row in rows
-            for left, right in [
-                (
-                    max(start / unit - row * row_bytes / unit, 0),
-                    min(end - row * row_bytes, row_bytes) / unit,
-                )
-            ]
-            for top in [row - height / 2]
-        ]
+        found = []
+        for row in rows:
+            left = max(start - row * row_bytes, 0) / unit
+            right = min(end - row * row_bytes, row_bytes) / unit
+            top, bottom = row - height / 2, row + height / 2
+            found.append([(left, top), (right, top), (right, bottom), (left, bottom)])
+        return found
 
     free: defaultdict[str, list[_Box]] = defaultdict(list)
     live: defaultdict[tuple[str, str], list[_Box]] = defaultdict(list)

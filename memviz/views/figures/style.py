@@ -1,5 +1,6 @@
 """What the figures have in common."""
 
+import base64
 import io
 import math
 import warnings
@@ -30,6 +31,14 @@ class NotebookFigure(Figure):
             warnings.filterwarnings("ignore", "Glyph .* missing")
             self.savefig(picture, format="png", dpi=130)
         return picture.getvalue()
+
+    def as_html(self, drawn_as: str) -> str:
+        """An image to go under the table that has the same figures."""
+        return (
+            f'<img alt="The table above, as {drawn_as}" '
+            'style="width:900px;max-width:100%;margin:.5em 0" '
+            f'src="data:image/png;base64,{base64.b64encode(self._repr_png_()).decode()}">'
+        )
 
 
 def plain(text: str, most: int = 60) -> str:
@@ -62,7 +71,7 @@ def _scale(axis: Any, most: float, unit: float, name: str) -> _Scale:
 
 
 def byte_axis(axis: Any, most: float, name: str) -> tuple[float, float]:
-    """Gives the unit's size, and the most in that unit. Ticks are at powers of two."""
+    """Sets ticks at powers of two. Returns the unit in bytes, and `most` in that unit."""
     power = min(max(int(math.log(max(most, 2) / 2, 1024)), 0), 4)
     scale = _scale(axis, max(most, 6), 1024**power, ("B", "KiB", "MiB", "GiB", "TiB")[power])
     axis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(scale.most / 6))))
@@ -71,7 +80,7 @@ def byte_axis(axis: Any, most: float, name: str) -> tuple[float, float]:
 
 
 def time_axis(ax: Axes, run: Part) -> float:
-    """Gives what to multiply seconds by."""
+    """Sets up the x axis. Returns the factor from seconds to the axis's unit."""
     unit, label = (1e-3, "time, ms") if run["time"] < 0.1 else (1.0, "time, s")
     if not run["timed"]:
         unit, label = 1e-3, "events"

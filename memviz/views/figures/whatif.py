@@ -1,6 +1,5 @@
 """The figure of a what-if."""
 
-import base64
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -109,12 +108,3 @@ def _tidy(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(axis="y", length=0)
     ax.tick_params(axis="x", labelsize=9)
-
-
-def as_html(figure: Figure, drawn_as: str = "bars") -> str:
-    picture = cast(NotebookFigure, figure)._repr_png_()
-    return (
-        f'<img alt="The table above, as {drawn_as}" '
-        'style="width:900px;max-width:100%;margin:.5em 0" '
-        f'src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
-    )

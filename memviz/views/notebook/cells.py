@@ -17,7 +17,7 @@ class CellTimes:
         self._number = self._nested = self.revision = 0
 
     def start(self, shell: Any) -> None:
-        """From within a cell."""
+        """It is called from a running cell, which becomes the first one."""
         self._shell = shell
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("pre_run_cell", before_a_cell)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def show_live(view: "LiveView", shell: Any) -> None:
-    """What is saved has outputs of its own, so that renewing it leaves the widget alone. The
-    widget's styles hide those in JupyterLab for as long as the widget is there."""
+    """The picture and text that the notebook saves are separate outputs, so that renewing them
+    leaves the widget alone. In JupyterLab, the widget's styles hide them while it is there."""
     widget = view.new_widget("dashboard", shell, may_sketch=True)
     _display(widget)
     view.bring_up_to_date()
@@ -32,7 +32,7 @@ def show_live(view: "LiveView", shell: Any) -> None:
 def after_each_cell(
     view: "LiveView", widget: "Dashboard", shell: Any, handles: list[Any] | None = None
 ) -> None:
-    """Some front ends miss what a background thread sends, but none what a cell does."""
+    """Also updates the widget after each cell, since some front ends miss a thread's messages."""
     drawn = _pictured(view.dashboard)
 
     def refresh(result: object = None) -> None:

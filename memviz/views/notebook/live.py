@@ -22,7 +22,7 @@ class _Origin(NamedTuple):
     run: int
 
 
-# Stopped watches' too: they stay on the page, frozen, until their cell runs again.
+# Every open widget. Those of stopped watches stay on the page, frozen, until their cell runs again.
 _widgets: dict[Dashboard, _Origin] = {}
 
 
@@ -63,7 +63,7 @@ class LiveView:
         return any(widget.comm is not None for widget in self._mine)
 
     def bring_up_to_date(self) -> None:
-        """At whatever cost."""
+        """Updates every part now, ignoring the time budgets."""
         if not self.dashboard.is_final:
             self._run.catch_up()
             revision = self._run.revision()

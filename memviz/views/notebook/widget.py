@@ -71,7 +71,7 @@ class Dashboard(_WithParts):  # type: ignore[misc]
 
     @property
     def is_on_a_page(self) -> bool:
-        """It is taken to be, until a browser has said that its last view is gone."""
+        """True until it is closed, or a browser says that its last view is gone."""
         return self.comm is not None and self._views != set()
 
     def show_parts(self, parts: Mapping[str, Part]) -> None:

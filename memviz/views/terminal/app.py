@@ -70,13 +70,8 @@ class Top(App[None]):
         super().__init__()
         self._look, self._rows, self._notes = look, list[Row](), ["Looking…"]
         self._key: object = None
-        self._order, self._page, self._scroll, self._is_paused, self._when = (
-            "rank",
-            "",
-            0,
-            False,
-            "",
-        )
+        self._order, self._page, self._when = "rank", "", ""
+        self._scroll, self._is_paused = 0, False
 
     def compose(self) -> ComposeResult:
         yield from (Static(id="title"), Static(id="body"), Static(Text(_KEYS, "dim")))
