@@ -5,6 +5,8 @@ import json
 import socket
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 from memviz.api.recording import Run
@@ -19,7 +21,7 @@ from memviz.ledger.playback import Playback, batches_of
 from memviz.model.readings import Part, Reading
 from memviz.model.units import whole_number
 
-PATIENCE_SECONDS = 30.0
+PATIENCE_SECONDS, PATIENCE_IF_STOPPED_SECONDS = 30.0, 1.0
 # A view waits at least this long between questions, and takes at most this share of the job's time.
 LEAST_SECONDS_BETWEEN, SHARE_OF_THE_JOB = 0.5, 0.02
 
@@ -34,7 +36,7 @@ def attach(pid: int) -> "Attached":
     The result has a watch's summary, dashboard and other answers, each as of when you ask.
     Raises `ProcessLookupError` if there is no such process to look into.
     """
-    return Attached(RemoteData(whole_number("pid", pid, 1, 2**31 - 1)))
+    return Attached(RemoteData(pid))
 
 
 class Attached(Run):
@@ -70,7 +72,7 @@ class RemoteData(FileData):
     def __init__(
         self, pid: int, *, with_events: bool = True, patience: float = PATIENCE_SECONDS
     ) -> None:
-        self.pid, self.label, self.is_live = pid, "", True
+        self.pid, self.label, self.is_live = whole_number("pid", pid, 1, 2**31 - 1), "", True
         self._question = json.dumps({"events": with_events}).encode() + b"\n"
         self._names, self._history = NameTables(), History(HISTORY_EVENTS * with_events, live=False)
         self._lock, self._due, self._answers = threading.RLock(), 0.0, 0
@@ -83,22 +85,27 @@ class RemoteData(FileData):
             raise
 
     def _connect(self, patience: float) -> None:
-        self._socket.settimeout(patience)
+        # A stopped one is still asked: the socket may belong to that pid in another container.
+        is_stopped = _is_stopped(self.pid)
+        self._socket.settimeout(PATIENCE_IF_STOPPED_SECONDS if is_stopped else patience)
         try:
             self._socket.connect(str(sockets.path_of(self.pid)))
             if not sockets.is_of_this_user(self._socket):
                 raise PermissionError(f"The socket of process {self.pid} is another user's.")
             self._ask()
+            self._socket.settimeout(patience)
         except (FileNotFoundError, ConnectionRefusedError):
             if not is_running(self.pid):
                 raise ProcessLookupError(f"There is no process {self.pid}.") from None
             message = f"Process {self.pid} is not watched, or is not yours. {HOW_TO_START}"
             raise ProcessLookupError(message) from None
         except (TimeoutError, BlockingIOError):
-            raise TimeoutError(
-                f"Process {self.pid} did not answer in {patience:g} s. It is stopped, or is in a "
-                "call that holds the GIL."
-            ) from None
+            message = (
+                f"is stopped, so it can't answer. Resume it with `kill -CONT {self.pid}`."
+                if is_stopped
+                else f"did not answer in {patience:g} s. It may be in a call that holds the GIL."
+            )
+            raise TimeoutError(f"Process {self.pid} {message}") from None
         except (ConnectionError, chunks.Cut, chunks.Damage):
             message = f"Process {self.pid} has ended, or has too many readers already."
             raise ConnectionError(message) from None
@@ -171,3 +178,10 @@ class RemoteData(FileData):
 
     def history(self) -> History:
         return self._history
+
+
+def _is_stopped(pid: int) -> bool:
+    """As by SIGSTOP or Ctrl-Z."""
+    with suppress(OSError):
+        return b"\nState:\tT" in Path(f"/proc/{pid}/status").read_bytes()
+    return False

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import select
+import signal
 import socket
 import struct
 import subprocess
@@ -128,6 +129,23 @@ def test_a_process_that_is_not_watched_is_named_with_the_cure(start, tmp_path):
     told = call([*MEMVIZ, "summary", "--pid", str(2**31 - 1)], tmp_path)
     assert (told.returncode, told.stderr) == (2, f"memviz: There is no process {2**31 - 1}.\n")
     assert "memviz run train.py" in call([*MEMVIZ, "top"], tmp_path).stdout
+
+
+def test_a_stopped_job_is_named_at_once_and_answers_when_it_is_resumed(start, tmp_path):
+    job = start(1)
+    command = [*MEMVIZ, "summary", "--pid", job.pid]
+    job.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, job.pid, os.WSTOPPED)
+    told = call(command, tmp_path, seconds=25)
+    assert (told.returncode, told.stdout) == (2, "")
+    assert f"is stopped, so it can't answer. Resume it with `kill -CONT {job.pid}`" in told.stderr
+    job.send_signal(signal.SIGCONT)
+    assert "1.0 MiB" in call(command, tmp_path).stdout
+
+
+def test_top_refuses_a_number_that_is_too_large_for_a_pid(tmp_path):
+    told = call([*MEMVIZ, "top", 2**40], tmp_path)
+    assert (told.returncode, told.stderr.startswith("memviz: pid must be from 1")) == (2, True)
 
 
 def test_top_prints_a_recording_once_within_80_columns(tmp_path):
