@@ -21,7 +21,7 @@ from memviz.model.names import text
 from memviz.model.progress import Progress
 from memviz.model.sites import BACKWARD_PASS, NO_SITE, Stack
 
-# Newer pickles start with their protocol's number. Older ones start with a list, a dict or a global.
+# Newer pickles start with their protocol's number, and older ones with a list, a dict or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p|[}\]]q|c[\w.]+\n[\w.]+\n[(pq]")
 
 _ZIP = b"PK\x03\x04"

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from memviz.cli.main import main
 from tests.support.tools import ROOT, run_python
 
 AS_MAIN = "import runpy; runpy.run_module('memviz', run_name='__main__')"
@@ -19,6 +20,19 @@ def test_the_demo_does_real_work_and_prints_the_summary(device):
     }
     assert float(rows[1][-1].rstrip(".")) < 1e-4
     assert "cli/demo.py:" in result.stdout
+
+
+def test_the_demos_report_replaces_only_html(tmp_path, capfd):
+    (mine := tmp_path / "train.py").write_text("mine")
+    assert (main(["demo", "--report", str(mine)]), mine.read_text()) == (2, "mine")
+    assert "is not HTML" in capfd.readouterr().err
+
+
+def test_a_command_does_not_import_the_others():
+    code = """import sys, memviz.cli.main
+memviz.cli.main.main(["run"])
+print(*sorted(name for name in sys.modules if name.startswith(("memviz.cli.", "memviz.api"))))"""
+    assert run_python(code).stdout.split() == ["memviz.cli.main", "memviz.cli.run"]
 
 
 @pytest.mark.parametrize("arguments", [[], ["dance"]])

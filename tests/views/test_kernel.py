@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from tests.support.runs import DATA
 from tests.support.tools import ROOT
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -141,3 +142,13 @@ def test_a_line_magic_is_shown_as_it_was_typed(execute):
         "print(memviz.current().summary().sites[0].code)",
     )
     assert text_of(told) == "%time x = np.empty(2**20, 'u1')\n"
+
+
+def test_progress_is_one_output_that_is_updated_and_then_emptied(execute):
+    (during,), after = execute(
+        "from memviz.model import progress\nprogress.ON_SCREEN_SECONDS = (0, 0)\n"
+        "list(progress.Progress().over('abcd', 'counting'));",
+        f"import memviz\nmemviz.open({str(DATA / 'pytorch/leak.pickle.gz')!r});",
+    )
+    assert during.data == {"text/plain": "memviz: counting, 75%"}
+    assert [output.get("data") for output in after] == [{"text/plain": ""}]
