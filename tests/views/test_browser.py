@@ -1,5 +1,7 @@
 """The dashboard in real JupyterLab."""
 
+import re
+
 import pytest
 
 from tests.support.dashboard import STORY, check_the_story, expect, open_tab, point_at, shows
@@ -112,6 +114,25 @@ ipywidgets.VBox([watch.widget("timeline"), watch.widget("sites")])
     page.mouse.click(*point_at(timeline.locator("[data-probe]"), spike + 30, 120))
     shows(sites, ".mv-site:first-child", "weights = ")
     shows(timeline, ".mv-holders", "3.0 MiB in use at ")
+
+
+def test_what_if_replays_with_a_capacity_that_is_typed(lab):
+    path = ROOT / "tests/data/pytorch/varlen.pickle.gz"
+    page = lab.open(f"import memviz\nmemviz.open({str(path)!r}).widget('whatif')")
+    run_cell(page, 0)
+    capacity = page.get_by_label("Capacity")
+    shows(page, ".mv-recorded", "pytorch")
+    for typed, selector, words in (
+        ("1 MiB", ".mv-recorded td", re.compile("^no$")),
+        ("plenty", ".mv-whatif .mv-empty", "plenty"),
+        ("80 GiB", ".mv-recorded td", re.compile("^yes$")),
+    ):
+        capacity.click()
+        capacity.select_text()
+        capacity.press_sequentially(typed)
+        capacity.press("Enter")
+        shows(page, selector, words)
+        expect(capacity).to_have_value(typed)
 
 
 def test_running_a_cell_fifty_times_leaves_one_updater(lab):

@@ -79,13 +79,17 @@ export function mount(parent, panel, store, source) {
     // Text that is being picked to copy is no click on its row.
     if (change && !event.target.closest(".mv-command") && (event.target.closest("button") || getSelection().isCollapsed)) store.set(JSON.parse(change));
   };
-  root.onchange = ({ target }) => target.name && store.set({ [target.name]: target.value.trim(), replay: store.state.replay + 1 });
+  root.onchange = ({ target: { name, value } }) => {
+    if (name && value.trim() !== store.state[name]) store.set({ [name]: value.trim(), replay: store.state.replay + 1 });
+  };
 
-  // The keys move a pointer of their own over a chart, and Enter is its click.
-  root.onkeydown = (event) => {
+  // The keys move a pointer of their own over a chart, and Enter is its click. Not `onkeydown`,
+  // which would swallow every key for which this returns false.
+  root.addEventListener("keydown", (event) => {
     const { target, key } = event;
     const probe = scene.probes[target.dataset.probe];
     if (key === "Escape") return store.set({ selected: null });
+    if (key === "Enter" && target.tagName === "INPUT") return root.onchange(event); // JupyterLab suppresses its change event
     if (!probe) return key === "Enter" && target.dataset.sets && target.tagName !== "BUTTON" && store.set(JSON.parse(target.dataset.sets));
     const [at, step] = [pointer && probeAt(pointer, target), { ArrowLeft: -1, ArrowRight: 1 }[key]];
     if (step) {
@@ -97,7 +101,7 @@ export function mount(parent, panel, store, source) {
     else if (key === "-" && probe.drag) store.set({ zoom: null });
     else return;
     event.preventDefault();
-  };
+  });
 
   const isResized = () => body.clientWidth > 0 && Math.floor(body.clientWidth) !== width;
   const resizing = new ResizeObserver(() => isResized() && requestAnimationFrame(draw));
