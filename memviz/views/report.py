@@ -5,6 +5,8 @@ import gzip
 import hashlib
 import html
 import json
+import math
+from typing import TypeVar
 
 from memviz.model.progress import Progress
 from memviz.views.scripts import script, styles
@@ -14,6 +16,8 @@ from memviz.views.state.dashboard import DashboardState
 from memviz.views.state.inspection import keepers_part, stacks_part
 from memviz.views.state.moment import stacks_in
 from memviz.views.state.part import Part
+
+T = TypeVar("T")
 
 # A report has no kernel to ask for a moment, so it stores as many as a budget of events allows.
 MOST_MOMENTS, FEWEST_MOMENTS, EVENTS_TO_SPEND = 240, 24, 6_000_000
@@ -99,12 +103,16 @@ def html_of(title: str, contents: Part) -> bytes:
     ).encode(errors="replace")
 
 
+def in_groups(items: list[T], most: int) -> list[list[T]]:
+    """Cuts a list into at most `most` runs of neighbours."""
+    size = math.ceil(len(items) / most) or 1
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
 def _spread(pool: Part, count: int) -> list[Part]:
-    """The jumps, and the highest moment in each of so many runs of columns."""
-    columns = columns_in(pool) if count else []
-    step = max(-(-len(columns) // max(count, 1)), 1)
-    runs = (columns[first : first + step] for first in range(0, len(columns), step))
-    highest = (max(run, key=lambda column: column.in_use[0]) for run in runs)
+    """The peak, the failures, and the highest moment in each of up to `count` stretches."""
+    groups = in_groups(columns_in(pool), count) if count else []
+    highest = (max(group, key=lambda column: column.in_use[0]) for group in groups)
     return [*pool["jumps"], *({"time": c.peak_time, "cursor": c.cursors[0]} for c in highest)]
 
 

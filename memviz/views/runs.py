@@ -1,5 +1,6 @@
 """One page for several runs: a job's ranks, or two runs that are compared."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -7,13 +8,15 @@ from memviz.analysis.comparison import Comparison
 from memviz.analysis.ranks import Ranks
 from memviz.history.run_data import RunData
 from memviz.model.progress import Progress
-from memviz.views.report import MOST_MOMENTS, contents_of, packed
+from memviz.views.report import MOST_MOMENTS, contents_of, in_groups, packed
 from memviz.views.state.columns import columns_in
 from memviz.views.state.dashboard import FILE_COLUMNS, DashboardState
 from memviz.views.state.part import Part, table_part
 
 # The more runs there are, the less of each the page holds.
 FEWEST_COLUMNS, CURVE_POINTS, MOST_REPLAYED = 192, 120, 4
+
+_Point = tuple[float, float]
 
 
 class _Run(NamedTuple):
@@ -25,7 +28,7 @@ class _Run(NamedTuple):
 def page_of_ranks(
     ranks: Ranks, open_run: Callable[[str], RunData], capacity: int | None, progress: Progress
 ) -> Part:
-    """A link has the run that a row leads to, and may have a pool and a line to select there."""
+    """Each row gets a link: the run that it leads to, and perhaps a pool and a line to select."""
     files = [process.file for process in ranks.processes]
     places = {ranks.labels[file]: n for n, file in enumerate(files)}
     odd = {
@@ -78,7 +81,7 @@ def _page(
     capacity: int | None,
     progress: Progress,
 ) -> Part:
-    """It opens at the first run that is replayed. Each run is unpacked only when it is chosen."""
+    """The page opens at the first `replayed` run, and unpacks each run only when it is chosen."""
     columns = max(min(2 * FILE_COLUMNS // len(runs), FILE_COLUMNS) // 2 * 2, FEWEST_COLUMNS)
     entries: list[Part] = []
     like = None
@@ -93,13 +96,19 @@ def _page(
 
 
 def _curve(dashboard: DashboardState) -> Part:
-    """Of its largest pool: the time and the bytes of the peak and the end of each stretch."""
+    """Its largest pool's bytes in use, as [time, bytes] at the peak and the end of each stretch."""
     run, pool = dashboard.parts["run"], next(iter(dashboard.pools()), None)
-    columns = columns_in(pool) if pool else []
-    step = max(-(-len(columns) // CURVE_POINTS), 1)
-    points = []
-    for group in (columns[first : first + step] for first in range(0, len(columns), step)):
-        highest = max(group, key=lambda column: column.in_use[0])
-        points.append([round(highest.peak_time, 6), int(highest.in_use[0])])
-        points.append([round(group[-1].end, 6), int(group[-1].in_use[1])])
+    points = [
+        [round(time, 6), int(nbytes)]
+        for group in in_groups(_stretches(pool) if pool else [], CURVE_POINTS)
+        for time, nbytes in (max((peak for peak, _ in group), key=lambda p: p[1]), group[-1][1])
+    ]
     return {"curve": points, "time": run["time"], "timed": run["timed"]}
+
+
+def _stretches(pool: Part) -> list[tuple[_Point, _Point]]:
+    """The peak and the end of each column, and of the totals where the events were dropped."""
+    totals = (array("d", pool["totals"][name]) for name in ("start", "high", "end", "last"))
+    found = [((start, high), (end, last)) for start, high, end, last in zip(*totals, strict=True)]
+    found += [((c.peak_time, c.in_use[0]), (c.end, c.in_use[1])) for c in columns_in(pool)]
+    return sorted(found)

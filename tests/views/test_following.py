@@ -1,5 +1,6 @@
 """From a symptom to its cause, in reports that are open in a real Chromium."""
 
+import itertools
 import re
 
 import pytest
@@ -162,3 +163,53 @@ def test_a_report_takes_a_capacity_and_fits_a_phone(opened, tmp_path):
         open_tab(view, tab)
         view.page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
     shows(view, ".mv-advice", "Checkpointing 3 layers of model.layers.*")
+
+
+def test_the_curves_of_two_runs_skip_their_idle_start(opened, tmp_path):
+    run = memviz.open(DATA / "jobs/lora_fragmented.memviz")  # it imports for 17 of its 20 s
+    run.diff(run).report(tmp_path / "diff.html")
+    chart = opened(tmp_path / "diff.html").first
+    expect(chart.locator(".mv-break")).to_have_count(1)
+    path = chart.locator(".mv-curve").first.get_attribute("d")
+    steps = [(float(x), float(y)) for x, y in re.findall(r"H([\d.]+)V([\d.]+)", path)]
+    floor = max(y for _, y in steps)
+    assert next(x for x, y in steps if y < floor) < 200
+
+
+def test_a_runs_curve_has_the_peak_whose_events_were_dropped():
+    import numpy as np
+
+    with memviz.watch("numpy", history_events=1000) as watch:
+        np.empty(2**26, "u1")
+        for _ in range(100_000):
+            np.empty(8)
+    curve = watch.diff(watch)._page()["runs"][0]["curve"]
+    assert max(nbytes for _, nbytes in curve) == 2**26
+
+
+def test_the_tables_fit_a_narrow_page(opened, tmp_path):
+    memviz.open(DATA / "recordings/v4-layers.memviz").report(tmp_path / "run.html")
+    view = opened(tmp_path / "run.html")
+    for width, tab in [*itertools.product((800, 400), ("Layers", "Buckets")), (800, "What if")]:
+        view.page.set_viewport_size({"width": width, "height": 740})
+        open_tab(view, tab)
+        table = view.locator("[role=tabpanel] table").first
+        assert table.evaluate("t => t.offsetWidth <= t.parentNode.clientWidth"), (width, tab)
+    view.page.set_viewport_size({"width": 400, "height": 740})
+    names = view.locator(".mv-whatif td:first-child")
+    assert names.evaluate_all("cells => cells.every((c) => c.scrollWidth <= c.clientWidth)")
+
+
+def test_tab_and_enter_work_the_buttons(opened, tmp_path):
+    record_rank(tmp_path / "a.memviz", 1)
+    run = memviz.open(tmp_path / "a.memviz")
+    run.diff(run).report(tmp_path / "diff.html")
+    page = opened(tmp_path / "diff.html").page
+    for buttons, chosen in ((".mv-tabs button", "selected"), (".mv-choices button", "pressed")):
+        first, second = (page.locator(buttons).nth(n) for n in (0, 1))
+        second.focus()
+        page.keyboard.press("Enter")
+        expect(second).to_have_attribute(f"aria-{chosen}", "true")
+        page.keyboard.press("Shift+Tab")
+        page.keyboard.press("Enter")
+        expect(first).to_have_attribute(f"aria-{chosen}", "true")

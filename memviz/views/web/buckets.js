@@ -4,8 +4,8 @@ import { eachShown, highestByPixel } from "./columns.js";
 import { box, emptyState, heading, html, legend, probed, svg } from "./dom.js";
 import { formatBytes, formatCount } from "./format.js";
 import { momentName, whyNoMoment } from "./moments.js";
-import { timeAxis, timeScale } from "./scales.js";
-import { drawCursor, isInSpan, timeProbe } from "./timeline.js";
+import { isInSpan, timeAxis, timeScale } from "./scales.js";
+import { drawCursor, timeProbe } from "./timeline.js";
 
 const HEAT = { shades: 6, factor: 4, row: 13 };
 
@@ -33,9 +33,9 @@ function drawBucketRows(buckets, pool) {
     cell(bucket.hits, formatCount), cell(bucket.misses, formatCount),
     html("td", {}, bucket.hit_rate));
   const headings = ["block size", "", "in use", "blocks", "cached", "blocks", "lost to rounding", "hits", "misses", "hit rate, whole run"];
-  return html("table", { class: "mv-table mv-buckets" },
+  return html("div", {}, html("table", { class: "mv-table mv-buckets" },
     html("thead", {}, html("tr", {}, headings.map((text) => html("th", {}, text)))),
-    html("tbody", {}, buckets.map(row)));
+    html("tbody", {}, buckets.map(row))));
 }
 
 function drawHeat(scene) {
@@ -68,7 +68,7 @@ function drawHeat(scene) {
   };
   const keys = paths.map((_, shade) => [`heat mv-heat-${shade}`, `≤ ${formatBytes(top / HEAT.factor ** shade, null)}`]);
   return html("div", { class: "mv-heat-map" },
-    heading("In use over time, by block size", legend(...keys.reverse())),
+    heading("In use over time, by block size", html("small", {}, "bytes in use:"), legend(...keys.reverse())),
     svg("svg", { width, height: floor + 24, ...probed("heat", "Bytes in use by block size") },
       svg("g", {}, rows.map((row, n) => svg("text", { x: x.left - 6, y: n * HEAT.row + 10, "text-anchor": "end" }, label(row)))),
       paths.map((d, shade) => svg("path", { class: `mv-heat mv-heat-${shade}`, d })),

@@ -1,4 +1,4 @@
-// A pool's chronicle, reduced to one moment for each pixel: the highest, so no spike is lost.
+// A pool's columns of time, reduced to one moment for each pixel: the highest, so no spike is lost.
 
 import { allNumbers, eachPixel, numbers } from "./scales.js";
 

@@ -24,7 +24,7 @@ function drawDevice(device, run) {
     html("header", {},
       html("span", {},
         html("b", {}, device.device),
-        html("small", {}, device.capacity ? ` ${formatBytes(device.capacity)}` : "", run.running ? "" : run.isCutOff ? " when last seen" : " at the end")),
+        html("small", {}, run.running ? "" : run.isCutOff ? " when last seen" : " at the end", device.capacity ? ` (capacity ${formatBytes(device.capacity)})` : "")),
       legend(...known.map(([name, bytes]) => [DEVICE_PARTS[name], `${formatBytes(bytes)} ${name}`])),
       unknown.length > 0 && html("small", {}, `not known: ${unknown.join(", ")}`)),
     whole > 0 && html("div", { class: "mv-bar" }, known.map(part)),

@@ -36,9 +36,12 @@ export function formatMoment(seconds, span, step = (span.to - span.from) / 500) 
   return formatClock(seconds * 1e3, step * 1e3).replace(" s", " ms");
 }
 
-export function formatAge(seconds, span) {
+function formatDuration(seconds, span) {
   if (!span.timed) return counted(Math.round(seconds * 1e3), "event");
   if (seconds < 1e-3) return `${Math.round(seconds * 1e6)} µs`;
   if (seconds < 1) return `${(seconds * 1e3).toFixed(1)} ms`;
   return seconds < 120 ? `${seconds.toFixed(1)} s` : `${(seconds / 60).toFixed(1)} min`;
 }
+
+export const formatAge = ({ made }, { when, run, span }) =>
+  made < 0 ? "from before the first event" : `${formatDuration(Math.max((when?.time ?? run.time) - made, 0), span)} old`;

@@ -25,16 +25,16 @@ function bytesOf({ selected: { kind, key }, focus, moment }, site) {
 }
 
 function drawFacts(scene, site) {
-  const { selected, focus: { largest }, moment, when, run, span } = scene;
+  const { selected, focus: { largest }, moment } = scene;
   const [bytes, isBlock] = [bytesOf(scene, site), selected.kind === "block"];
   const fact = (name, value) => value && html("div", {}, html("dt", {}, name), html("dd", {}, value));
   const owner = largest && ownerOf(moment.layout, largest);
-  const age = largest && (largest.made < 0 ? "from before the first event" : formatAge(Math.max((when?.time ?? run.time) - largest.made, 0), span));
+  const age = largest && formatAge(largest, scene);
   return html("dl", {},
     bytes !== null && fact(`in use ${blocksName(scene)}`, bytes ? `${formatBytes(bytes)}, ${formatShare(bytes, moment.in_use)} of the pool` : "nothing"),
     selected.kind === "line" && site.blocks > 0 && fact("blocks", formatCount(site.blocks)),
     !isBlock && largest?.blocks === 1 &&
-      fact("its largest block", [formatBytes(largest.size), largest.made < 0 ? age : `${age} old`, owner.layer, owner.role].filter(Boolean).join(", ")),
+      fact("its largest block", [formatBytes(largest.size), age, owner.layer, owner.role].filter(Boolean).join(", ")),
     isBlock && largest && [
       largest.blocks > 1 && fact("drawn as one", `${counted(largest.blocks, "small block")}; these facts are of the largest`),
       largest.blocks === 1 && fact("requested", `${formatCount(largest.requested)} B`),
@@ -72,7 +72,7 @@ function drawStack(scene, site) {
   const number = selected.failed ?? focus.flame?.stack ?? (isOfALine ? site.stack : focus.largest?.stack);
   if (!(number >= 0)) return null;
   const several = isOfALine && site.stacks > 1 ? `The largest of its ${counted(site.stacks, "call stack")}` : "Its call stack";
-  const title = selected.failed >= 0 && selected.failed !== null ? "The call stack of the request that failed"
+  const title = Number.isInteger(selected.failed) ? "The call stack of the request that failed"
     : ["layer", "role", "band"].includes(selected.kind) ? "The call stack of its largest block" : several;
   const known = source.ask ? store.ask(source, `stack ${number} ${run.cells.length}`, { about: "stack", pool: pool.id, stack: number }) : source.stacks;
   const frames = known?.stacks?.[number]?.map((n) => known.frames[n]);

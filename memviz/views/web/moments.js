@@ -2,6 +2,7 @@
 
 import { emptyState, html, sets, toggle } from "./dom.js";
 import { formatBytes, formatMoment } from "./format.js";
+import { isInSpan } from "./scales.js";
 import { goTo } from "./scene.js";
 
 export function momentName({ when, run, span, state }) {
@@ -27,8 +28,7 @@ export function drawJumps(scene) {
     const label = n === 0 ? "Peak" : failures === 1 && ordinal === 1 ? "Failure" : n === 1 ? `Failure ${ordinal}` : `${ordinal}`;
     const tip = n ? `A request for ${formatBytes(at.bytes)} failed at ${formatMoment(at.time, span)}` : "The most that was in use";
     const isOn = when?.kind === at.kind && when.cursor === at.cursor;
-    const isInView = span.from <= at.time && at.time <= span.to;
-    return toggle(label, isOn, { ...goTo(pool, at), ...(!isInView && { zoom: null, range: null }) }, { "data-tip": tip, class: n ? "mv-to-failure" : "mv-to-peak" });
+    return toggle(label, isOn, { ...goTo(pool, at), ...(!isInSpan(at.time, span) && { zoom: null, range: null }) }, { "data-tip": tip, class: n ? "mv-to-failure" : "mv-to-peak" });
   };
   return html("span", { class: "mv-group mv-jumps" }, pool.jumps.map(jump), toggle(run.running ? "Now" : run.isCutOff ? "Last" : "End", !when, goTo(pool, null)));
 }
@@ -41,5 +41,5 @@ export function whyNoMoment(scene, needed) {
   const { nearest } = moment;
   const at = nearest && (pool.jumps.find(({ cursor }) => cursor === nearest.cursor) ?? { time: nearest.time, cursor: nearest.cursor });
   return moment[needed] ? null : emptyState(moment.missing, " ", at &&
-    html("button", { type: "button", ...sets({ ...goTo(pool, at), zoom: null }) }, `Go to the nearest that it has, at ${formatMoment(at.time, scene.span)}`));
+    html("button", { type: "button", ...sets({ ...goTo(pool, at), zoom: null }) }, `Go to the nearest stored moment, at ${formatMoment(at.time, scene.span)}`));
 }

@@ -2,10 +2,10 @@
 
 import { heading, html, legend, morph, sets, svg } from "./dom.js";
 import { formatBytes } from "./format.js";
-import { timeAxis, timeScale } from "./scales.js";
+import { drawSkipped, idleStretches, timeAxis, timeScale } from "./scales.js";
 import { goTo } from "./scene.js";
 import { following } from "./selection.js";
-import { newStore } from "./store.js";
+import { newStore, partsNamed } from "./store.js";
 import { storedSource, unpack } from "./stored.js";
 import { drawTable } from "./tables.js";
 import { mount } from "./view.js";
@@ -14,6 +14,7 @@ const CURVES = { top: 8, floor: 128, height: 152 };
 
 function drawCurves(runs, chosen, width) {
   const span = { from: 0, to: Math.max(1e-6, ...runs.map(({ time }) => time)), timed: runs.every(({ timed }) => timed), idle: [] };
+  if (span.timed) span.idle = idleStretches(span, runs.flatMap(({ curve }) => curve.map(([time]) => [time, time])));
   const most = Math.max(1024, ...runs.map(({ curve }) => Math.max(0, ...curve.map(([, bytes]) => bytes))));
   const [x, step] = [timeScale(span, width), 2 ** Math.ceil(Math.log2(most / 4))];
   const y = (bytes) => (CURVES.floor - (bytes / most) * (CURVES.floor - CURVES.top)).toFixed(1);
@@ -33,6 +34,7 @@ function drawCurves(runs, chosen, width) {
         svg("text", { x: x.left - 6, y: y(n * step), dy: 4, "text-anchor": "end" }, formatBytes(n * step, null)),
       ]),
       order.map(curve),
+      drawSkipped(span, x, CURVES.top, CURVES.floor),
       timeAxis(span, x, CURVES.floor)));
 }
 
@@ -40,7 +42,7 @@ function drawCurves(runs, chosen, width) {
 function changeFor({ pool: name, device, site, finding: kind }, parts) {
   const finding = parts.findings.findings.find((each) => each.kind === kind);
   if (finding) return following(parts, finding);
-  const named = parts.run.slots.map((slot) => parts[`pool_${slot}`]).filter((each) => each.name === name);
+  const named = partsNamed(parts, "pool").filter((each) => each.name === name);
   const pool = named.find((each) => each.device === device) ?? named[0];
   if (!pool || !site) return pool && { pool: pool.id };
   const selected = { pool: pool.id, from: "timeline", kind: "line", key: site };
@@ -83,7 +85,9 @@ export function mountRuns(parent, { title, tables, runs, opens }, isDark) {
     const link = event.target.closest("[data-sets]")?.dataset.sets;
     if (link) choose(JSON.parse(link));
   };
-  root.onkeydown = (event) => event.key === "Enter" && event.target.tagName !== "BUTTON" && root.onclick(event);
+  root.onkeydown = (event) => {
+    if (event.key === "Enter" && event.target.tagName !== "BUTTON") root.onclick(event);
+  };
   const watching = [new ResizeObserver(() => requestAnimationFrame(draw)), new MutationObserver(draw)];
   watching[0].observe(body);
   watching[1].observe(document.body, { attributes: true });

@@ -1,6 +1,6 @@
 // From numbers to pixels.
 
-import { svg } from "./dom.js";
+import { box, svg } from "./dom.js";
 import { formatMoment } from "./format.js";
 
 const MARGIN = { left: 66, right: 14 };
@@ -53,6 +53,12 @@ export function idleStretches(span, busy) {
   const margin = Math.max(rest / 100, 0.01);
   return long.filter((gap) => length(gap) > rest / 4).map(([from, to]) => [from + margin, to - margin]).sort((a, b) => a[0] - b[0]);
 }
+
+export const isInSpan = (time, span) => span.from <= time && time <= span.to;
+
+// Fades what is drawn in the idle stretches.
+export const drawSkipped = (span, x, top, floor) =>
+  svg("path", { class: "mv-skipped", d: span.idle.map(([from, to]) => box(x(from), top, x(to) - x(from), floor - top)).join("") });
 
 const TIME_STEPS = [
   ...[1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]),

@@ -3,6 +3,7 @@
 import { columnAt, readColumns } from "./columns.js";
 import { allNumbers, idleStretches } from "./scales.js";
 import { focusOf } from "./selection.js";
+import { partsNamed } from "./store.js";
 
 function largestAtWork(pools) {
   const size = (pool) => pool.peak_in_use ?? pool.peak_reserved;
@@ -56,7 +57,7 @@ function momentFor({ pool, when, stored, now, store, source }) {
 export function sceneOf(parts, store, source, width) {
   const { run } = parts;
   const { state } = store;
-  const pools = run.slots.map((slot) => parts[`pool_${slot}`]).filter(Boolean);
+  const pools = partsNamed(parts, "pool");
   const pool = pools.find(({ id }) => id === state.pool) ?? largestAtWork(pools);
   const scene = { parts, run, pools, pool, state, store, source, width, span: spanOf(run, state), probes: {} };
   if (!pool) return scene;
@@ -66,7 +67,7 @@ export function sceneOf(parts, store, source, width) {
   scene.when = state.when?.pool === pool.id ? state.when.at : (opening?.opens_at ?? null);
   // A higher peak has come since that one was chosen.
   if (scene.when?.kind === "peak" && scene.when.bytes < pool.jumps[0].bytes) scene.when = { ...scene.when, kind: null };
-  const [now, layout] = ["now", "map"].map((name) => run.slots.map((slot) => parts[`${name}_${slot}`]).find((part) => part?.pool === pool.id));
+  const [now, layout] = ["now", "map"].map((name) => partsNamed(parts, name).find((part) => part.pool === pool.id));
   scene.now = now && { ...now, layout };
   scene.columns = columnsFor(scene);
   scene.idle = run.timed && !state.zoom && !state.range ? idleStretches(scene.span, busyTimes(scene)) : [];

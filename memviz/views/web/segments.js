@@ -2,7 +2,7 @@
 
 import { layerNames, siteKind } from "./columns.js";
 import { box, emptyState, heading, html, legend, probed, svg, swatch } from "./dom.js";
-import { counted, formatAge, formatBytes } from "./format.js";
+import { counted, formatAge, formatBytes, formatCount } from "./format.js";
 import { blocksName, whyNoMoment } from "./moments.js";
 import { ownerOf, piecesOf, selecting } from "./selection.js";
 
@@ -15,6 +15,7 @@ const PIECE_STATES = [
   { kind: "others", words: "free, but kept for a CUDA graph or a MemPool" },
   { kind: null, words: "small blocks and the gaps between them" },
 ];
+const MIXED = 5;
 const MAP = { row: 22, height: 17, gap: 4, least: 4, rows: 14 };
 
 // Gives each stretch and piece its place along one line, which is then cut into rows.
@@ -62,9 +63,9 @@ export function drawSegments(scene) {
   const add = (paths, kind, d) => paths.set(kind, (paths.get(kind) ?? "") + d);
   for (const piece of stretches.flatMap(({ pieces }) => pieces)) {
     const length = piece.to - piece.from;
-    if (!piece.blocks || piece.state === 5) add(free, piece.state === 5 ? "stranded" : kindOf(piece), wrappedBox(piece.from, piece.to, width));
+    if (!piece.blocks || piece.state === MIXED) add(free, piece.state === MIXED ? "stranded" : kindOf(piece), wrappedBox(piece.from, piece.to, width));
     // A block is never thinner than a pixel: the smallest are the ones that strand the rest.
-    const filled = piece.state === 5 ? (length * piece.inUse) / piece.size : length - (length > 4);
+    const filled = piece.state === MIXED ? (length * piece.inUse) / piece.size : length - (length > 4);
     const d = wrappedBox(piece.from, piece.from + Math.max(filled, 1.2), width);
     if (piece.blocks) add(live, kindOf(piece), d);
     if (scene.focus?.pieces.has(piece)) add(chosen, kindOf(piece), d);
@@ -122,22 +123,22 @@ function describeLayout({ moment, when }, stretches) {
   const stranded = sum(stretches, "size") - sum(pieces, "inUse") - releasable - kept;
   const largest = Math.max(0, ...pieces.filter(({ blocks }) => !blocks).map(({ size }) => size));
   const failed = when?.kind === "failure" ? ` The request was for ${formatBytes(when.bytes)}, and the largest free piece is ${formatBytes(largest)}.` : "";
-  return `${counted(segments, "segment")} hold ${blocks}. ${formatBytes(stranded)} is stranded and ${formatBytes(releasable)} is releasable.${kept ? ` ${formatBytes(kept)} is kept for private pools.` : ""}${failed}`;
+  return `${counted(segments, "segment")} ${segments === 1 ? "holds" : "hold"} ${blocks}. ${formatBytes(stranded)} is stranded and ${formatBytes(releasable)} is releasable.${kept ? ` ${formatBytes(kept)} is kept for private pools.` : ""}${failed}`;
 }
 
-function describePiece({ moment, span, when, run }, { stretch, piece }, kindOf) {
+function describePiece(scene, { stretch, piece }, kindOf) {
   if (!piece) return null;
+  const { moment } = scene;
   const { site, layer, role } = ownerOf(moment.layout, piece);
   const what = piece.blocks > 1 ? `${counted(piece.blocks, "small block")}, ${formatBytes(piece.inUse)} in use` : `${formatBytes(piece.size)}, ${PIECE_STATES[piece.state].words}`;
-  const age = piece.made < 0 ? "from before the first event" : `${formatAge(Math.max((when?.time ?? run.time) - piece.made, 0), span)} old`;
   const home = stretch.segments > 1 ? `${counted(stretch.segments, "small segment")} from` : `a segment of ${formatBytes(stretch.size)} at`;
   return [
     html("b", {}, what),
     site && html("div", {}, swatch(kindOf(piece)), piece.blocks > 1 ? "the largest from " : "", site.name),
     site?.code && html("code", {}, site.code),
     site && (layer || role) && html("div", {}, [layer, role].filter(Boolean).join(", ")),
-    piece.blocks === 1 && piece.requested !== piece.size && html("div", {}, `${piece.requested.toLocaleString("en-US")} B requested`),
-    html("div", {}, piece.blocks ? `${age}, ` : "", moment.layout.streams[piece.stream]),
+    piece.blocks === 1 && piece.requested !== piece.size && html("div", {}, `${formatCount(piece.requested)} B requested`),
+    html("div", {}, piece.blocks ? `${formatAge(piece, scene)}, ` : "", moment.layout.streams[piece.stream]),
     stretch.segments > 0 && html("small", {}, `in ${home} ${stretch.address}`),
   ];
 }

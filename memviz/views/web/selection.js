@@ -1,6 +1,7 @@
 // The one selection that all panels share: a line, role, layer, band, frame, block or finding.
 
 import { numbers } from "./scales.js";
+import { partsNamed } from "./store.js";
 
 const PIECE_FIELDS = ["size", "state", "stream", "blocks", "inUse", "requested", "site", "made", "stack", "label", "address"];
 const STACKED_BY = { line: "line", frame: "line", role: "role", band: "layer" };
@@ -31,11 +32,10 @@ export const kindOfBand = ({ by }) => ({ role: "role", layer: "band" })[by] ?? "
 
 // A finding leads to its pool, to the moment that shows it best, and to its line.
 export function following(parts, finding) {
-  const all = (name) => parts.run.slots.map((slot) => parts[`${name}_${slot}`]);
   if (finding.kind === "ping pong") return { tab: "heads", selected: null };
-  const pool = all("pool").find((each) => each?.name === finding.pool && each.device === finding.device);
+  const pool = partsNamed(parts, "pool").find((each) => each.name === finding.pool && each.device === finding.device);
   if (!pool) return null;
-  const now = all("now").find((each) => each?.pool === pool.id);
+  const now = partsNamed(parts, "now").find((each) => each.pool === pool.id);
   const [held, most] = [now?.sites, now?.whole_run].map((sites) => sites?.find(({ key }) => key === finding.site));
   const hasFailed = finding.kind === "out of memory" || finding.kind === "recovered";
   const isOver = finding.kind === "leak" && (held?.bytes ?? 0) < (most?.at_peak ?? 0) / 2;
@@ -70,7 +70,7 @@ function matcherOf({ kind, key }, moment, flame) {
   return (piece) => stacks.has(piece.stack);
 }
 
-// What the selection comes to at the chosen moment: its blocks, and the rows and bands that they are in.
+// The selection's blocks at the chosen moment, and the rows and bands that they are in.
 export function focusOf({ selected, moment }) {
   if (!selected) return null;
   const { kind, key } = selected;

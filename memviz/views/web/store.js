@@ -2,6 +2,9 @@
 
 const MAX_ANSWERS = 32;
 
+// The "pool", "now" or "map" part of each pool that is shown.
+export const partsNamed = (parts, name) => parts.run.slots.map((slot) => parts[`${name}_${slot}`]).filter(Boolean);
+
 export function newStore() {
   const [listeners, answers] = [new Set(), new Map()];
   const notify = () => listeners.forEach((listener) => listener());

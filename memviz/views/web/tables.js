@@ -9,6 +9,13 @@ export function drawLine(line) {
   return html("div", { class: line.startsWith("Fix:") ? "mv-fix" : "mv-quiet" }, line);
 }
 
+// A column whose name starts with ">" holds numbers.
+const alignment = (name) => ({ class: name.startsWith(">") ? null : "mv-text" });
+
+export const headCells = (columns) => columns.map((name) => html("th", alignment(name), name.replace(/^>/, "")));
+
+export const rowCells = (columns, texts) => texts.map((text, n) => html("td", alignment(columns[n]), text));
+
 export function drawTable({ kind, title, columns, rows, notes }, linking = () => ({})) {
   if (kind === "Passages") {
     return html("div", { class: "mv-findings" }, rows.map(([name, first], n) =>
@@ -19,11 +26,10 @@ export function drawTable({ kind, title, columns, rows, notes }, linking = () =>
       notes.map((note, n) => html("div", linking(n), note)),
       rows.length > 0 && html("pre", {}, rows.map(([line]) => line).join("\n")));
   }
-  const cells = (tag, texts) => texts.map((text, n) => html(tag, { class: columns[n].startsWith(">") ? null : "mv-text" }, text));
   return html("div", {},
     heading(title),
     rows.length > 0 && html("div", { class: "mv-scrolls" }, html("table", { class: "mv-table" },
-      html("thead", {}, html("tr", {}, cells("th", columns.map((name) => name.replace(/^>/, ""))))),
-      html("tbody", {}, rows.map((row, n) => html("tr", linking(n), cells("td", row)))))),
+      html("thead", {}, html("tr", {}, headCells(columns))),
+      html("tbody", {}, rows.map((row, n) => html("tr", linking(n), rowCells(columns, row)))))),
     html("div", { class: "mv-notes" }, notes.map((note) => html("div", {}, note))));
 }

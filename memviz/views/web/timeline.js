@@ -2,10 +2,10 @@
 
 import { highestByPixel, layerNames } from "./columns.js";
 import { box, clipText, emptyState, heading, html, legend, probed, sets, svg, swatch, toggle } from "./dom.js";
-import { formatBytes, formatCount, formatMoment } from "./format.js";
+import { counted, formatBytes, formatMoment } from "./format.js";
 import { drawHolders } from "./holders.js";
 import { drawJumps } from "./moments.js";
-import { numbers, timeAxis, timeScale } from "./scales.js";
+import { drawSkipped, isInSpan, numbers, timeAxis, timeScale } from "./scales.js";
 import { goTo, stackedScene } from "./scene.js";
 import { kindOfBand, selecting } from "./selection.js";
 
@@ -57,9 +57,9 @@ function describePool(pool, morePools) {
   const hits = pool.hit_rate === "–" ? "" : `, ${pool.hit_rate} from the cache`;
   return [
     `${pool.name} peaked at ${peaks.filter(Boolean).join(" and ")}`,
-    pool.allocations !== null && `${formatCount(pool.allocations)} allocations${hits}`,
+    pool.allocations !== null && `${counted(pool.allocations, "allocation")}${hits}`,
     ...pool.notes,
-    morePools > 0 && `${formatCount(morePools)} smaller pools are not shown`,
+    morePools > 0 && `${counted(morePools, "smaller pool")} not shown`,
   ].filter(Boolean).join(" · ");
 }
 
@@ -103,7 +103,7 @@ function drawChart(scene, width) {
       pool.reserved !== null && svg("path", { class: "mv-reserved", d: `M${x.left},${y(reserved[0])}${edge(reserved)}H${x.right}` }),
       pixels.some(({ inUse }, at) => inUse > tops[at].at(-2)) && area("unknown", pixels.map(({ inUse }) => inUse)),
       names.slice(0, -1).map(({ kind, key }, n) => isUsed(n) && area(kind, tops.map((top) => top[n]), key)).reverse()),
-    svg("path", { class: "mv-skipped", d: span.idle.map(([from, to]) => box(x(from), PLOT.top, x(to) - x(from), PLOT.height)).join("") }),
+    drawSkipped(span, x, PLOT.top, floor),
     drawSteps(numbers(run.steps), span, x, floor),
     svg("g", {}, drawMarks(run.marks, span, x, floor)),
     svg("g", {}, [...new Set(pool.failed_at.filter((time) => isInSpan(time, span)).map((time) => Math.round(x(time))))].map((at) =>
@@ -112,8 +112,6 @@ function drawChart(scene, width) {
     svg("g", {}, drawCells(run, span, x, floor + PLOT.axis)),
     svg("g", {}, when && isInSpan(when.time, span) && drawCursor(x(when.time), PLOT.top - 4, floor)));
 }
-
-export const isInSpan = (time, span) => span.from <= time && time <= span.to;
 
 export const drawCursor = (at, top, bottom) => svg("path", { class: "mv-cursor", d: `M${at},${top}V${bottom}` });
 

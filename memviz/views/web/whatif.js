@@ -1,7 +1,7 @@
 // What other allocators and settings would reserve.
 
-import { emptyState, heading, html, sets } from "./dom.js";
-import { drawLine, drawTable, isCode } from "./tables.js";
+import { emptyState, heading, html, legend, sets } from "./dom.js";
+import { drawLine, drawTable, headCells, isCode, rowCells } from "./tables.js";
 
 export function drawWhatIf(scene) {
   const { pool, run, state, store, source } = scene;
@@ -24,16 +24,17 @@ export function drawWhatIf(scene) {
   const part = (kind, bytes) => html("i", { class: `mv-${kind}`, style: `width:${(100 * bytes) / most}%` });
   const bar = (peak) => html("td", { class: "mv-wide" }, peak && html("span", { class: "mv-bar" },
     part("in-use", Math.min(result.floor, peak)), peak > result.floor && part("cached", Math.min(peak, most) - result.floor)));
-  const cells = (tag, texts) => texts.map((text, n) => html(tag, { class: result.columns[n].startsWith(">") ? null : "mv-text" }, text));
   const row = (texts, n) => {
-    const [first, ...rest] = cells("td", texts);
+    const [first, ...rest] = rowCells(result.columns, texts);
     const isFloor = n === result.rows.length - 1;
     return html("tr", { class: result.recorded[n] ? "mv-recorded" : n >= result.peaks.length ? "mv-quiet" : null }, first, bar(isFloor ? result.floor : result.peaks[n]), rest);
   };
-  const [first, ...rest] = cells("th", result.columns.map((name) => name.replace(/^>/, "")));
+  const [first, ...rest] = headCells(result.columns);
   return section(result.title,
     html("div", { class: "mv-advice" }, result.verdict.split("\n").map((line) => (isCode(line) ? drawLine(line) : html("div", {}, line))), result.line && html("pre", {}, result.line)),
-    html("table", { class: "mv-table" }, html("thead", {}, html("tr", {}, first, html("th", {}), rest)), html("tbody", {}, result.rows.map(row))),
+    html("div", {}, html("table", { class: "mv-table mv-candidates" },
+      html("thead", {}, html("tr", {}, first, html("th", {}, legend(["in-use", "requested"], ["cached", "waste"])), rest)),
+      html("tbody", {}, result.rows.map(row)))),
     html("div", { class: "mv-notes" }, result.notes.map((note) => html("div", {}, note))),
     result.checkpointing.map((table) => drawTable(table)));
 }
