@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from memviz.analysis.ranks import Process, Ranks, side_by_side
 from memviz.api import pages
 from memviz.api.opening import RECORDING, kind_of
-from memviz.api.recording import Recording, is_folder, open_file
+from memviz.api.recording import Recording, open_file
 from memviz.formats.source import opened
 from memviz.model.errors import FormatError, sentence
 from memviz.model.names import text
@@ -34,7 +34,6 @@ class Recordings:
     def __init__(self, paths: Sequence[str], max_unpacked_bytes: int) -> None:
         files = {file: needed for path in paths for file, needed in files_at(path).items()}
         self._folder = os.path.commonpath([os.path.dirname(file) for file in files])
-        self._has_folder = any(map(is_folder, paths))
         self._limit, self._paths, processes = max_unpacked_bytes, dict[str, str](), []
         self.problems: list[str] = []
         with Progress() as progress:

@@ -16,7 +16,7 @@ from memviz.analysis.gates import blind_spots, broken_gates, has_seen_work, noth
 from memviz.analysis.summary import Summary
 from memviz.api.pages import RunsCompared
 from memviz.api.ranks import Recordings
-from memviz.api.recording import MAX_UNPACKED_BYTES, Run, open_file
+from memviz.api.recording import MAX_UNPACKED_BYTES, Run, is_folder, open_file
 from memviz.cli import outputs
 from memviz.formats.files import resolved, written_whole
 from memviz.job.messages import say
@@ -91,18 +91,19 @@ def add_summary_options(parser: argparse.ArgumentParser) -> None:
 
 def summary(options: argparse.Namespace) -> int:
     """Returns the exit status: 1 if a gate fails, 2 if one can't tell or a file can't be read."""
+    has_folder = any(map(is_folder, options.file))
+    if options.at is not None and (has_folder or len(options.file) > 1):
+        raise ValueError("--at takes one file, not a folder or several.")
     if isinstance(run := _open(options), Run):
         result = run.summary()
         shown = result if options.at is None else run.breakdown(_moment(options.at, run))
         return _print_and_judge(options, shown, {"": result})
-    if options.at is not None:
-        raise ValueError("--at takes one file, not a folder or several.")
     for problem in run.problems:
         say(problem)
     ranks = run.summary()
     summaries = {f"{ranks.labels[p.file]}: ": p.summary for p in ranks.processes}
     # A folder should hold every rank of its job. Files named one by one need not.
-    status = _print_and_judge(options, ranks, summaries, ranks.missing if run._has_folder else ())
+    status = _print_and_judge(options, ranks, summaries, ranks.missing if has_folder else ())
     return 2 if run.problems else status
 
 
