@@ -2,6 +2,7 @@
 
 The job allocates and frees without rest, and times each step. Python lets a thread keep the GIL for
 5 ms, so the first row, of a thread that only computes, is the least that any reader can cause.
+A reader's own objects can also set off Python's collector, which then visits the job's new objects.
 """
 
 import gc
@@ -31,7 +32,7 @@ def longest_pause_ms(step: Callable[[], object], reader: Callable[[], object]) -
 
 
 def measure(live_blocks: int) -> None:
-    print(f"\n{live_blocks:,} live blocks from 500 lines")
+    print(f"\n{live_blocks:,} live blocks from 500 lines, with Python's collector off and then on")
     with memviz.watch("numpy") as watch, recorded(watch):
         step, dashboard = many_lines(live_blocks), DashboardState(watch.data)
         for _ in range(live_blocks + 100_000):
@@ -46,9 +47,13 @@ def measure(live_blocks: int) -> None:
         }
         for name, reader in readers.items():
             reader()
-            gc.collect()
-            pauses = [longest_pause_ms(step, reader) for _ in range(ROUNDS)]
-            print(f"  {name:<38}{statistics.median(pauses):6.1f} ms, at worst {max(pauses):.1f}")
+            row = f"  {name:<38}"
+            for set_collector in (gc.disable, gc.enable):
+                gc.collect()
+                set_collector()
+                pauses = [longest_pause_ms(step, reader) for _ in range(ROUNDS)]
+                row += f"{statistics.median(pauses):9.1f} ms, at worst {max(pauses):5.1f}"
+            print(row)
 
 
 if __name__ == "__main__":

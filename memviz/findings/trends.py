@@ -39,8 +39,9 @@ def _has_levelled_off(floors: list[int]) -> bool:
 
 
 def _merged(epochs: Sequence[Epoch], width: int) -> list[Epoch]:
+    lows = [epoch.low_bytes for epoch in epochs]
     return [
-        epochs[start]._replace(low_bytes=min(e.low_bytes for e in epochs[start : start + width]))
+        Epoch(*epochs[start][:-1], min(lows[start : start + width]))
         for start in range(len(epochs) % width, len(epochs), width)
     ]
 
@@ -63,9 +64,9 @@ def _rising(epochs: list[Epoch], skip: int, least_rises: int) -> list[Epoch]:
         and on_the_floor >= 0.8 * len(floors)
         and max(earlier, default=0) < floors[0] + 0.8 * growth  # not a saw's last tooth
     )
-    return [
-        e._replace(low_bytes=floor) for e, floor in zip(epochs, floors, strict=True)
-    ] * is_steady
+    if not is_steady:
+        return []
+    return [e._replace(low_bytes=floor) for e, floor in zip(epochs, floors, strict=True)]
 
 
 def _is_even(clock: Sequence[int], floors: list[int]) -> bool:

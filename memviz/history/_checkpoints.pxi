@@ -1,7 +1,9 @@
 """A pool's blocks and segments at points along its events, so that any moment is near one."""
 
 cimport cython
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize,
+)
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport qsort
 
@@ -138,7 +140,8 @@ cdef class PoolCheckpoints:
     def finish(self, int64_t cursor):
         cdef Py_ssize_t _, place = 0
         cdef BlockRow* row
-        for _ in range(self.end.blocks.count):
+        cdef bint saw_all = self.end.blocks.count == self.live.count and not self.has_gap
+        for _ in range(0 if saw_all else self.end.blocks.count):
             row = <BlockRow*>self.end.blocks.next(&place)
             if self.live.find(row.address) == NULL:
                 (<EarlierBlock*>append(self.earlier, sizeof(EarlierBlock)))[0] = EarlierBlock(
@@ -184,12 +187,13 @@ cdef class PoolCheckpoints:
         for _, data in runs:
             records = RecordBuffer(data)
             cursor += records.count
-            for index in range(records.count):
-                record = records.first + index
-                if record.subject == ledger.number and is_of_a_pool(record):
-                    apply(record, ledger)
-                    effect = effect_of(record, ledger.has_segments)
-                    in_use, reserved = in_use + effect.in_use, reserved + effect.reserved
+            with nogil:
+                for index in range(records.count):
+                    record = records.first + index
+                    if record.subject == ledger.number and is_of_a_pool(record):
+                        apply(record, ledger)
+                        effect = effect_of(record, ledger.has_segments)
+                        in_use, reserved = in_use + effect.in_use, reserved + effect.reserved
         self.label_ahead(ledger, cursor)
         # Before a gap the point may lack a segment, whose release the ledger then passed over.
         ledger.sample(1, in_use, reserved)
@@ -218,12 +222,13 @@ cdef class PoolCheckpoints:
         # In the order of their addresses, each is found a place beside the last.
         cdef SavedBlock* blocks = <SavedBlock*>PyByteArray_AS_STRING(rows)
         cdef Py_ssize_t count = len(rows) // sizeof(SavedBlock)
-        qsort(blocks, count, sizeof(SavedBlock), block_by_address)
-        ledger.blocks.make_room(count)
-        for index in range(count):
-            if index + AHEAD < count:
-                ledger.blocks.expect(blocks[index + AHEAD].address)
-            add_block(ledger, blocks + index)
+        with nogil:
+            qsort(blocks, count, sizeof(SavedBlock), block_by_address)
+            ledger.blocks.make_room(count)
+            for index in range(count):
+                if index + AHEAD < count:
+                    ledger.blocks.expect(blocks[index + AHEAD].address)
+                add_block(ledger, blocks + index)
 
 
 cdef int block_by_address(const void* a, const void* b) noexcept nogil:
@@ -232,14 +237,16 @@ cdef int block_by_address(const void* a, const void* b) noexcept nogil:
 
 
 cdef bytearray rows_of(HashTable live):
-    rows = bytearray(live.count * sizeof(SavedBlock))
+    rows = PyByteArray_FromStringAndSize(NULL, live.count * sizeof(SavedBlock))
+    cdef SavedBlock* saved = <SavedBlock*>PyByteArray_AS_STRING(rows)
     cdef Py_ssize_t index, place = 0
-    for index in range(live.count):
-        (<SavedBlock*>PyByteArray_AS_STRING(rows))[index] = (<SavedBlock*>live.next(&place))[0]
+    with nogil:
+        for index in range(live.count):
+            saved[index] = (<SavedBlock*>live.next(&place))[0]
     return rows
 
 
-cdef void add_block(PoolLedger ledger, SavedBlock* block) noexcept:
+cdef void add_block(PoolLedger ledger, SavedBlock* block) noexcept nogil:
     ledger.allocate(
         block.time_ns, block.address, block.requested, block.size, block.stream, block.stack,
         UNKNOWN, block.label,
@@ -262,7 +269,7 @@ cdef bytearray segments_of(PoolLedger ledger):
     cdef Segment* segment = ledger.spans.next_segment(0)
     while segment != NULL:
         (<Segment*>append(rows, sizeof(Segment)))[0] = segment[0]
-        segment = ledger.spans.next_segment(segment.address)
+        segment = <Segment*>ledger.spans.segments.after(segment)
     return rows
 
 

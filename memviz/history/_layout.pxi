@@ -4,7 +4,9 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc, qsort
 
-from memviz.ledger._native cimport BlockRow, PoolLedger, Segment, Span, drain, releasable_part
+from memviz.ledger._native cimport (
+    BlockRow, PoolLedger, Scan, Segment, Span, drain_for_a_reader, releasable_part, run_scans,
+)
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
 # The same numbers as layout.State.
@@ -86,44 +88,60 @@ cdef class Writer:
         self.add(Piece(after, end - after, kept, segment.stream, 0, 0, 0, 0, 0, 0, 0))
 
 
+cdef class BlockCopy(Scan):
+    cdef BlockRow* blocks
+    cdef Py_ssize_t count
+
+    def __cinit__(self, PoolLedger ledger not None):
+        self.ledger, self.count = ledger, ledger.blocks.count
+        self.blocks = <BlockRow*>malloc(max(self.count, 1) * sizeof(BlockRow))
+        if self.blocks == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.blocks)
+
+    cdef void run(self) noexcept nogil:
+        cdef Py_ssize_t index, place = 0
+        for index in range(self.count):
+            self.blocks[index] = (<BlockRow*>self.ledger.blocks.next(&place))[0]
+
+
 def lay_out(PoolLedger ledger not None, Py_ssize_t most_pieces, Py_ssize_t most_segments):
     """(address, size, count, pieces) of each segment or run of them, with the fields of
     layout.Piece. Blocks in no known segment come last, as a run of no segments."""
-    drain()
-    cdef Py_ssize_t index, place = 0, count = ledger.blocks.count
-    cdef BlockRow* blocks = <BlockRow*>malloc(max(count, 1) * sizeof(BlockRow))
-    if blocks == NULL:
-        raise MemoryError
+    cdef BlockCopy copy
+    drain_for_a_reader()
+    loose = ledger.unplaced_bytes if ledger.has_segments else ledger.counts.reserved_bytes
     cdef bint collecting = PyGC_Disable()
     try:
-        for index in range(count):
-            blocks[index] = (<BlockRow*>ledger.blocks.next(&place))[0]
-        qsort(blocks, count, sizeof(BlockRow), by_address)
-        return write(ledger, blocks, count, most_pieces, most_segments)
+        copy, segments = BlockCopy(ledger), segments_of(ledger)
+        scans = [copy]
     finally:
-        free(blocks)
         if collecting:
             PyGC_Enable()
+    run_scans(scans)
+    with nogil:
+        qsort(copy.blocks, copy.count, sizeof(BlockRow), by_address)
+    return write(copy.blocks, copy.count, segments, loose, most_pieces, most_segments)
 
 
 cdef list write(
-    PoolLedger ledger, BlockRow* blocks, Py_ssize_t count, Py_ssize_t most_pieces,
-    Py_ssize_t most_segments,
+    BlockRow* blocks, Py_ssize_t count, bytearray rows, int64_t loose_bytes,
+    Py_ssize_t most_pieces, Py_ssize_t most_segments,
 ):
     cdef Writer writer = Writer()
-    cdef Py_ssize_t index, segments = 0
-    cdef int64_t at, end, total = 0
-    cdef Segment* segment = ledger.spans.next_segment(0)
-    while segment != NULL:
-        segments, total = segments + 1, total + segment.size
-        segment = ledger.spans.next_segment(segment.address)
-    total += ledger.unplaced_bytes if ledger.has_segments else ledger.counts.reserved_bytes
+    cdef Py_ssize_t _, index, segments = len(rows) // sizeof(Segment)
+    cdef int64_t at, end, total = loose_bytes
+    cdef Segment* segment = <Segment*><char*>rows
+    for index in range(segments):
+        total += segment[index].size
     writer.segments, writer.pieces = [], []
     writer.grain = 2 * total // most_pieces + 1 if 2 * count + segments > most_pieces else 0
     writer.segment_grain = 2 * total // most_segments + 1 if segments > most_segments else 0
 
-    index, segment = 0, ledger.spans.next_segment(0)
-    while segment != NULL:
+    index = 0
+    for _ in range(segments):
         at, end = segment.address, segment.address + segment.size
         writer.begin_segment(at, segment.size)
         while index < count and blocks[index].address < end:
@@ -133,7 +151,7 @@ cdef list write(
                 at, blocks[index].size = blocks[index].address + blocks[index].size, 0
             index += 1
         writer.add_free(segment, at, end)
-        segment = ledger.spans.next_segment(segment.address)
+        segment += 1
     writer.end_segment()
 
     total = 0

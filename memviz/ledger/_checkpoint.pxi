@@ -4,6 +4,8 @@ The tables are rows of 64-bit integers, as the structs here lay them out. Record
 so they change only with the format's version, whatever the ledger's own rows do.
 """
 
+cimport cython
+from cpython.bytearray cimport PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 
@@ -38,8 +40,9 @@ cdef struct SavedBucket:
 
 
 def dump_together(History history, totals, list ledgers, dict buffers, closed_buffers):
-    """Runs no Python code, so nothing can happen between one ledger and the next."""
-    drain()
+    """Nothing can happen between one ledger and the next."""
+    cdef list scans = []
+    drain_for_a_reader()
     cdef bint collecting = PyGC_Disable()
     try:
         opened = {
@@ -47,21 +50,27 @@ def dump_together(History history, totals, list ledgers, dict buffers, closed_bu
             for buffer in [*closed_buffers, *buffers.values()]
             if buffer.ledger.is_opened
         }
-        return history.count, totals.dump(), [dump(ledger) for ledger in ledgers], opened
+        dumped = history.count, totals.dump(), [dump(ledger, scans) for ledger in ledgers], opened
     finally:
         if collecting:
             PyGC_Enable()
+    run_scans(scans)
+    return dumped
 
 
 def add_copy(PoolLedger ledger not None, int64_t now, bint with_blocks):
     """Gives a ledger that takes this one's events from now on, with new peaks and counts."""
     cdef Segment* segment
     cdef PoolLedger copy = ledger.empty_like(History(0, live=False))
+    cdef list scans = []
+    copy.is_watched = ledger.is_watched
     drain()
     cdef bint collecting = PyGC_Disable()
     try:
         if with_blocks:
-            restore(copy, dump(ledger) | {"scenes": ()})
+            state = dump(ledger, scans) | {"scenes": ()}
+            (<Scan>scans[0]).run()
+            restore(copy, state, False)
         else:
             copy.counts.limit_bytes = ledger.counts.limit_bytes
             segment = ledger.spans.next_segment(0)
@@ -86,15 +95,18 @@ def remove_copy(PoolLedger ledger not None, PoolLedger copy not None):
     ledger.copy, copy.copy = copy.copy, None
 
 
-cdef dict dump(PoolLedger ledger):
+cdef dict dump(PoolLedger ledger, list scans):
+    """Its blocks are filled in by the scan that it adds."""
+    cdef BlockDump blocks = BlockDump(ledger)
+    scans.append(blocks)
     return {
         "counters": ledger.counts,
         "unplaced_bytes": ledger.unplaced_bytes,
         "timeline": ledger.timeline.dump(),
         "segments": dump_segments(ledger),
-        "blocks": dump_blocks(ledger),
+        "blocks": blocks.table,
         "stacks": dump_stacks(ledger),
-        "labels": b"".join([LABEL_ROW.pack(*row) for row in read_labels(ledger)]),
+        "labels": joined([LABEL_ROW.pack(*row) for row in read_labels(ledger)]),
         "layers_of_stacks": layers_of_stacks(ledger),
         "size_classes": dump_classes(ledger),
         "keys": None if ledger.buckets.keys is None else dump_keys(ledger),
@@ -105,31 +117,40 @@ cdef dict dump(PoolLedger ledger):
 
 cdef bytes dump_segments(PoolLedger ledger):
     cdef Segment* segment = ledger.spans.next_segment(0)
-    cdef SavedSegment saved
-    rows = []
+    cdef bytearray rows = bytearray()
     while segment != NULL:
-        saved = SavedSegment(segment.address, segment.size, segment.stream, segment.tag)
-        rows.append((<char*>&saved)[:sizeof(saved)])
-        segment = ledger.spans.next_segment(segment.address)
-    return b"".join(rows)
-
-
-cdef bytes dump_blocks(PoolLedger ledger):
-    table = PyBytes_FromStringAndSize(NULL, ledger.blocks.count * sizeof(SavedBlock))
-    cdef SavedBlock* saved = <SavedBlock*>PyBytes_AS_STRING(table)
-    cdef Py_ssize_t index, cursor = 0
-    cdef BlockRow* block
-    for index in range(ledger.blocks.count):
-        block = <BlockRow*>ledger.blocks.next(&cursor)
-        saved[index] = SavedBlock(
-            block.address, block.requested, block.size, block.stream, block.time_ns, block.stack,
-            BEFORE_WINDOW * (block.serial <= ledger.window_serial)
-            + IN_A_SEGMENT * (block.layout == ledger.layout)
-            + IS_PENDING * block.pending
-            + AT_PEAK * (block.peak < ledger.peak)
-            + (<int64_t>block.label << LABEL_SHIFT),
+        PyByteArray_Resize(rows, len(rows) + sizeof(SavedSegment))
+        (<SavedSegment*>(<char*>rows + len(rows)))[-1] = SavedSegment(
+            segment.address, segment.size, segment.stream, segment.tag
         )
-    return table
+        segment = <Segment*>ledger.spans.segments.after(segment)
+    return bytes(rows)
+
+
+@cython.final
+cdef class BlockDump(Scan):
+    cdef bytes table
+    cdef SavedBlock* saved
+
+    def __cinit__(self, PoolLedger ledger not None):
+        self.ledger = ledger
+        self.table = PyBytes_FromStringAndSize(NULL, ledger.blocks.count * sizeof(SavedBlock))
+        self.saved = <SavedBlock*>PyBytes_AS_STRING(self.table)
+
+    cdef void run(self) noexcept nogil:
+        cdef Py_ssize_t index, cursor = 0
+        cdef BlockRow* block
+        for index in range(self.ledger.blocks.count):
+            block = <BlockRow*>self.ledger.blocks.next(&cursor)
+            self.saved[index] = SavedBlock(
+                block.address, block.requested, block.size, block.stream, block.time_ns,
+                block.stack,
+                BEFORE_WINDOW * (block.serial <= self.ledger.window_serial)
+                + IN_A_SEGMENT * (block.layout == self.ledger.layout)
+                + IS_PENDING * block.pending
+                + AT_PEAK * (block.peak < self.ledger.peak)
+                + (<int64_t>block.label << LABEL_SHIFT),
+            )
 
 
 cdef bytes dump_stacks(PoolLedger ledger):
@@ -138,7 +159,7 @@ cdef bytes dump_stacks(PoolLedger ledger):
     for row in ledger.read_stacks():
         saved = SavedStack(row[0], row[1], row[2], row[3], row[4], row[5])
         rows.append((<char*>&saved)[:sizeof(saved)])
-    return b"".join(rows)
+    return joined(rows)
 
 
 cdef bytes dump_bucket(int64_t size, BucketRow* row):
@@ -151,7 +172,7 @@ cdef bytes dump_bucket(int64_t size, BucketRow* row):
 
 cdef bytes dump_classes(PoolLedger ledger):
     cdef int exponent
-    return b"".join([
+    return joined([
         dump_bucket(exponent, &ledger.buckets.classes[exponent])
         for exponent in range(<int>SIZE_CLASSES)
     ])
@@ -164,7 +185,7 @@ cdef bytes dump_keys(PoolLedger ledger):
     while row != NULL:
         rows.append(dump_bucket(row.size, row))
         row = <BucketRow*>ledger.buckets.keys.next(&cursor)
-    return b"".join(rows)
+    return joined(rows)
 
 
 def stacks_in(dict checkpoint):
@@ -190,14 +211,14 @@ def stacks_in(dict checkpoint):
     return found
 
 
-def restore(PoolLedger ledger not None, dict state not None):
+def restore(PoolLedger ledger not None, dict state not None, bint may_yield=True):
     """Fills a new ledger. The state may be from any file, so it is checked."""
     cdef dict zeros = ledger.counts
     ledger.counts = {**zeros, **state["counters"]}
     ledger.unplaced_bytes = state["unplaced_bytes"]
     ledger.timeline.restore(state["timeline"])
     restore_segments(ledger, state["segments"])
-    restore_blocks(ledger, state["blocks"])
+    restore_blocks(ledger, state["blocks"], may_yield)
     restore_stacks(ledger, state["stacks"])
     restore_labels(ledger, state.get("labels", b""))
     for stack, layer in state.get("layers_of_stacks", ()):
@@ -236,16 +257,26 @@ cdef restore_segments(PoolLedger ledger, bytes table):
         end = saved.address + saved.size
 
 
-cdef restore_blocks(PoolLedger ledger, bytes table):
+cdef restore_blocks(PoolLedger ledger, bytes table, bint may_yield):
+    cdef SavedBlock* rows = <SavedBlock*><char*>table
+    cdef Py_ssize_t count = rows_in(table, sizeof(SavedBlock))
+    ledger.window_serial, ledger.serial = 1, 2
+    if may_yield and count > MANY_BLOCKS:
+        with nogil:
+            add_blocks(ledger, rows, count)
+    else:
+        add_blocks(ledger, rows, count)
+
+
+cdef int add_blocks(PoolLedger ledger, SavedBlock* rows, Py_ssize_t count) except -1 nogil:
     cdef SavedBlock* saved
     cdef BlockRow* block
-    cdef Py_ssize_t index, count = rows_in(table, sizeof(SavedBlock))
+    cdef Py_ssize_t index
     # The rows are in the order of a table's slots, which would pile up in a smaller table.
     if not ledger.blocks.make_room(count):
         raise MemoryError
-    ledger.window_serial, ledger.serial = 1, 2
     for index in range(count):
-        saved = <SavedBlock*><char*>table + index
+        saved = rows + index
         if not is_range(saved.address, saved.size):
             raise ValueError("a block is out of range")
         block = <BlockRow*>ledger.blocks.insert(saved.address)
@@ -256,6 +287,7 @@ cdef restore_blocks(PoolLedger ledger, bytes table):
         )
         if saved.flags & IN_A_SEGMENT and ledger.spans.carve(saved.address, saved.size, 0):
             block.layout = ledger.layout
+    return 0
 
 
 cdef restore_stacks(PoolLedger ledger, bytes table):

@@ -130,7 +130,7 @@ cdef class History:
     @property
     def cursor(self):
         """How many events have ever been added."""
-        drain()
+        drain_for_a_reader()
         return self.count
 
     @property

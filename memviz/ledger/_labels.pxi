@@ -99,9 +99,8 @@ cdef tuple bytes_by_role(PoolLedger ledger):
     return tuple([totals[_] for _ in range(PARAMETER, OTHER_ROLE + 1) if blocks])
 
 
-cdef bytes labelled_holdings(HashTable blocks):
+cdef void add_labelled_holdings(HashTable rows, HashTable blocks) noexcept nogil:
     """The live blocks that have a label, by stack and label."""
-    cdef HashTable rows = HashTable(sizeof(KeyedLabelledHolding))
     cdef Py_ssize_t _, cursor = 0
     cdef BlockRow* block
     cdef KeyedLabelledHolding* row
@@ -114,8 +113,3 @@ cdef bytes labelled_holdings(HashTable blocks):
                 row.holding.blocks += 1
                 row.holding.in_use_bytes += block.size
                 row.holding.requested_bytes += block.requested
-    cursor = 0
-    return b"".join([
-        (<char*>&(<KeyedLabelledHolding*>rows.next(&cursor)).holding)[:sizeof(LabelledHolding)]
-        for _ in range(rows.count)
-    ])

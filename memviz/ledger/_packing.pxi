@@ -22,7 +22,6 @@ cdef extern from * nogil:
     }
     """
     void deal "memviz_deal"(char* out, const char* source)
-    PyObject** PySequence_Fast_ITEMS(PyObject* sequence)
 
 # As many events as each has bytes.
 cdef enum:

@@ -47,7 +47,7 @@ cdef class PoolLedger:
     cdef StackLows stack_lows
     cdef MetricCounts metric_counts
     cdef readonly list contexts
-    cdef bint has_segments
+    cdef bint has_segments, is_watched
     cdef uint32_t layout
     cdef int64_t step_start_ns, counted_step_ns, step_peak, last_in_use
     cdef int64_t serial, window_serial, peak, unplaced_bytes, surveyed, allocated_bytes
@@ -84,6 +84,7 @@ cdef class PoolLedger:
     ) noexcept nogil
     cdef StackRow* charge(self, uint32_t stack, int sign, int64_t size) noexcept nogil
     cdef void changed(self, int64_t now, bint failed) noexcept nogil
+    cdef tuple read(self, frozenset parts, list surveys)
     cdef tuple read_metric_counts(self)
     cdef list read_stacks(self)
     cdef tuple read_layout(self)

@@ -42,6 +42,7 @@ cdef class PoolLedger:
         self.timeline, self.stack_lows, self.contexts = Timeline(512), StackLows(self.stacks), []
         self.metric_counts = MetricCounts()
         self.layout = self.peak = 1
+        self.is_watched = history.live
 
     cdef void catch_up(self) noexcept nogil:
         """An event that skips the queue must find the queued ones taken, and the worker done."""
@@ -297,7 +298,7 @@ cdef class PoolLedger:
                 "unattributed_reserved_bytes": c.unattributed_reserved_bytes,
                 "limit_bytes": c.limit_bytes, "allocations": c.allocations,
                 "allocated_bytes": self.allocated_bytes, "plan_cache_bytes": c.plan_cache_bytes,
-                "survey": survey(self.blocks, self.spans) if affordable else None,
+                "survey": survey(self) if affordable else None,
             }
             others = [other for other in self.contexts if other["stack"] != stack]
             self.contexts = others[1 - MAX_CONTEXTS:] + [context]
@@ -435,8 +436,10 @@ cdef class PoolLedger:
         self.metric_counts.begin_window()
         self.changed(now, False)
 
-    def read(self, parts):
-        """Plain data for readings.PoolReading. Call it through `read_together`."""
+    cdef tuple read(self, frozenset parts, list surveys):
+        """Plain data for readings.PoolReading, once the survey that it may add is finished."""
+        if "evidence" in parts:
+            surveys.append(Survey(self))
         return (
             self.counts,
             releasable_and_private(self.spans),
@@ -447,7 +450,7 @@ cdef class PoolLedger:
             self.read_layout() if "layout" in parts else ((), ()),
             (
                 [dict(context) for context in self.contexts],
-                survey(self.blocks, self.spans),
+                (<Survey>surveys[-1]).result,
                 self.stack_lows.dump(),
                 layers_of_stacks(self),
             ) if "evidence" in parts else None,
@@ -493,13 +496,21 @@ cdef class PoolLedger:
 
 def read_together(list ledgers, frozenset parts):
     """Reads ledgers at one instant. A collection in between could run finalisers that free."""
-    drain()
+    cdef list surveys = []
+    drain_for_a_reader()
     cdef bint collecting = PyGC_Disable()
     try:
-        return [ledger.read(parts) for ledger in ledgers]
+        readings = [
+            (<PoolLedger>one).read(parts, surveys) if type(one) is PoolLedger else one.read(parts)
+            for one in ledgers
+        ]
     finally:
         if collecting:
             PyGC_Enable()
+    run_scans(surveys)
+    for scan in surveys:
+        (<Survey>scan).finish()
+    return readings
 
 
 def scratch_ledger():

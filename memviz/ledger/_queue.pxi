@@ -151,6 +151,8 @@ cdef void take_batch() noexcept nogil:
 cdef void hand_over() noexcept:
     """Has the worker thread give the queued events to their ledgers."""
     global is_lent, has_just_started, is_nudged
+    if not is_given_back(False):
+        return
     take_batch()
     is_lent = True
     cdef bint had_just_started = has_just_started
@@ -175,6 +177,7 @@ cdef int on_nudge(void* unused) except -1:
 
 cdef void drain() noexcept nogil:
     """Brings the ledgers up to date. The caller holds the GIL."""
+    is_given_back(True)
     if is_lent or filling.count:
         take_batch()
         apply_batch()

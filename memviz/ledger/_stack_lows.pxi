@@ -118,7 +118,7 @@ cdef class StackLows:
                     row.last_count, row.last_allocated_bytes, row.last_in_use_bytes,
                 )
                 activity.append((<char*>&saved)[:sizeof(saved)])
-        return {"series": series, "activity": b"".join(activity)}
+        return {"series": series, "activity": joined(activity)}
 
     cdef restore(self, dict state):
         """The state may be from any file. What it says of a stack with no row is left out."""

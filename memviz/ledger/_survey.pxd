@@ -1,3 +1,2 @@
-cdef Span releasable_part(Segment* segment, Span* span) noexcept
+cdef Span releasable_part(Segment* segment, Span* span) noexcept nogil
 cdef tuple stranded_and_largest(Spans spans)
-cdef dict survey(HashTable blocks, Spans spans)

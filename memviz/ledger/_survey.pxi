@@ -1,6 +1,7 @@
 """How a pool's cache lies at one moment, and whose blocks keep it from being released."""
 
-from libc.stdint cimport int64_t
+cimport cython
+from libc.stdint cimport INT64_MIN, int64_t
 
 
 cdef enum:
@@ -20,8 +21,11 @@ cdef struct KeyedHolding:
 cdef struct Stranded:
     int64_t address, nbytes
 
+cdef struct StreamCache:
+    int64_t key, stream, nbytes
 
-cdef Span releasable_part(Segment* segment, Span* span) noexcept:
+
+cdef Span releasable_part(Segment* segment, Span* span) noexcept nogil:
     """PyTorch gives an expandable segment back by the page, and no private pool at all."""
     if segment.tag >> 1 or (segment.used and not segment.tag & EXPANDABLE):
         return Span(span.address, 0, 0)
@@ -66,82 +70,122 @@ cdef tuple releasable_and_private(Spans spans):
     return releasable, private
 
 
-cdef dict survey(HashTable blocks, Spans spans):
-    """Runs no Python code, if collections are off."""
-    cdef HashTable stranded = HashTable(sizeof(Stranded))
-    cdef int64_t releasable = 0, private = 0, largest = 0, rest
-    cdef Span* span = spans.first_span(0)
-    cdef Segment* segment
-    cdef Stranded* row
-    cdef dict by_stream = {}
-    while span != NULL:
-        segment = spans.segment_at(span.address)
-        rest = span.size - releasable_part(segment, span).size
-        releasable += span.size - rest
-        if segment.tag >> 1:
-            private += rest
-        else:
-            largest = max(largest, span.size)
-            row = <Stranded*>stranded.insert(segment.address) if rest else NULL
-            if row != NULL:
-                row.nbytes += rest
-            if segment.stream in by_stream or len(by_stream) < MAX_STREAMS:
-                by_stream[segment.stream] = by_stream.get(segment.stream, 0) + span.size
-        span = spans.next_span(span)
-    segment = spans.next_segment(0)
-    while segment != NULL and len(by_stream) < MAX_STREAMS:
-        if not segment.tag >> 1:
-            by_stream.setdefault(segment.stream, 0)
-        segment = spans.next_segment(segment.address)
-    return {
-        "releasable_bytes": releasable,
-        "private_bytes": private,
-        "largest_free_bytes": largest,
-        "pinned_segments": stranded.count,
-        "streams": sorted([[stream, cached] for stream, cached in by_stream.items()]),
-        "holdings": holdings(blocks, spans, stranded),
-        "labelled": labelled_holdings(blocks),
-    }
+@cython.final
+cdef class Survey(Scan):
+    """`finish` puts what it found in its `result`."""
+
+    cdef HashTable stranded, streams, holdings, labelled
+    cdef int64_t releasable, private, largest
+    cdef dict result
+
+    def __cinit__(self, PoolLedger ledger not None):
+        self.ledger, self.result = ledger, {}
+        self.stranded, self.streams = HashTable(sizeof(Stranded)), HashTable(sizeof(StreamCache))
+        self.holdings = HashTable(sizeof(KeyedHolding))
+        self.labelled = HashTable(sizeof(KeyedLabelledHolding))
+
+    cdef void run(self) noexcept nogil:
+        self.add_cache(self.ledger.spans)
+        if not self.add_holdings(self.ledger.blocks, self.ledger.spans, True):
+            self.holdings.clear()
+            self.add_holdings(self.ledger.blocks, self.ledger.spans, False)
+        if self.ledger.labels.count:
+            add_labelled_holdings(self.labelled, self.ledger.blocks)
+
+    cdef dict finish(self):
+        cdef Py_ssize_t _, cursor = 0
+        cdef StreamCache* row
+        streams = []
+        for _ in range(self.streams.count):
+            row = <StreamCache*>self.streams.next(&cursor)
+            streams.append([row.stream, row.nbytes])
+        self.result.update(
+            releasable_bytes=self.releasable,
+            private_bytes=self.private,
+            largest_free_bytes=self.largest,
+            pinned_segments=self.stranded.count,
+            streams=sorted(streams),
+            holdings=without_keys(self.holdings),
+            labelled=without_keys(self.labelled),
+        )
+        return self.result
+
+    cdef void add_cache(self, Spans spans) noexcept nogil:
+        cdef Span* span = spans.first_span(0)
+        cdef Segment* segment
+        cdef Stranded* row
+        cdef int64_t rest
+        while span != NULL:
+            segment = spans.segment_at(span.address)
+            rest = span.size - releasable_part(segment, span).size
+            self.releasable += span.size - rest
+            if segment.tag >> 1:
+                self.private += rest
+            else:
+                self.largest = max(self.largest, span.size)
+                row = <Stranded*>self.stranded.insert(segment.address) if rest else NULL
+                if row != NULL:
+                    row.nbytes += rest
+                self.add_to_stream(segment.stream, span.size)
+            span = spans.next_span(span)
+        segment = spans.next_segment(0)
+        while segment != NULL:
+            if not segment.tag >> 1:
+                self.add_to_stream(segment.stream, 0)
+            segment = spans.next_segment(segment.address)
+
+    cdef void add_to_stream(self, int64_t stream, int64_t nbytes) noexcept nogil:
+        cdef int64_t key = stream or INT64_MIN
+        cdef StreamCache* row = <StreamCache*>(
+            self.streams.insert(key) if self.streams.count < MAX_STREAMS else self.streams.find(key)
+        )
+        if row != NULL:
+            row.stream = stream
+            row.nbytes += nbytes
+
+    cdef bint add_holdings(self, HashTable blocks, Spans spans, bint sized) noexcept nogil:
+        """By stack and size if `sized`, which fails if that takes too many rows. What a segment has
+        stranded is shared among its blocks by their sizes."""
+        cdef Py_ssize_t _, cursor = 0
+        cdef BlockRow* block
+        cdef KeyedHolding* row
+        cdef Segment* segment
+        cdef Stranded* beside
+        cdef double pinned
+        cdef int64_t key
+        for _ in range(blocks.count):
+            block = <BlockRow*>blocks.next(&cursor)
+            if block.pending:
+                continue
+            if sized and (
+                block.size >> 40 or block.stack >> 22 or self.holdings.count >= MAX_SIZED_ROWS
+            ):
+                return False
+            key = ((block.size << 22) * sized | block.stack) + 1
+            row = <KeyedHolding*>self.holdings.insert(key)
+            if row == NULL:
+                continue
+            row.holding.stack, row.holding.size = block.stack, block.size * sized
+            row.holding.blocks += 1
+            row.holding.in_use_bytes += block.size
+            row.holding.requested_bytes += block.requested
+            segment = spans.segment_at(block.address)
+            beside = <Stranded*>self.stranded.find(segment.address) if segment != NULL else NULL
+            if beside != NULL and segment.used > 0:
+                pinned = <double>beside.nbytes * block.size / segment.used
+                row.holding.pinned_bytes += <int64_t>pinned
+        return True
 
 
-cdef bytes holdings(HashTable blocks, Spans spans, HashTable stranded):
-    """By stack and size, or by stack alone if that is too many rows. What a segment has stranded
-    is shared among its blocks by their sizes."""
-    cdef HashTable rows = HashTable(sizeof(KeyedHolding))
+cdef bytes without_keys(HashTable rows):
     cdef Py_ssize_t _, cursor = 0
-    cdef bint sized = add_holdings(rows, blocks, spans, stranded, True)
-    if not sized:
-        rows.clear()
-        add_holdings(rows, blocks, spans, stranded, False)
-    return b"".join([
-        (<char*>&(<KeyedHolding*>rows.next(&cursor)).holding)[:sizeof(Holding)]
-        for _ in range(rows.count)
+    return joined([
+        (<char*>rows.next(&cursor))[sizeof(int64_t):rows.stride] for _ in range(rows.count)
     ])
 
 
-cdef bint add_holdings(
-    HashTable rows, HashTable blocks, Spans spans, HashTable stranded, bint sized
-) noexcept:
-    cdef Py_ssize_t _, cursor = 0
-    cdef BlockRow* block
-    cdef KeyedHolding* row
-    cdef Segment* segment
-    cdef Stranded* beside
-    for _ in range(blocks.count):
-        block = <BlockRow*>blocks.next(&cursor)
-        if block.pending:
-            continue
-        if sized and (block.size >> 40 or block.stack >> 22 or rows.count >= MAX_SIZED_ROWS):
-            return False
-        row = <KeyedHolding*>rows.insert(((block.size << 22) * sized | block.stack) + 1)
-        if row == NULL:
-            continue
-        row.holding.stack, row.holding.size = block.stack, block.size * sized
-        row.holding.blocks += 1
-        row.holding.in_use_bytes += block.size
-        row.holding.requested_bytes += block.requested
-        segment = spans.segment_at(block.address)
-        beside = <Stranded*>stranded.find(segment.address) if segment != NULL else NULL
-        if beside != NULL and segment.used > 0:
-            row.holding.pinned_bytes += <int64_t>(<double>beside.nbytes * block.size / segment.used)
-    return True
+cdef dict survey(PoolLedger ledger):
+    """Keeps the GIL, and runs no Python code if collections are off."""
+    cdef Survey scan = Survey(ledger)
+    scan.run()
+    return scan.finish()

@@ -1,6 +1,7 @@
 """The queue in front of the ledgers, and the history's pages."""
 
 import os
+import struct
 import threading
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 
 import memviz
 from memviz.capture.recorder import RECORDER
+from memviz.history.layout import layout_of
 from memviz.ledger._native import History, PoolLedger, effects
+from memviz.ledger.ledger_set import read_pools
 from memviz.model import events
 from memviz.model.events import Kind
 from tests.support.runs import DATA
@@ -119,3 +122,38 @@ def test_a_failure_is_told_only_after_numpys_malloc_has_returned(monkeypatch):
         assert seen == [77, 2**60]
     finally:
         failure_listeners.remove(listener)
+
+
+def test_a_large_pool_is_read_at_one_instant_while_its_job_goes_on():
+    """Its blocks are scanned without the GIL, and its table of segments is over a megabyte."""
+    watch, pool = memviz.watch("numpy"), memviz.CuPyPool(memviz.SimulatedDevice(2**40))
+    kept, done = [pool.allocate(512) for _ in range(40_000)], threading.Event()
+    (place,) = (place for place in watch.data.places() if place.facts.name == pool.name)
+
+    def job():
+        while not done.is_set():
+            extra = [pool.allocate(512) for _ in range(5000)]
+            for block in extra:
+                pool.free(block)
+
+    def reader():
+        for _ in range(15):
+            (saved,) = watch.data.window.checkpoint([place])["pools"]
+            blocks = sum(row[2] for row in struct.iter_unpack("<7q", saved["blocks"]))
+            stacks = sum(row[2] for row in struct.iter_unpack("<6q", saved["stacks"]))
+            assert blocks == stacks == saved["counters"]["in_use_bytes"]
+            (read,) = read_pools([place], ["evidence"])
+            held = sum(row.in_use_bytes for row in read.evidence.now.holdings)
+            assert held == read.counters.in_use_bytes
+            stretches = layout_of(place.ledger)
+            assert all(sum(p.size_bytes for p in s.pieces) == s.size_bytes for s in stretches)
+
+    (thread := threading.Thread(target=job)).start()
+    try:
+        in_threads(lambda _: reader(), 2)
+    finally:
+        done.set()
+        thread.join()
+    counted = figures(watch, pool.name)
+    assert counted.allocations - counted.frees == len(kept)
+    assert counted.in_use_bytes == pool.stats().in_use_bytes == 512 * len(kept)
