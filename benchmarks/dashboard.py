@@ -69,7 +69,7 @@ def in_the_browser(folder):
     from tests.support.jupyter import run_cell, running_lab, wait_until_idle
 
     write_long_recording(folder / "long.memviz")
-    paints, wholes, clicks, chance = [], [], [], random.Random(0)
+    paints, lines, wholes, clicks, chance = [], [], [], [], random.Random(0)
     with running_lab(folder) as lab:
         for _ in range(ROUNDS):
             page = lab.open("import memviz", "memviz.open('long.memviz')")
@@ -80,6 +80,11 @@ def in_the_browser(folder):
             page.wait_for_function("document.querySelector('.mv-layers path')", polling="raf")
             paints.append(time.perf_counter() - start)
             page.wait_for_function("document.querySelector('.mv-flame')", polling="raf")
+            lines.append(time.perf_counter() - start)
+            page.wait_for_function(
+                "!document.querySelector('.memviz').textContent.includes('reading its events')",
+                polling="raf",
+            )
             wholes.append(time.perf_counter() - start)
             wait_until_idle(page)
             page.get_by_role("tab", name="Segments").click()
@@ -102,7 +107,8 @@ def in_the_browser(folder):
             page.close()
     print(f"\n{EVENTS:,} events and {LIVE_BLOCKS:,} live blocks, in JupyterLab")
     print(f"  from opening to the first paint  {statistics.median(paints):.2f} s")
-    print(f"  and to the lines and blocks      {statistics.median(wholes):.2f} s")
+    print(f"  and to the lines and blocks      {statistics.median(lines):.2f} s")
+    print(f"  and to each line over time       {statistics.median(wholes):.2f} s")
     print(f"  from a click to its blocks       {statistics.median(clicks):.2f} s")
     print(f"  and at worst                     {max(clicks):.2f} s")
 

@@ -8,6 +8,7 @@ from memviz.model.readings import PoolReading
 from memviz.model.sites import (
     BACKWARD_FRAME,
     BACKWARD_PASS,
+    MAX_FRAMES_KEPT,
     NO_SITE,
     Frame,
     Stack,
@@ -36,8 +37,6 @@ _LOADERS = re.compile(
 _OF_PYTORCH = re.compile(
     r"-packages/torch/|/torch/(_\w+\.py$|(_\w+|nn|autograd|cuda|amp|fx|distributed|utils)/)"
 )
-# A watch keeps only the innermost frames of a stack, so one this deep may lack its start.
-_FRAMES_KEPT = 128
 _PLUMBING = ("torch/", "triton/", "numpy/", "cupy/", "cupyx/", "ipykernel/", "IPython/")
 
 
@@ -47,6 +46,10 @@ def _path(frame: Frame) -> str:
 
 def _function(frame: Frame) -> str:
     return frame[2].rpartition(".")[2]
+
+
+def is_of_pytorch(frame: Frame) -> bool:
+    return _OF_PYTORCH.search(_path(frame)) is not None
 
 
 def is_module_call(frame: Frame) -> bool:
@@ -67,8 +70,8 @@ def phase_of(stack: Stack, stackless_is_backward: bool) -> str:
     python = [frame for frame in frames if frame[0].endswith(".py")]
     if any(map(_is_backward_call, python)):
         return BACKWARD
-    has_its_start = 0 < len(frames) < _FRAMES_KEPT and frames[-1] in python[-1:]
-    if has_its_start and _OF_PYTORCH.search(_path(frames[-1])):
+    has_its_start = 0 < len(frames) < MAX_FRAMES_KEPT and frames[-1] in python[-1:]
+    if has_its_start and is_of_pytorch(frames[-1]):
         return BACKWARD  # its thread began in C++
     # A closure runs the model inside the optimiser's step, so the innermost sign decides.
     for frame in python:

@@ -17,7 +17,7 @@ class WhatIf(Prediction):
     """Predictions from replays. It prints as a ranked table, and has `to_dict()` and `plot()`."""
 
     def plot(self, ax: "Axes | None" = None, *, device: str | None = None) -> "Figure":
-        """Each candidate's peak beside the floor. Without `ax`, driver calls and flushes too."""
+        """Each candidate's peak beside the peak requested. Without `ax`, calls and flushes too."""
         if not self.baselines:
             raise ValueError("There is nothing to draw: the run failed before a whole step.")
         found = [baseline for baseline in self.baselines if device in (None, baseline.device)]

@@ -13,7 +13,7 @@ from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
 
 from memviz.model.events import EARLIER_STACK
 from memviz.model.faults import report_fault
-from memviz.model.sites import BACKWARD_FRAME
+from memviz.model.sites import BACKWARD_FRAME, MAX_FRAMES_KEPT
 
 
 cdef extern from *:
@@ -36,8 +36,7 @@ cdef struct KnownStack:
 # Past the bounds on stacks and frames, a new stack keeps its site alone. Past the last, it
 # becomes OTHER.
 cdef enum:
-    MAX_DEPTH = 128
-    # How far the user's own line is looked for, if it is not among those. Python's default limit
+    # How far the user's own line is looked for, if no frame kept has it. Python's default limit
     # on recursion is below it.
     SITE_DEPTH = 1024
     LOOK_DEEPER = 0x7FFFFFFF
@@ -59,6 +58,7 @@ cdef enum Rank:
     MEMVIZ
     NATIVE
 
+cdef int MAX_DEPTH = MAX_FRAMES_KEPT
 NO_STACK = 0
 OTHER = 1
 BACKWARD = 2

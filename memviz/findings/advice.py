@@ -68,7 +68,7 @@ def _past_the_failures(settings: Sequence[Setting], advisor: Advisor) -> Remedy 
 
 def _why_none_helps(finding: Finding) -> str:
     first, *rest = finding.message.split("\n")
-    verdict = "is advised" if finding.figures.get("private_bytes") else "helps"
+    verdict = "is advised" if finding.figures.get("private_bytes") else "would let the job finish"
     fixes = itertools.dropwhile(lambda line: not line.startswith("Fix:"), rest)
     return f"No setting {verdict}. {first} " + "\n".join(fixes)
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from memviz.analysis.case import Case
 from memviz.analysis.finding import as_site, at
-from memviz.analysis.phases import BACKWARD, FORWARD, describe, is_module_call, library_frame
+from memviz.analysis.phases import (
+    BACKWARD,
+    FORWARD,
+    describe,
+    is_module_call,
+    is_of_pytorch,
+    library_frame,
+)
 from memviz.findings.growth import Growth
 from memviz.findings.leak_rules import GRAPHS_SHARE, loaded_blocks, rows_in_model
 from memviz.model.cached import cached_property
@@ -169,7 +176,7 @@ def _is_graph(growth: Growth, growths: Sequence[Growth]) -> bool:
     rounds = min(each.block_rate for each in beside)
     least_blocks = 1.8 if len(beside) > len(inside) else 2.7
     keeps_several = sum(each.block_rate for each in inside) >= least_blocks * rounds
-    if all("/torch/" in frame[0] for frame in largest.model_frames):
+    if all(map(is_of_pytorch, largest.model_frames)):
         # A Sequential has one output, and its layers share their stacks. Each allocates in a round.
         layers = min(loaded_blocks(case), default=0) // 2
         kept = sum(each.epochs[-1].blocks for each in inside)

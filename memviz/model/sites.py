@@ -22,6 +22,9 @@ class Stack(NamedTuple):
     """Innermost first."""
 
 
+# A watch keeps only the innermost frames of a stack.
+MAX_FRAMES_KEPT = 128
+
 NO_SITE = Site("(no stack)")
 UNATTRIBUTED_SITE = Site("(unattributed)")
 BACKWARD_PASS = Site("(backward pass)")

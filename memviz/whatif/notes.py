@@ -58,7 +58,7 @@ def _check(workload: PoolWorkload) -> str:
     if error := workload.error_bytes:
         gives = f"as {format_bytes(abs(error))} {'more' if error > 0 else 'less'}"
     text = (
-        f'"Error" is that of replaying the run under {settings}, which gives its recorded peak of '
+        f'"Error" checks the replay: with {settings}, the run replays its recorded peak of '
         f"{workload.scale.format(truth)} {gives}."
     )
     if workload.needed_bytes is not None and workload.check.fits:
@@ -94,7 +94,7 @@ def _history(workload: PoolWorkload) -> Iterator[str]:
 def _capacity(workload: PoolWorkload, room: PoolCapacity) -> str:
     if room.below_bytes is None:
         source = "the run's own cap" if room.is_a_cap else "what the device had room for"
-        return f"The capacity is {source}."
+        return f"The capacity shown is {source}."
     return (
         "The run hit a limit that was not recorded. The limit was at least the capacity shown, and "
         f"below {workload.scale.format(room.below_bytes)}. If you know it, give it as the capacity."

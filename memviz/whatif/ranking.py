@@ -50,7 +50,7 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
     rows = [[cell(candidate) for cell in cells.values()] for candidate in candidates]
     for label, nbytes in (
         ("the recorded one, from an empty cache", baseline.cold_peak_reserved_bytes),
-        ("the floor: peak requested", baseline.floor_bytes),
+        ("peak requested", baseline.floor_bytes),
     ):
         beside = {"allocator": label, ">peak reserved": scale.number(nbytes)}
         rows += [[beside.get(column, "") for column in cells]] * (nbytes is not None)
@@ -65,7 +65,7 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
 
 
 def _of_capacities(candidates: Sequence[Candidate], scale: Scale) -> str:
-    text = '"Fits in" is the smallest capacity that fits, but a larger one need not.'
+    text = '"Fits in" is the smallest capacity that fits. Some larger capacities may still fail.'
     unsafe = [
         f"{label_of(c)} fails in some capacities up to {scale.format(c.safe_capacity_bytes)}"
         for c in candidates

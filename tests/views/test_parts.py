@@ -32,6 +32,23 @@ def size_of(parts):
     return len(json.dumps(parts, default=lambda data: "." * len(data)))
 
 
+def test_a_long_file_shows_its_lines_and_blocks_before_its_events_are_read(host, monkeypatch):
+    with memviz.watch("numpy") as watch:
+        pool = memviz.ArenaPool(host, init_bytes=MiB)
+        _kept, line = pool.allocate(4 * KiB), here()
+    monkeypatch.setattr("memviz.views.state.dashboard.EVENTS_FOR_A_SKETCH", 1)
+    dashboard = DashboardState(watch.data)
+    with monkeypatch.context() as patch:
+        patch.setattr("memviz.views.state.recall.Past", None)
+        sketch = dashboard.sketch()
+    (slot,) = (n for n in sketch["run"]["slots"] if sketch[f"pool_{n}"]["name"] == pool.name)
+    assert [(s["key"], s["bytes"]) for s in sketch[f"now_{slot}"]["sites"]] == [(line, 4 * KiB)]
+    assert [site["key"] for site in sketch[f"map_{slot}"]["sites"]] == [line]
+    dashboard.update()
+    assert dashboard.is_final
+    assert dashboard.parts[f"now_{slot}"] == sketch[f"now_{slot}"]
+
+
 def test_a_frame_stays_small_and_keeps_a_spike(host):
     watch, pool = memviz.watch(), memviz.BucketPool(host)
     for step in range(200_000):

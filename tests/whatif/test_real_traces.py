@@ -105,7 +105,7 @@ def test_the_smallest_capacity_is_between_a_cap_that_failed_and_one_that_did_not
 def test_the_search_ends_with_the_line_or_says_that_none_helps(name, line):
     result = opened(name).what_if()
     assert (result.advice and result.advice.line) == line
-    assert str(result).endswith(line) if line else "No setting helps." in str(result)
+    assert str(result).endswith(line) if line else "\nNo setting " in str(result)
     assert ("only that the failing request" in " ".join(str(result).split())) == bool(
         counters(name)["error"]
     )

@@ -64,7 +64,7 @@ def _peaks(ax: Axes, pool: str, baseline: Baseline, candidates: Sequence[Candida
         ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center", size=9)
 
     keys: list[Artist] = [
-        Patch(color=REQUESTED, label=f"the floor: peak requested ({math.ceil(floor):,})"),
+        Patch(color=REQUESTED, label=f"peak requested ({math.ceil(floor):,})"),
         Patch(color=WASTE, label="waste"),
     ]
     if 0 < capacity <= 2 * longest:

@@ -116,7 +116,7 @@ class LiveView:
         with self._lock:
             parts = self.dashboard.all_parts()
             for widget in self._mine:
-                if widget.is_on_a_page and parts:
+                if widget.is_on_a_page and "run" in parts:
                     widget.show_parts(parts)
 
     @staticmethod

@@ -64,7 +64,7 @@ class DashboardState:
         self._stackings = Stackings(labels, columns, start_cursor, start_ns)
         self._slots: dict[int, int] = {}
         self._colours: dict[int, list[int]] = {}
-        liked = like.pools() if like and like.parts else []
+        liked = like.pools() if like and "run" in like.parts else []
         self._liked: dict[object, list[Any]] = {(p["name"], p["device"]): p["sites"] for p in liked}
         self._liked |= {p["name"]: p["sites"] for p in reversed(liked)}
         self._drawn: dict[str, object] = {}
@@ -124,16 +124,14 @@ class DashboardState:
             self.has_jumps_to_keep = len(kept) < len(wanted)
 
     def sketch(self) -> dict[str, Part] | None:
-        """Parts with only the totals, for a finished run whose events take a while to read."""
-        if self.parts or self.run.is_live:
+        """For a finished run whose events take a while to read: its totals over time, and its lines
+        and blocks at the end, which need no event."""
+        if "run" in self.parts or self.run.is_live:
             return None
         playback = self.run.freeze()
         if sum(piece.events for piece in playback.pieces) < EVENTS_FOR_A_SKETCH:
             return None
-        reading, site_of = (
-            self.run.peek("buckets", "timeline", "buffers"),
-            self._moments.site_of,
-        )
+        reading, site_of = self.run.peek("buckets", "timeline", "buffers"), self._moments.site_of
         pools, places = self._seat(reading.pools), self._places()
         run_series = RunSeries(self._run_series.sites, 4, playback.cursor, playback.end_ns)
         run_series.holes.append((self._start_ns, playback.end_ns))
@@ -143,8 +141,11 @@ class DashboardState:
             f"pool_{self._slots[p.number]}": pool_part(p, run_series, [], self._start_ns, site_of)
             for p in pools
         }
+        for pool in pools:
+            self._renew("now", LINES, self._moments.latest, places[pool.number], True)
+            self._renew("map", BLOCKS, self._moments.address_map, places[pool.number], True)
         run = run_part(reading, f"{self.run.label}, reading its events…", (), self._slots)
-        return parts | {"run": run, "heads": heads_part(reading, site_of)}
+        return self.parts | parts | {"run": run, "heads": heads_part(reading, site_of)}
 
     def _findings(self, reading: Reading, thoroughly: bool) -> Part | None:
         state, budget = (_state(reading), reading.gpus), self._budgets[FINDINGS]
