@@ -1,5 +1,7 @@
 """The variables that `memviz run` names for a failure or a leak."""
 
+import re
+
 import pytest
 
 import memviz
@@ -94,3 +96,28 @@ signal.signal(signal.SIGALRM, on_alarm)
 main()
 """
     assert finding_of(job, tmp_path)[0].stdout == "{'steps': 50} 50\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["faked", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_pytorch_job_is_looked_into_and_its_failure_names_its_variable(driver, request, tmp_path):
+    needs("torch")
+    variables = request.getfixturevalue("faked_driver") if driver == "faked" else {}
+    job = """import os, subprocess, sys, torch
+torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
+model = torch.nn.Linear(1024, 1024).cuda()
+optimizer, outputs = torch.optim.SGD(model.parameters(), lr=0), []
+for step in range(1000):
+    outputs.append((y := model(torch.ones(2048, 1024, device="cuda"))).detach())
+    y.sum().backward()
+    optimizer.step()
+    if step == 40:
+        for command in (["summary", "--pid"], ["top"]):
+            subprocess.run([sys.executable, "-m", "memviz", *command, str(os.getpid())], check=True)
+"""
+    done = call([*MEMVIZ, "run", "-o", "run.memviz", script(tmp_path, job)], tmp_path, **variables)
+    assert "OutOfMemoryError" in done.stderr
+    assert " ".join(done.stdout.split()).count("job.py:6 keeps growing, by 8.0 MiB a step") == 2
+    failure = memviz.open(tmp_path / "run.memviz").summary().findings[0].message
+    assert "because a leak at" in failure
+    assert re.search(r"Kept by outputs \(\d+ arrays such as float32\[2048, 1024\]", failure)
