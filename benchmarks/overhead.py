@@ -1,4 +1,4 @@
-"""What a watch costs: `python benchmarks/overhead.py [cupy | numpy]`."""
+"""What a watch costs: `python benchmarks/overhead.py [PART]...`."""
 
 import functools
 import sys
@@ -37,32 +37,25 @@ def loops_of(xp: ModuleType, finish: Callable[[], None]) -> dict[str, Loop]:
     }
 
 
-def parts_of(library: str) -> dict[str, Setting]:
-    """To tell where the time goes."""
-    return {
-        "  with no recording or scrapes": functools.partial(memviz.watch, library),
-        "  and no stacks": functools.partial(memviz.watch, library, detail="counters"),
-    }
-
-
 def run(title: str, loop: Loop, settings: Mapping[str, Setting]) -> None:
-    compare(title, {name: (setting, loop) for name, setting in settings.items()})
+    variants = {"unwatched": nullcontext, **settings}
+    compare(title, {name: (setting, loop) for name, setting in variants.items()})
 
 
-def on_the_gpu() -> None:
+def watched(library: str, also: Setting = nullcontext) -> Setting:
+    return functools.partial(in_service, library, also)
+
+
+def on_the_gpu(*, is_brief: bool) -> None:
     import cupy
     from cupy.cuda.memory_hooks import LineProfileHook
 
-    wait = cupy.cuda.Device().synchronize
-    watched: dict[str, Setting] = {
-        "unwatched": nullcontext,
-        "memviz": functools.partial(in_service, "cupy"),
-    }
-    others: dict[str, Setting] = {
-        f"{pool.__name__} installed": functools.partial(in_service, "cupy", pool().install)
-        for pool in (memviz.BucketPool, memviz.ArenaPool)
-    }
+    wait, ours = cupy.cuda.Device().synchronize, {"memviz": watched("cupy")}
     add, step = loops_of(cupy, wait).items()
+    if is_brief:
+        pools = memviz.BucketPool, memviz.ArenaPool
+        run(*add, ours | {f"on a {p.__name__}": watched("cupy", p().install) for p in pools})
+        return
     large = cupy.ones(2**28, "float32")
 
     def long_kernels(steps: int) -> None:
@@ -71,9 +64,9 @@ def on_the_gpu() -> None:
             large + 1
             wait()
 
-    run(*add, watched | parts_of("cupy") | others | {"LineProfileHook": LineProfileHook})
-    run(*step, watched)
-    run("cupy: a kernel over 1 GiB", long_kernels, watched)
+    run(*add, {"LineProfileHook": LineProfileHook})
+    run(*step, ours)
+    run("cupy: a kernel over 1 GiB", long_kernels, ours)
 
 
 @contextmanager
@@ -91,21 +84,25 @@ def memray_on() -> Iterator[None]:
         yield
 
 
-def on_the_host() -> None:
-    settings: dict[str, Setting] = {
-        "unwatched": nullcontext,
-        "memviz": functools.partial(in_service, "numpy"),
-        **parts_of("numpy"),
-        "memray": memray_on,
-        "tracemalloc": tracemalloc_on,
-    }
-    for title, loop in loops_of(np, lambda: None).items():
-        run(title, loop, settings)
+def on_the_host(*, is_brief: bool) -> None:
+    add, step = loops_of(np, lambda: None).items()
+    rivals = {"memviz": watched("numpy"), "memray": memray_on}
+    if is_brief:
+        run(*add, rivals)
+        return
+    unrecorded = functools.partial(memviz.watch, "numpy")
+    run(*add, {"memviz, with no recording or scrapes": unrecorded, "tracemalloc": tracemalloc_on})
+    run(*step, rivals)
 
+
+PARTS = {
+    "cupy": functools.partial(on_the_gpu, is_brief=True),
+    "cupy-more": functools.partial(on_the_gpu, is_brief=False),
+    "numpy": functools.partial(on_the_host, is_brief=True),
+    "numpy-more": functools.partial(on_the_host, is_brief=False),
+}
 
 if __name__ == "__main__":
     print(describe_machine())
-    if has_gpu() and sys.argv[1:] != ["numpy"]:
-        on_the_gpu()
-    if sys.argv[1:] != ["cupy"]:
-        on_the_host()
+    for part in sys.argv[1:] or [part for part in PARTS if has_gpu() or "numpy" in part]:
+        PARTS[part]()

@@ -44,9 +44,10 @@ class FailureReports:
         advisor = Advisor(window.as_playback)
         summary = summarize(reading, stack_of, diagnose(reading, stack_of, advisor))
         place = f"{facts.name} on {facts.device}"
-        request = format_bytes(nbytes) + f" at {shorten(site_of(stack).label)}" * bool(stack)
+        line = f" at {shorten(site_of(stack).label)}" * bool(stack)
         say(
-            f"out of memory in {_this_process()}: {place} could not give {request}",
+            f"out of memory in {_this_process()}: "
+            f"a request for {format_bytes(nbytes)} failed{line} ({place})",
             summary._brief(SITES_PRINTED),
             "",
         )

@@ -5,7 +5,11 @@ cdef extern from *:
     #include <sched.h>
 
     #define memviz_bit_length(number) ((number) ? 64 - __builtin_clzll(number) : 0)
+    #ifdef __x86_64__ /* where the builtin would only fetch it to read */
+    #define memviz_prefetch_to_write(address) __asm__("prefetchw (%0)" : : "r"(address))
+    #else
     #define memviz_prefetch_to_write(address) __builtin_prefetch(address, 1)
+    #endif
     #define memviz_lock_briefly(lock) \
         do { while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) sched_yield(); } while (0)
     #define memviz_unlock(lock) __atomic_clear(lock, __ATOMIC_RELEASE)

@@ -101,5 +101,5 @@ def test_if_no_size_fits_it_says_why(tmp_path, driver_variables):
     result = call([*MEMVIZ, "fit", SAVES, "{n}", "1000", "40"], tmp_path, **driver_variables)
     assert result.returncode == 1
     assert "No size fits" in result.stdout
-    assert "could not give" in result.stdout
+    assert "A request for" in result.stdout
     assert not list(tmp_path.glob("saved*"))

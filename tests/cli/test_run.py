@@ -135,7 +135,7 @@ def test_running_out_of_memory_prints_the_state_at_that_moment_a_few_times(tmp_p
     ours = call([*RUN, name], tmp_path)
     first = ours.stderr.partition("caught")[0]
     assert re.match(
-        r"memviz: out of memory .* small on host could not give 2.0 MiB at .*job.py:6", first
+        r"memviz: out of memory .* for 2.0 MiB failed at .*job.py:6 \(small on host", first
     )
     assert re.search(r"job.py:4 +small +3.0 MiB", first)
     assert (ours.returncode, ours.stderr.count("memviz: out of memory")) == (0, 3)

@@ -246,7 +246,7 @@ def test_a_cupy_job_that_runs_out_of_memory_is_recorded_exactly(tmp_path):
         os.kill(os.getpid(), 9)
     """)  # fmt: skip
     ours = call([*MEMVIZ, "run", "-o", "run.memviz", name], tmp_path)
-    assert re.search(r"cupy on cuda:0 could not give 256.0 MiB at .*job.py:6", ours.stderr)
+    assert re.search(r"for 256.0 MiB failed at .*job.py:6 \(cupy on cuda:0", ours.stderr)
     (pool,) = memviz.open(tmp_path / "run.memviz").summary().pools
     assert (
         f"{pool.in_use_bytes} {pool.reserved_bytes} {pool.failures}" == f"{ours.stdout.strip()} 1"

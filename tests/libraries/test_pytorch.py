@@ -80,7 +80,7 @@ def test_a_recorded_job_has_its_failure_its_totals_and_its_gpu(cuda, tmp_path, e
     output = tmp_path / "run.memviz"
     command = [*MEMVIZ, "run", "-o", str(output), str(tmp_path / script(tmp_path, JOB)), ending]
     told = cuda("import subprocess; subprocess.run(sys.argv[1:])", *command).stderr
-    assert "pytorch on cuda:0 could not give 4.0 TiB at" in told
+    assert "a request for 4.0 TiB failed at" in told
     assert "outside the pools" in told.partition("summary of")[0]
     summary = memviz.open(output).summary()
     (pool,) = (pool for pool in summary.pools if pool.name == "pytorch")

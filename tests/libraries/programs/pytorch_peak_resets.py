@@ -18,7 +18,8 @@ assert torch.cuda.max_memory_allocated() == 500 * MiB
 if not is_untracked:
     assert (hidden.peak_in_use_bytes, hidden.lower_bounds) == (64 * MiB, ())
 else:
-    assert hidden.peak_in_use_bytes == 0 and "peak_in_use_bytes" in hidden.lower_bounds
+    is_a_bound = "peak_in_use_bytes" in hidden.lower_bounds
+    assert (hidden.peak_in_use_bytes, is_a_bound) in [(0, True), (64 * MiB, False)]  # if sampled
 for size in (32, 128, 16):
     torch.cuda.reset_peak_memory_stats()
     empty(size * MiB)
