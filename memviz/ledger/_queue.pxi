@@ -6,7 +6,7 @@ code that uses a queued ledger or the history first calls `drain`, and again aft
 """
 
 from cpython.object cimport PyObject
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport realloc
 
 from memviz.ledger.interpreter cimport now_ns
@@ -79,21 +79,24 @@ cdef bint enqueue(PyObject* target, Record* record) noexcept nogil:
     drains the queue before it dies. Gives whether a batch is ready for `hand_over`. Until then the
     queue grows, and loses nothing."""
     cdef Queued* events
-    record.thread = thread_id()
+    cdef uint32_t thread = thread_id()
     lock_queue()
-    record.time_ns = now_ns()
+    cdef int64_t now = now_ns()
     if filling.count == filling.room:
         events = <Queued*>realloc(filling.events, 2 * filling.room * sizeof(Queued))
         if events != NULL:
             filling.events, filling.room = events, 2 * filling.room
     if filling.count < filling.room:
         prefetch_to_write(filling.events + filling.count + 8)  # the worker's core has read it last
-        filling.events[filling.count] = Queued(record[0], target)
+        events = filling.events + filling.count
+        events.record, events.target = record[0], target
+        events.record.time_ns, events.record.thread = now, thread
         filling.count += 1
     else:
         filling.events[filling.count - 1].record.after = True
     cdef bint is_ready = filling.count >= BATCH_EVENTS
     unlock_queue()
+    record.time_ns, record.thread = now, thread
     return is_ready
 
 
