@@ -1,6 +1,6 @@
 """What watching PyTorch costs a training step: `python benchmarks/training.py [PART]...`.
 
-With no GPU, run it over the faked driver (docs/benchmarks.md), whose kernels take no time.
+With no GPU, run it over the faked driver (docs/developing.md), whose kernels take no time.
 """
 
 import gc

@@ -1,4 +1,9 @@
-"""Reads the CSV log of RMM's `LoggingResourceAdaptor`."""
+"""Reads the CSV log of RMM's `LoggingResourceAdaptor`.
+
+Times have no date, so a log counts on past midnight, and a silence of 23 hours or more loses time.
+Blocks that are freed but were never allocated are taken to be live from the start. Rows that
+contradict earlier ones make the figures estimates, and more than one in fifty refuses the log.
+"""
 
 import re
 from array import array

@@ -2,6 +2,9 @@
 
 An adaptor of ours goes over each device's resource. RMM's Python functions that get, set or look
 at that resource are patched to work on the user's own, so that code never meets the adaptor.
+
+Before RMM 26.8, C++ code does not own the adaptor. So a replaced resource is let go only at the
+first summary, or change of resource, after its last buffer and the user's last reference have gone.
 """
 
 import functools
