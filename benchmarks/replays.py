@@ -59,7 +59,14 @@ def workload_of(watch):
 
 
 def churn_seconds(workload, before, spec):
-    replay = Replay(workload.requests, model_of(spec), QuietDevice(), warm=False, blocks=False)
+    replay = Replay(
+        workload.requests,
+        workload.recorded,
+        model_of(spec),
+        QuietDevice(),
+        warm=False,
+        blocks=False,
+    )
     has_started = replay.start()
     replay._player.play(before)
     start = time.perf_counter()

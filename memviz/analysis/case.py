@@ -58,11 +58,6 @@ class Case:
         return any(stream == SHARED_STREAM for stream, _ in self.evidence.now.streams)
 
     @property
-    def least_bytes(self) -> int:
-        """Less waste than this is the normal slack of such a pool."""
-        return self.pool.traits.slack_bytes
-
-    @property
     def gpu(self) -> Gpu | None:
         return self.reading.gpu_of(self.pool)
 

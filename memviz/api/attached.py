@@ -5,13 +5,11 @@ import json
 import socket
 import threading
 import time
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 from memviz.api.recording import Run
 from memviz.capture import sockets
-from memviz.capture.origin import is_running
+from memviz.capture.processes import is_running, is_stopped
 from memviz.capture.recorder import HISTORY_EVENTS
 from memviz.formats.recording import chunks
 from memviz.formats.recording.reader import NameTables, batch_in
@@ -86,8 +84,8 @@ class RemoteData(FileData):
 
     def _connect(self, patience: float) -> None:
         # A stopped one is still asked: the socket may belong to that pid in another container.
-        is_stopped = _is_stopped(self.pid)
-        self._socket.settimeout(PATIENCE_IF_STOPPED_SECONDS if is_stopped else patience)
+        was_stopped = is_stopped(self.pid)
+        self._socket.settimeout(PATIENCE_IF_STOPPED_SECONDS if was_stopped else patience)
         try:
             self._socket.connect(str(sockets.path_of(self.pid)))
             if not sockets.is_of_this_user(self._socket):
@@ -102,7 +100,7 @@ class RemoteData(FileData):
         except (TimeoutError, BlockingIOError):
             message = (
                 f"is stopped, so it can't answer. Resume it with `kill -CONT {self.pid}`."
-                if is_stopped
+                if was_stopped
                 else f"did not answer in {patience:g} s. It may be in a call that holds the GIL."
             )
             raise TimeoutError(f"Process {self.pid} {message}") from None
@@ -178,10 +176,3 @@ class RemoteData(FileData):
 
     def history(self) -> History:
         return self._history
-
-
-def _is_stopped(pid: int) -> bool:
-    """As by SIGSTOP or Ctrl-Z."""
-    with suppress(OSError):
-        return b"\nState:\tT" in Path(f"/proc/{pid}/status").read_bytes()
-    return False

@@ -66,8 +66,7 @@ def _number_in(variable: str) -> int | None:
 
 def local_rank() -> int:
     """Its place among the ranks on this machine, or 0."""
-    numbers = (os.environ.get(name, "") for name in _LOCAL_RANKS)
-    return next((int(number) for number in numbers if number.isdecimal()), 0)
+    return next((number for number in map(_number_in, _LOCAL_RANKS) if number is not None), 0)
 
 
 def job_id() -> str | None:
@@ -123,12 +122,3 @@ def this_process() -> dict[str, Any]:
         "run": os.environ.get(RUN_ID),
         "epoch_ns": time.time_ns() - time.monotonic_ns(),
     }
-
-
-def is_running(pid: int) -> bool:
-    with suppress(PermissionError):
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            return False
-    return True

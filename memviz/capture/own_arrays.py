@@ -20,12 +20,16 @@ def watched_arrays() -> AbstractContextManager[None]:
 @contextmanager
 def _on_this_thread(*, is_own: bool) -> Iterator[None]:
     thread = threading.get_ident()
-    was_own, setters = (
-        thread in unwatched_threads,
-        (unwatched_threads.discard, unwatched_threads.add),
-    )
-    setters[is_own](thread)
+    was_own = thread in unwatched_threads
+    _set(thread, is_own)
     try:
         yield
     finally:
-        setters[was_own](thread)
+        _set(thread, was_own)
+
+
+def _set(thread: int, is_own: bool) -> None:
+    if is_own:
+        unwatched_threads.add(thread)
+    else:
+        unwatched_threads.discard(thread)

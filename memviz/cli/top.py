@@ -12,7 +12,7 @@ from memviz.api.attached import HOW_TO_START, RemoteData
 from memviz.api.ranks import files_at
 from memviz.api.recording import open_file
 from memviz.capture import sockets
-from memviz.capture.origin import is_running
+from memviz.capture.processes import is_running
 from memviz.ledger.playback import Playback
 from memviz.model.errors import sentence
 from memviz.views.terminal.rows import Row, rows_of

@@ -13,7 +13,7 @@ from memviz.devices.host import HostDevice
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu")
 
 
-def is_installed(module: str) -> bool:
+def can_import(module: str) -> bool:
     return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
 
 
@@ -25,7 +25,7 @@ def gpu_is_present() -> bool:
 
 
 def cuda_is_usable() -> bool:
-    if "cupy" not in sys.modules and not (gpu_is_present() and is_installed("cupy")):
+    if "cupy" not in sys.modules and not (gpu_is_present() and can_import("cupy")):
         return False
     try:
         return bool(load_cupy().cuda.runtime.getDeviceCount())

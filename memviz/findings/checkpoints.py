@@ -16,8 +16,8 @@ from memviz.history.run_data import RunData
 from memviz.model.culprits import FailedStep
 from memviz.model.units import counted, format_bytes
 from memviz.whatif.blocks import Blocks
+from memviz.whatif.checkpoint_plan import Checkpointing, lines_for
 from memviz.whatif.checkpointing import calls_of, checkpointed
-from memviz.whatif.checkpoints import Checkpointing, lines_for
 from memviz.whatif.models import Model
 from memviz.whatif.predict import Opener, pick_pool, predict
 from memviz.whatif.result import Prediction

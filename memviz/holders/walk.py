@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from memviz.holders.arrays import gradient_of, readers
+from memviz.holders.arrays import gradient_of
 from memviz.holders.paths import (
     Step,
     can_delete,
@@ -26,6 +26,7 @@ from memviz.holders.paths import (
 from memviz.model.arrays import Array
 from memviz.model.faults import raise_if_from_a_signal
 from memviz.model.sites import ipython_shell
+from memviz.model.traits import array_readers
 
 VARIABLE, OUTPUT, TRACEBACK, CYCLE, MODULE = "variable", "output", "traceback", "cycle", "module"
 MAX_WAYS = 4
@@ -95,7 +96,7 @@ class Walk:
     """It holds the objects that it has seen, so must not outlive the search."""
 
     def __init__(self, seconds: float) -> None:
-        self._deadline, self._readers = time.monotonic() + seconds, readers()
+        self._deadline, self._readers = time.monotonic() + seconds, array_readers()
         self._array_types = tuple(self._readers)
         self._seen: dict[int, object] = {}
         self._fenced: set[int] = set()

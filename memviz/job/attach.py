@@ -17,7 +17,7 @@ from memviz.api.live_data import LiveData
 from memviz.capture import sockets
 from memviz.capture.background import Deadline, start_thread
 from memviz.capture.command import this_command
-from memviz.capture.origin import is_running
+from memviz.capture.processes import is_running
 from memviz.formats.recording import chunks
 from memviz.formats.recording.writer import Section, origin_chunk
 from memviz.model.faults import report_fault

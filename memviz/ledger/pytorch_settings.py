@@ -13,13 +13,10 @@ SMALL_BYTES, SMALL_SEGMENT_BYTES, MIDDLING_BYTES = MiB, 2 * MiB, 10 * MiB
 
 _INTERVALS = 16
 _MOST_MB = 2**30
-MODELLED = (
-    "expandable_segments",
-    "max_split_size_mb",
-    "roundup_power2_divisions",
-    "max_non_split_rounding_mb",
-    "large_segment_size_mb",
-)
+_RESET = ("max_split_size_mb", "roundup_power2_divisions")
+_CAN_CHANGE = ("expandable_segments", *_RESET, "max_non_split_rounding_mb")
+_ONLY_IN_THE_TEXT = ("max_non_split_rounding_mb", "large_segment_size_mb")
+MODELLED = (*_CAN_CHANGE, "large_segment_size_mb")
 
 
 @dataclass(frozen=True)
@@ -66,8 +63,8 @@ class PyTorchSettings:
         'expandable_segments:True,roundup_power2_divisions:4'
         """
         try:
-            kept = {key: v for key, v in options_in(str(self)).items() if key not in MODELLED[1:3]}
-            given = {key: v for key, v in options_in(text).items() if key in MODELLED[:4]}
+            kept = {key: v for key, v in options_in(str(self)).items() if key not in _RESET}
+            given = {key: v for key, v in options_in(text).items() if key in _CAN_CHANGE}
             return self.parse(",".join(map(":".join, (kept | given).items())))
         except ValueError:
             return self
@@ -88,7 +85,7 @@ class PyTorchSettings:
     def from_snapshot(cls, settings: Mapping[str, Any]) -> Self:
         """Of a snapshot's `allocator_settings`. Its own figures win over its text."""
         text = settings.get("PYTORCH_CUDA_ALLOC_CONF", "")
-        options = {key: v for key, v in options_in(text).items() if key in MODELLED[3:]}
+        options = {key: v for key, v in options_in(text).items() if key in _ONLY_IN_THE_TEXT}
         options["expandable_segments"] = str(bool(settings.get("expandable_segments")))
         if 0 < (max_split := settings.get("max_split_size", -1)) < _MOST_MB * MiB:
             options["max_split_size_mb"] = str(max_split // MiB)

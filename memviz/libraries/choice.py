@@ -4,7 +4,7 @@ import sys
 from typing import NamedTuple
 
 from memviz.allocators.allocator import Allocator
-from memviz.devices.default import gpu_is_present, is_installed
+from memviz.devices.default import can_import, gpu_is_present
 from memviz.model.traits import libraries, library_named
 
 
@@ -21,7 +21,7 @@ def choose(asked: tuple[object, ...]) -> WatchTargets:
             raise _cannot_watch(thing)
     if not names:
         of_gpu = [library for library in libraries().values() if library.is_on_gpu]
-        on_gpu = gpu_is_present() and any(is_installed(library.module) for library in of_gpu)
+        on_gpu = gpu_is_present() and any(can_import(library.module) for library in of_gpu)
         names = [library.name for library in of_gpu] if on_gpu else list(libraries())
     return WatchTargets(tuple(dict.fromkeys([*names, *["cupy"] * bool(pools)])), pools)
 
@@ -29,7 +29,7 @@ def choose(asked: tuple[object, ...]) -> WatchTargets:
 def _checked(name: str) -> str:
     if (library := library_named(name)) is None:
         raise _cannot_watch(name)
-    if not is_installed(library.module):
+    if not can_import(library.module):
         raise ValueError(f'Can\'t watch "{name}": it is not installed.')
     return library.name
 

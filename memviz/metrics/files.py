@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memviz.capture import origin
-from memviz.capture.origin import is_running
+from memviz.capture.processes import is_running
 from memviz.formats.files import written_whole
 from memviz.metrics.feed import identity
 from memviz.metrics.server import MetricsServer, join_address

@@ -1,6 +1,8 @@
 """An array and the block of memory behind it."""
 
-from typing import NamedTuple
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 
 class Array(NamedTuple):
@@ -15,3 +17,17 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     has_graph: bool = False
+
+
+Describe = Callable[[Any], Array | None]
+
+
+class ArrayReader(NamedTuple):
+    module: str
+    class_name: str
+    describe: Describe
+
+    def find_class(self) -> type | None:
+        """None until the library has been imported."""
+        kind = getattr(sys.modules.get(self.module), self.class_name, None)
+        return kind if isinstance(kind, type) else None

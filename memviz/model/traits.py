@@ -9,9 +9,9 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from memviz.model.arrays import Array
+from memviz.model.arrays import ArrayReader, Describe
 from memviz.model.culprits import KV_CACHE, Culprit, Lever
 from memviz.model.units import MiB
 
@@ -67,8 +67,8 @@ class Library:
     can_serve_others: bool = True
     """Another library may take its memory from this one's pool."""
     read_error: Callable[[str], FailedRequest | None] = lambda message: None
-    array_reader: Callable[[], tuple[type, Callable[[Any], Array | None]] | None] = lambda: None
-    """For `holders()`: its array class and a function that describes one, once it is imported."""
+    array_reader: ArrayReader | None = None
+    """For `holders()`."""
     sigterm_setter: str | None = None
     """The function with which it installs a C handler for SIGTERM in its workers."""
 
@@ -98,3 +98,9 @@ def is_on_gpu(library: str) -> bool:
 def traits_of(pool: str) -> Traits:
     patterns = (item for library in libraries().values() for item in library.pools.items())
     return next((traits for pattern, traits in patterns if re.fullmatch(pattern, pool)), Traits())
+
+
+def array_readers() -> dict[type, Describe]:
+    """For each class of array that has been imported."""
+    readers = filter(None, (library.array_reader for library in libraries().values()))
+    return {kind: reader.describe for reader in readers if (kind := reader.find_class())}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memviz.model.tables import Prose, Table, Tabular, with_lists
-from memviz.whatif.checkpoints import Checkpointing
+from memviz.whatif.checkpoint_plan import Checkpointing
 from memviz.whatif.figures import Advice, Baseline, Candidate
 from memviz.whatif.ranking import ranking
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from memviz.capture import origin
-from memviz.capture.origin import is_running
+from memviz.capture.processes import is_running
 from memviz.formats.recording import chunks
 
 # A recording that is being written changes more often than this, even when its process is idle.

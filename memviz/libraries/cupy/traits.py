@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from memviz.libraries.cupy.arrays import READER
 from memviz.model.culprits import KV_CACHE, Culprit
 from memviz.model.traits import FailedRequest, Library, Traits
 from memviz.model.units import MiB
@@ -47,4 +48,5 @@ LIBRARY = Library(
         "cupy-.*": _ANY,
     },
     read_error=_read_error,
+    array_reader=READER,
 )

@@ -1,11 +1,9 @@
 """What findings, replays and messages know of JAX."""
 
 import re
-import sys
-from collections.abc import Callable
 from typing import Any
 
-from memviz.model.arrays import Array
+from memviz.model.arrays import Array, ArrayReader
 from memviz.model.traits import FailedRequest, Library, Traits
 from memviz.model.units import MOST_BYTES, MiB, parse_size
 
@@ -32,11 +30,6 @@ def _describe(array: Any) -> Array | None:
     return Array("jax", devices[0], id(array), nbytes, nbytes, array.shape, str(array.dtype))
 
 
-def _array_reader() -> tuple[type, Callable[[Any], Array | None]] | None:
-    kind = getattr(sys.modules.get("jax._src.array"), "ArrayImpl", None)
-    return (kind, _describe) if isinstance(kind, type) else None
-
-
 _POOL = Traits(
     slack_bytes=64 * MiB,
     has_every_request=False,
@@ -53,5 +46,5 @@ LIBRARY = Library(
     {"jax": _POOL},
     can_serve_others=False,
     read_error=read_error,
-    array_reader=_array_reader,
+    array_reader=ArrayReader("jax._src.array", "ArrayImpl", _describe),
 )

@@ -2,6 +2,7 @@
 
 import re
 
+from memviz.libraries.pytorch.arrays import READER
 from memviz.libraries.pytorch.culprits import CULPRITS, FRAMEWORKS, LEVERS
 from memviz.model.traits import FailedRequest, Library, Traits
 from memviz.model.units import MiB, parse_size
@@ -39,4 +40,5 @@ LIBRARY = Library(
     {"pytorch": _CACHING_ALLOCATOR},
     read_error=_read_error,
     sigterm_setter="torch.utils.data._utils.signal_handling._set_worker_signal_handlers",
+    array_reader=READER,
 )
