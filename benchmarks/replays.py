@@ -68,7 +68,7 @@ def churn_seconds(workload, before, spec):
         blocks=False,
     )
     has_started = replay.start()
-    replay._player.play(before)
+    replay._player.play(before, 2**63 - 1)
     start = time.perf_counter()
     outcome = replay.finish(has_started)
     assert outcome.fits

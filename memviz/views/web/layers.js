@@ -11,7 +11,12 @@ const roleKind = (pool, key) => (pool.stackings?.role ? siteKind(pool.stackings.
 export function drawLayers(scene) {
   const { pool, moment } = scene;
   const why = pool.stackings ? whyNoMoment(scene, "sites") : emptyState("Layers are known for PyTorch's pool, when it is watched live.");
-  const held = (moment?.bands?.role ?? []).map(({ key, bytes }) => bytes > 0 && [roleKind(pool, key), key]);
+  // The smallest roles share a colour, and so share an entry in the legend.
+  const held = new Map();
+  for (const { key } of (moment?.bands?.role ?? []).filter(({ bytes }) => bytes > 0)) {
+    const kind = roleKind(pool, key);
+    held.set(kind, held.has(kind) ? `${held.get(kind)} and ${key}` : key);
+  }
   return html("section", { class: "mv-layer-tree" },
     heading(`Layers ${blocksName(scene)}`, legend(...held)),
     why ?? (moment.layers ? drawLayerTable(scene) : emptyState("Nothing is in use.")));
