@@ -157,5 +157,5 @@ groups:
         annotations:
           summary: A process on {{ $labels.host }} has stopped reporting.
           description: >-
-            It was killed, or it hangs while holding the GIL. Look at the end of its log, and for
-            the kernel's OOM killer in dmesg.
+            It ran out of memory, was killed, or hangs while holding the GIL. Look at the end of
+            its log, and for the kernel's OOM killer in dmesg.

@@ -228,8 +228,8 @@ tests:
             exp_annotations:
               summary: A process on killed has stopped reporting.
               description: &lost >-
-                It was killed, or it hangs while holding the GIL. Look at the end of its log, and for
-                the kernel's OOM killer in dmesg.
+                It ran out of memory, was killed, or hangs while holding the GIL. Look at the end of
+                its log, and for the kernel's OOM killer in dmesg.
           - exp_labels: {host: pushed, severity: info}
             exp_annotations: {summary: A process on pushed has stopped reporting., description: *lost}
       - {alertname: MemvizProcessLost, eval_time: 50m, exp_alerts: []}

@@ -75,6 +75,15 @@ def fix_lines(lead: str, fix: str) -> list[str]:
     return [f"{lead}{words}{'.' * (not code)}", *(f"{CODE_INDENT}{line}" for line in code)]
 
 
+def as_layer(path: str) -> str:
+    """A Sequential's layers have only numbers, which would read as part of the size beside them.
+
+    >>> as_layer("2"), as_layer("blocks.2")
+    ('[2]', 'blocks.2')
+    """
+    return f"[{path}]" if path.isdecimal() else path
+
+
 def listed(parts: Iterable[tuple[str, int]], most: int = 3) -> str:
     """
     >>> listed([("a.py:4", 9), ("b.py:7", 8)]), listed([("Cell [2], line 4", 9), ("b.py:7", 8)])

@@ -111,7 +111,7 @@ class GrowthCause:
                 "handle of each hook that you are done with"
             )
         ways = [on_host] * self.case.pool.device.startswith("cuda")
-        return ", ".join(["keep only what you need of them", *ways, "or bound what keeps them"])
+        return ", ".join(["store fewer of these arrays", *ways, "or drop the old ones"])
 
 
 def _hooked_levels(growth: Growth) -> list[bool]:

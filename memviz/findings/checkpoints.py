@@ -91,7 +91,7 @@ class _FailedRun:
         self._step = dataclasses.replace(step, ceiling=capacity or step.ceiling)
         self._repeats = functools.cache(functools.partial(Repeats.of, case, verdict.context))
         self.capacity = self._step.ceiling
-        unseen = " The part of the forward pass that was not reached may need more."
+        unseen = " They are lower bounds, since the step did not finish its forward pass."
         self.notes = [
             "The run failed, so these are estimates from what each layer held by then."
             + unseen * (not step.is_whole),
@@ -196,7 +196,7 @@ def _named_layers(case: Case, asked: str | Sequence[str] | bool) -> Layers:
     for pattern in map(str.strip, patterns):
         if not (names := case.layers.matching(pattern)):
             blocks = "; ".join(map(case.layers.folded, case.layers.blocks_to_checkpoint()[:2]))
-            hint = f" The model's blocks are: {blocks}." if blocks else ""
+            hint = f" Layers to try: {blocks}." if blocks else ""
             raise ValueError(f"No layer has the path or the class {pattern!r}.{hint}")
         found += names
     return tuple(case.layers.outermost(found))

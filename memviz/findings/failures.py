@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from memviz.analysis.case import Case
-from memviz.analysis.finding import Finding, as_site, at, fix_lines, listed
+from memviz.analysis.finding import Finding, as_layer, as_site, at, fix_lines, listed
 from memviz.analysis.layers import LayerNode
 from memviz.analysis.phases import BACKWARD, LOAD, OPTIMISER
 from memviz.findings import fragmentation, levers, surroundings
@@ -185,7 +185,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
 def _sized(node: LayerNode) -> str:
     about = f" ({len(node.repeats)} layers)" if len(node.repeats) > 1 else ""
     about = " (its own code)" if node.lacks_children else about
-    return f"{node.name} {format_bytes(node.bytes)}{about}"
+    return f"{as_layer(node.name)} {format_bytes(node.bytes)}{about}"
 
 
 def _for_fragmentation(case: Case, verdict: Verdict, advisor: Advisor) -> Fix:

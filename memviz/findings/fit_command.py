@@ -44,7 +44,10 @@ class Command(NamedTuple):
         words, how = self.words or ("train.py",), "This finds the largest batch that fits"
         if self.batch is None:
             words = (*words, "--batch-size", "{n}")
-            how = "With {n} where your script takes its batch size, this finds the largest"
+            how = (
+                "To find the largest batch, run your command under memviz fit with {n} as its "
+                "batch size. If the option for that is --batch-size, it is"
+            )
         return f". {how}:\nmemviz fit {' '.join(map(_quoted, words))}"
 
 

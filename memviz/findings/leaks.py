@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memviz.analysis.case import Case
 from memviz.analysis.devices import ceiling_of
-from memviz.analysis.finding import Finding, as_site, listed
+from memviz.analysis.finding import Finding, as_layer, as_site, listed
 from memviz.findings.causes import GrowthCause, group
 from memviz.findings.growth import Growth, StepTimes
 from memviz.findings.leak_rules import LEAST_STEPS, is_leak
@@ -114,7 +114,7 @@ def _finding(
         f"It went from {format_bytes(start)} to {format_bytes(leak.top_bytes)}{ending}. "
         f"{outlook}".rstrip(),
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,
-        f"Its blocks are made in {listed(layers)}." if layers else None,
+        f"By layer: {listed((as_layer(name), n) for name, n in layers)}." if layers else None,
         leak.evidence if has_line else "No line is known for it.",
         kept := case.kept_by([label for label, _ in leak.sites], by_a_graph=leak.is_graph),
         f"Fix: {leak.fix()}." + _HOW_TO_LOOK * (not kept and not case.reading.remarks.ends_at_exit),

@@ -31,6 +31,10 @@ def advise(
     command = Command.of(case, verdict.context)
     ranked = _ranked(case, step) if step else []
     lines = list(_told(case, step, command, ranked)) if step and ranked else []
+    context = verdict.context
+    if not lines and context.is_earlier and context.in_use_bytes < verdict.ceiling_bytes / 2:
+        fix = "what filled the pool has since been freed, so run the work again to see what it was"
+        lines = fix_lines("Fix: ", fix)
     if not lines:
         fix = "free some of that sooner, or work in smaller parts"
         lines = fix_lines("Fix: ", fix + command.advice() * ((command.batch or 0) > 1))
@@ -106,7 +110,8 @@ def _facts(step: FailedStep, command: Command) -> dict[str, str]:
 
 
 _WHAT_IF = {
-    False: ". For the lines to paste, record the job and run:\nmemviz whatif FILE --checkpoint",
+    False: ". On a recording of the job, this gives the lines to paste:\n"
+    "memviz whatif FILE --checkpoint",
     True: ". This gives the lines to paste:\nwatch.what_if(checkpoint=True)",
 }
 

@@ -31,7 +31,7 @@ class JobKeepers:
         self._data, self._on_news = data, on_news
         self._failed_stacks: set[int] = set()
         self._leaks: set[str] = set()
-        self._leak_searches, self._floor, self._is_over = 0, 0, False
+        self._leak_searches, self._last_in_use, self._is_over = 0, 0, False
         self._began, self._next_look = time.monotonic(), FIRST_LOOK_SECONDS
 
     def on_failure(self, stack: int) -> None:
@@ -47,11 +47,11 @@ class JobKeepers:
         if not in_use:  # the job is still importing
             self._began = time.monotonic()
             return
-        has_grown, self._floor, self._next_look = in_use > self._floor, in_use, 2 * age
+        has_grown, self._last_in_use, self._next_look = in_use > self._last_in_use, in_use, 2 * age
         if has_grown and (new := leaking_sites(self._data) - self._leaks):
             self._leaks |= new
             self._leak_searches += 1
-            self._search_soon("during the run")
+            self._search_soon("when the leak was first seen")
 
     def finish(self, *, has_failed: bool) -> None:
         is_main = threading.current_thread() is threading.main_thread()

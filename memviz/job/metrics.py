@@ -126,8 +126,8 @@ class JobMetrics:
 
     def leftovers(self) -> Leftovers:
         """Gives what `finish()` would remove now."""
-        outlets = [] if self._has_just_failed else self._outlets
-        files = [each.path for each in (self._target, *outlets) if isinstance(each, _FILES)]
+        outlets = [] if self._has_just_failed else [self._target, *self._outlets]
+        files = [each.path for each in outlets if isinstance(each, _FILES)]
         group = next((each.labels for each in outlets if isinstance(each, Gateway)), ())
         return Leftovers(
             tuple(map(str, files)), self._settings.metrics_push if group else None, group
@@ -150,7 +150,8 @@ class JobMetrics:
                 remove_dead_workers_files(folder)
 
     def _remove_target(self) -> None:
-        if self._target is not None:
+        """A job that dies between two scrapes shows only as a target that has gone down."""
+        if self._target is not None and not self._has_just_failed:
             self._target.remove()
 
 

@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -84,6 +85,8 @@ class Trial:
     def _on_exit(self) -> None:
         """The script has ended by itself. Python goes on to exit, so that its status is seen."""
         atexit._clear()
+        # One of those would have told weakref's finalisers not to run as the modules are torn down.
+        weakref.finalize._shutdown = True  # type: ignore[attr-defined]
         self._finish_recording()
 
 

@@ -60,7 +60,9 @@ def predict(
     if any(c.fits and 0 < (rooms[c.device] or 0) < c.peak_reserved_bytes for c in candidates):
         remarks.append(notes.PAST_THE_CAP)
     if others:
-        remarks.append(f"The run also has {', '.join(others)}. To replay one, give it as the pool.")
+        remarks.append(
+            f"The run also has {', '.join(others)}. To replay one, name it with --pool or pool=."
+        )
     if replays < FEWEST_REPLAYS and not was_given:
         remarks.append('This run is long, so "fits in" is worked out only if you give a capacity.')
     baselines = tuple(_baseline(workload, room, was_given) for workload, room in settings)

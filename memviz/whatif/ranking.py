@@ -33,9 +33,10 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
         is_bound = c.smallest_capacity_bytes is not None and not c.is_smallest_capacity
         return "≤ " * is_bound + scale.number(c.smallest_capacity_bytes)
 
+    fits = "meets the request" if baseline.ends_in_failure else "fits"
     cells: dict[str, Callable[[Candidate], str]] = {
         "allocator": label_of,
-        "fits": lambda c: "yes" if c.fits else "no",
+        fits: lambda c: "yes" if c.fits else "no",
         ">peak reserved": lambda c: scale.number(c.peak_reserved_bytes if c.fits else None),
         ">error": lambda c: error_of(baseline),
         ">waste": lambda c: scale.number(c.waste_bytes),
@@ -44,7 +45,7 @@ def ranking(pool: str, baseline: Baseline, candidates: Sequence[Candidate]) -> l
         ">fits in": smallest,
     }
     if baseline.capacity_bytes is None and all(c.fits for c in candidates):
-        del cells["fits"]
+        del cells[fits]
     if all(c.smallest_capacity_bytes is None for c in candidates):
         del cells[">fits in"]
     rows = [[cell(candidate) for cell in cells.values()] for candidate in candidates]

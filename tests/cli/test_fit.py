@@ -103,3 +103,15 @@ def test_if_no_size_fits_it_says_why(tmp_path, driver_variables):
     assert "No size fits" in result.stdout
     assert "A request for" in result.stdout
     assert not list(tmp_path.glob("saved*"))
+
+
+def test_a_scripts_own_error_is_shown_and_no_finaliser_runs_after_it(tmp_path):
+    code = """
+        import weakref, numpy
+        kept = numpy.zeros(9)
+        weakref.finalize(kept, open, "saved", "w")
+        open("missing.csv")
+    """
+    result = call([*MEMVIZ, "fit", script(tmp_path, code), "{n}"], tmp_path)
+    assert result.stderr.rstrip().endswith("No such file or directory: 'missing.csv'")
+    assert not (tmp_path / "saved").exists()

@@ -128,6 +128,18 @@ def test_a_watch_begun_after_the_error_explains_it_once(host):
     assert "out_of_memory" not in [finding.kind for finding in again]
 
 
+def test_a_watch_begun_after_the_failed_work_was_freed_says_to_run_it_again(host):
+    pool = memviz.BucketPool(host, name="mine")
+    blocks = [pool.allocate(60 * MiB) for _ in range(4)]
+    try:
+        pool.allocate(60 * MiB)
+    except MemoryError:
+        for block in blocks:
+            pool.free(block)
+        (failure,) = found(memviz.watch("numpy"))
+    assert "has since been freed, so run the work again" in failure.message
+
+
 @pytest.mark.parametrize("rounding", ["exact", "round"])
 @pytest.mark.parametrize("sizes", [range(MiB // 2, MiB), [MiB, 2 * MiB, 700 * KiB]])
 def test_varying_sizes_grow_an_exact_pool(watch, host, rounding, sizes):

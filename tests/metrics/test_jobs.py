@@ -67,6 +67,13 @@ def test_each_rank_has_its_own_port_and_target_and_the_first_answers_for_all(tmp
     assert not any((tmp_path / "new" / "targets").iterdir())
 
 
+def test_a_job_that_dies_of_a_failure_leaves_its_target_so_that_it_shows_as_down(tmp_path):
+    code = "import memviz; memviz.DirectAllocator(memviz.HostDevice(1024)).allocate(2048)"
+    options = ["--metrics-port", free_port(), "--metrics-file-sd", "targets"]
+    assert "OutOfMemoryError" in call([*RUN, *options, script(tmp_path, code)], tmp_path).stderr
+    assert len(os.listdir(tmp_path / "targets")) == 1
+
+
 def test_processes_share_a_port_and_it_outlives_each_of_them(tmp_path):
     port, command = free_port(), [sys.executable, script(tmp_path, HOLDS)]
     variables = {

@@ -57,7 +57,7 @@ def test_a_run_that_failed_gets_estimates_and_no_peak_reserved():
 
 
 def test_layers_that_are_not_there_are_refused():
-    with pytest.raises(ValueError, match=r"'decoder\.\*'.*blocks are: model\.layers\.\*"):
+    with pytest.raises(ValueError, match=r"'decoder\.\*'.*Layers to try: model\.layers\.\*"):
         plan("plain_llama", "decoder.*")
     with pytest.raises(ValueError, match="no layers to checkpoint"):
         memviz.open(DATA / "pytorch" / "steady.pickle.gz").what_if(checkpoint=True)

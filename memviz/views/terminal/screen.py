@@ -33,7 +33,7 @@ def pool_lines(rows: Sequence[Row], chosen: Row | None, width: int) -> list[Text
 
     names = max(7, min(max(cell_len(row.source) for row in rows), width - 73))
     heading = line("PROCESS", "RANK", "POOL", "IN USE", "RESERVED", "PEAK")
-    lines, bar = [Text(f"{heading}OF ITS ROOM".ljust(width), "reverse")], width - len(heading) - 7
+    lines, bar = [Text(f"{heading}OF CAPACITY".ljust(width), "reverse")], width - len(heading) - 7
     for row in rows:
         pool, rank = row.pool, "" if row.rank is None else str(row.rank)
         figures = map(pool.printed, ("in_use_bytes", "reserved_bytes", "peak_in_use_bytes"))

@@ -54,7 +54,8 @@ class SizeForecast(Tabular):
         if self.largest_size is None:
             return None
         if self.is_confirmed:
-            return f"The largest size that fits is {self.largest_size}, which a real run confirmed."
+            size = self.largest_size
+            return f"Size {size} fits, as a real run confirmed. A slightly larger one may fit too."
         if not self.largest_size:
             return "No size fits, not even 1."
         return f"The largest size that is predicted to fit is {self.largest_size}."

@@ -8,7 +8,7 @@ import numpy as np
 
 from memviz.ledger.playback import Playback
 from memviz.model.labels import Role
-from memviz.model.units import MOST_BYTES, counted
+from memviz.model.units import MOST_BYTES
 from memviz.whatif.blocks import Blocks
 from memviz.whatif.predict import pick_pool
 from memviz.whatif.room import PoolCapacity
@@ -143,9 +143,9 @@ class ScaledJob:
             )
         if irregular := int((~self._curves.is_regular).sum()):
             yield (
-                f"The range allows for {counted(irregular, 'allocation')} of {len(self._blocks):,} "
-                "that follow no curve, as cuDNN's workspaces do. Those may shrink when memory is "
-                "short."
+                f"The range is wider because {irregular:,} of the {len(self._blocks):,} "
+                "allocations could not be predicted. Such blocks, like cuDNN's workspaces, may "
+                "shrink when memory is short."
             )
         if len(self._blocks) < len(self._runs[self.sizes[-1]]):
             yield f"The runs differ in length, so only {len(self._blocks):,} allocations count."

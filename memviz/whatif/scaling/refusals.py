@@ -72,8 +72,8 @@ def check_match(runs: Mapping[int, Blocks], match: Match) -> None:
             _refuse_strangers(size, run, strangers)
     if not (match.sizes[:, -1] > match.sizes[:, 0])[match.sizes[:, 0] > 0].any():
         raise ValueError(
-            f"No block is larger at size {max(runs)} than at {min(runs)}. Check that each size is "
-            "with its own run, and that the job uses it."
+            f"No block is larger at size {max(runs)} than at {min(runs)}. Check that the job uses "
+            "its size, and that each run is given with the size that it had."
         )
 
 
