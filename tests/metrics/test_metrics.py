@@ -12,6 +12,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 import memviz
 from memviz.capture.recorder import RECORDER
+from memviz.ledger._native import read_together, scratch_ledger
 from memviz.metrics.feed import Feed, identity
 from memviz.model.labels import Role
 from tests.support.scraping import AWKWARD, get, prometheus, samples, scrape
@@ -135,10 +136,10 @@ def test_a_spike_is_seen_by_every_scrape_until_the_window_has_passed(host):
 
 
 def test_the_window_forgets_what_its_ring_has_lapped():
-    ledger = memviz.ledger._native.scratch_ledger()
+    ledger = scratch_ledger()
     for second, level in ((1, 900), (2, 5), (129, 7), (130, 6)):
         ledger.sample(second * 2**30, level, level)
-    metric_counts = ledger.read(frozenset(["metric_counts"]))[-1]
+    metric_counts = read_together([ledger], frozenset(["metric_counts"]))[0][-1]
     assert [slot[1:3] for slot in metric_counts[0]] == [(5, 7), (6, 7)]
 
 
