@@ -13,7 +13,8 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static void (*waiting_work)(void);
-static int is_working, is_running, must_end;
+static pthread_t thread;
+static int is_working, is_running, must_end, must_join;
 
 static void *run(void *unused) {
     struct timespec until;
@@ -41,12 +42,17 @@ static void *run(void *unused) {
     return NULL;
 }
 
-static void start(void) {
-    pthread_t thread;
-    is_running = pthread_create(&thread, NULL, run, NULL) == 0;
-    if (is_running) {
-        pthread_detach(thread);
+/* A thread that has said it is done may still hold a lock of the C library as it exits. */
+static void join(void) {
+    if (must_join) {
+        pthread_join(thread, NULL);
     }
+    must_join = 0;
+}
+
+static void start(void) {
+    join();
+    is_running = must_join = pthread_create(&thread, NULL, run, NULL) == 0;
 }
 
 /* The last piece of work must have been finished. Gives whether it had to start the thread. */
@@ -82,6 +88,7 @@ static void before_fork(void) {
     while (is_running) {
         pthread_cond_wait(&changed, &mutex);
     }
+    join();
 }
 
 static void after_fork(void) {

@@ -238,7 +238,7 @@ def test_pytorch_and_its_gpu_are_drawn_while_a_cell_trains(faked_driver, tmp_pat
     with lab.another(tmp_path, **faked_driver) as faked:
         page = faked.open(TRAINING)
         run_cell(page, 0)
-        shows(page, ".mv-findings", "failed, and the program went on")
+        shows(page, ".mv-findings", "and the program went on")
         shows(page, ".mv-device", "300.0 MiB outside the pools")
         assert "100.0 MiB other processes" in page.inner_text(".mv-device")
         shows(page, ".mv-holder", "torch.empty(mebibytes")

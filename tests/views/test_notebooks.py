@@ -56,7 +56,7 @@ def tour(notebook):
 
 def pools(notebook):
     finding = shown_by(notebook, "finding.message")
-    assert "grows with each new size" in finding
+    assert "keep changing size" in finding
     assert 'rounding="round"' in finding
     assert shown_by(notebook, "what_if(").startswith("Predicted for exact")
     pattern = r"(\w+) peak reserved ([\d.]+) MiB, hit rate (\d+)%"

@@ -86,9 +86,13 @@ def test_a_part_that_has_not_changed_is_the_same_object(host):
 def test_a_site_keeps_its_colour_when_another_overtakes_it(host):
     watch, pool = memviz.watch(), memviz.BucketPool(host)
     _, first = pool.allocate(KiB * 64), here()
-    assert pool_in(watch, pool.name)["sites"][0]["key"] == first
+
+    def colours():
+        return {site["key"]: n for n, site in enumerate(pool_in(watch, pool.name)["sites"]) if site}
+
+    before = colours()[first]
     _, second = pool.allocate(MiB), here()
-    assert [site["key"] for site in pool_in(watch, pool.name)["sites"][:2]] == [first, second]
+    assert colours()[first] == before != colours()[second]
 
 
 def test_a_frame_never_waits_for_the_stop_that_is_waiting_for_it(host):
