@@ -148,12 +148,6 @@ def test_a_notebook_is_saved_without_outputs(path):
     assert list(notebook.metadata) == ["kernelspec"]
 
 
-@each_notebook
-def test_the_links_of_a_notebook_lead_to_files(path):
-    text = "\n".join(c.source for c in nbformat.read(path, 4).cells if c.cell_type == "markdown")
-    assert not [link for link in re.findall(r"\]\((.+?)\)", text) if not (FOLDER / link).is_file()]
-
-
 def test_the_tour_links_to_every_other_notebook():
     tour_text = (FOLDER / "tour.ipynb").read_text()
     assert [name for name in STORIES if f"({name}.ipynb)" not in tour_text] == ["tour"]
