@@ -118,6 +118,13 @@ def faked_driver(tmp_path_factory):
 
 
 @pytest.fixture
+def no_gpu(monkeypatch):
+    """On a GPU, NumPy is not watched by default, and an earlier test may have started CUDA."""
+    monkeypatch.setattr("memviz.libraries.choice.gpu_is_present", lambda: False)
+    monkeypatch.setattr("memviz.devices.libcuda.device_uuids", tuple)
+
+
+@pytest.fixture
 def host():
     return memviz.HostDevice(capacity_bytes=256 * MiB)
 

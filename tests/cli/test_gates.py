@@ -63,7 +63,7 @@ def test_a_gate_does_not_pass_on_a_bound_or_without_a_history(name, options, cau
 @pytest.mark.parametrize("gate", [["--max-peak", "1GiB"], ["--fail-on", "leak"]])
 @pytest.mark.parametrize(("size", "cut", "cause"), [(0, 0, "nothing"), (9, 9, "cut"), (9, 0, "")])
 def test_a_gate_does_not_pass_on_an_empty_or_a_cut_recording(
-    gate, size, cut, cause, tmp_path, capfd
+    gate, size, cut, cause, tmp_path, capfd, no_gpu
 ):
     with memviz.watch("numpy") as watch:
         arrays = [np.empty(size)] if size else []

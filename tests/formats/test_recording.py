@@ -173,7 +173,7 @@ def test_checkpoints_taken_while_other_threads_work_lose_nothing(tmp_path, monke
 
 
 @pytest.fixture
-def small_recording(tmp_path, host):
+def small_recording(tmp_path, host, no_gpu):
     """Its bytes, and the truth at each size that it had."""
     watch, pool = memviz.watch("numpy"), memviz.ArenaPool(host, init_bytes=4096)
     path, blocks = tmp_path / "run.memviz", []

@@ -25,7 +25,7 @@ def sites_in(folder):
 def test_pytest_runs_where_warnings_are_errors(tmp_path):
     script(tmp_path, "def test_nothing(): pass", "test_it.py")
     script(tmp_path, "[pytest]\nfilterwarnings = error", "pytest.ini")
-    result = call([*RUN, "-m", "pytest", "-W", "error"], tmp_path)
+    result = call([*RUN, "-m", "pytest", "-W", "error", "-p", "no:benchmark"], tmp_path)
     assert (result.returncode, "1 passed" in result.stdout) == (0, True), result.stderr
 
 

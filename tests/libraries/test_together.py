@@ -37,7 +37,7 @@ def test_a_process_that_has_not_used_the_gpu_is_not_on_it_after_a_scrape():
     run_job(PROGRAMS / "together_unused_gpu.py")
 
 
-def test_a_library_that_we_cannot_see_into_is_named(monkeypatch):
+def test_a_library_that_we_cannot_see_into_is_named(monkeypatch, no_gpu):
     watch = memviz.watch()
     assert not watch.summary().notes
     for name in ("tensorflow", "mxnet"):

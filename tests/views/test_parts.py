@@ -14,7 +14,7 @@ from memviz.views.state.columns import columns_in
 from memviz.views.state.dashboard import DashboardState
 from memviz.views.state.flames import CallPath, flames_part
 from tests.support.live import frame_of
-from tests.support.tools import KiB, MiB, here, run_python
+from tests.support.tools import KiB, MiB, here, needs, run_python
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -139,6 +139,7 @@ def test_the_most_recently_active_buffers_get_the_lanes(host):
 
 
 def test_a_cell_that_runs_again_goes_by_its_new_number_in_every_part(tmp_path):
+    needs("ipykernel")
     run_python(PROGRAMS / "cell_run_again.py", str(tmp_path))
 
 

@@ -176,7 +176,7 @@ def test_bad_arguments_are_named(words, said):
     assert (result.returncode, said in result.stderr) == (2, True)
 
 
-def test_fit_gives_a_number_that_shows_its_runs():
+def test_fit_gives_a_number_that_shows_its_runs(no_gpu):
     calls = []
 
     def step(size):
@@ -190,7 +190,7 @@ def test_fit_gives_a_number_that_shows_its_runs():
     assert "a real run confirmed" in largest._repr_html_()
 
 
-def test_fit_steps_down_where_a_larger_size_has_a_surprise():
+def test_fit_steps_down_where_a_larger_size_has_a_surprise(no_gpu):
     def step(size):
         return zeros(10_000 * size), zeros(600_000 if size > 20 else 8), zeros(8)
 
@@ -198,7 +198,7 @@ def test_fit_steps_down_where_a_larger_size_has_a_surprise():
     assert 36 <= largest <= 39
 
 
-def test_fit_finds_a_size_below_the_small_ones_and_passes_on_other_errors():
+def test_fit_finds_a_size_below_the_small_ones_and_passes_on_other_errors(no_gpu):
     assert memviz.fit(lambda n: zeros(1000 * n), capacity_bytes=1500) == 1
     with pytest.raises(memviz.OutOfMemoryError, match=r"step\(1\)"):
         memviz.fit(lambda n: zeros(1000 * n), capacity_bytes=500)

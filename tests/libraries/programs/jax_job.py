@@ -1,5 +1,6 @@
 """JAX's totals, lines, holders, leak and failure. With no GPU, the CPU's device poses as one."""
 
+import resource
 import sys
 import time
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 assert not watch.summary().pools and not jax._src.xla_bridge.backends_are_initialized()
 (device, *_), peak = jax.devices(), [0]
 if device.platform == "cpu":
+    resource.setrlimit(resource.RLIMIT_AS, (2**45, 2**45))  # Linux may grant any request
 
     def memory_stats(self):
         used = sum(array.nbytes for array in jax.live_arrays()) + 512
