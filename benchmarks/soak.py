@@ -5,6 +5,7 @@ new. It is recorded and scraped throughout, and summarised ten times. The figure
 process has resident beyond a Python that has imported NumPy, the work's own included. Needs Linux.
 """
 
+import gc
 import itertools
 import os
 import random
@@ -103,9 +104,11 @@ def main(events: int) -> None:
                 thread.join()
                 sizes.append(resident_mb() - BARE_MB)
             work.check()
+            gc.collect()
             print(
                 f"{RECORDER.history.cursor:>13,} events, {next(work.numbers):>9,} functions: "
-                f"median {statistics.median(sizes):.0f} MB, at most {max(sizes):.0f} MB",
+                f"median {statistics.median(sizes):.0f} MB, at most {max(sizes):.0f} MB, "
+                f"{sys.getallocatedblocks():,} Python objects",
                 flush=True,
             )
         most_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6 - BARE_MB

@@ -25,7 +25,7 @@ from memviz.model.progress import Progress
 from tests.safety.mutations import MAKERS
 from tests.support.tools import ROOT
 
-MOST_SECONDS = 20
+MOST_SECONDS = 100 if "ASAN_OPTIONS" in os.environ else 20
 MOST_BYTES = 2 * 2**30
 
 

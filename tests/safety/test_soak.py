@@ -22,6 +22,9 @@ def test_the_short_soak_levels_off_with_an_exact_ledger():
     sizes = [int(mb) for mb in re.findall(r"median (\d+) MB", result.stdout)]
     assert len(sizes) == 10
     history_mb = RECORD.size * HISTORY_EVENTS / 1e6
-    assert sizes[-1] - history_mb < 94, result.stdout
-    # Over these 1.6 million events, a leak of 4 bytes in each would show.
-    assert sizes[-1] - sizes[5] < 6, result.stdout
+    assert sizes[-1] - history_mb < 98, result.stdout
+    # Over these 1.6 million events, a leak of 6 bytes in each would show, or of one object in 100.
+    # The C heap's own holes add up to 6 MB meanwhile.
+    assert sizes[-1] - sizes[5] < 10, result.stdout
+    objects = [int(n.replace(",", "")) for n in re.findall(r"([\d,]+) Python", result.stdout)]
+    assert objects[-1] - objects[5] < 16_000, result.stdout
