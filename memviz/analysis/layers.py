@@ -76,6 +76,7 @@ class LayerNames:
             for depth in range(len(path)):
                 self._children[path[:depth]].add(path[depth])
         self._repeats_in = functools.cache(self._find_repeats)
+        self._folded = functools.cache(self._fold)
         self._has_repeats = functools.cache(self._look_for_repeats)
 
     def layer(self, label: int) -> Layer | None:
@@ -97,7 +98,7 @@ class LayerNames:
         children = self._children.get(path, ())
         return bool(self._repeats_in(path)) or any(self._has_repeats((*path, c)) for c in children)
 
-    def _folded(self, path: Path) -> Path:
+    def _fold(self, path: Path) -> Path:
         return tuple("*" if n in self._repeats_in(path[:at]) else n for at, n in enumerate(path))
 
     def _group_depth(self, path: Path) -> int:
