@@ -13,7 +13,7 @@ def _describe(array: Any) -> Array | None:
     while (base := _under(owner.base)) is not None and isinstance(base, ndarray):
         owner = base
     shape, dtype = array.shape, str(array.dtype)
-    describe_base = array_readers().get(type(base))
+    describe_base = None if base is None else array_readers().get(type(base))
     block = describe_base(base) if describe_base else None
     if block is not None and block.device == "host":  # as for a tensor's numpy()
         return block._replace(own_bytes=array.nbytes, shape=shape, dtype=dtype)
