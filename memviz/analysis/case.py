@@ -58,6 +58,10 @@ class Case:
         return any(stream == SHARED_STREAM for stream, _ in self.evidence.now.streams)
 
     @property
+    def slack_bytes(self) -> int:
+        return self.pool.traits.slack_bytes
+
+    @property
     def gpu(self) -> Gpu | None:
         return self.reading.gpu_of(self.pool)
 

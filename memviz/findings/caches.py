@@ -22,7 +22,7 @@ def stream_caches(case: Case, advisor: Advisor) -> Iterator[Finding]:
     beside = sum(cached for _, cached in streams[1:])
     # Streams that are all busy at once need all their caches.
     spare = min(beside, counters.reserved_bytes - counters.peak_in_use_bytes)
-    if spare >= max(case.pool.traits.slack_bytes, counters.reserved_bytes / 4):
+    if spare >= max(case.slack_bytes, counters.reserved_bytes / 4):
         named = ((f"stream {s % 2**64:#x}" if s else "the default stream", n) for s, n in streams)
         sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
         each = format_bytes(beside // (len(streams) - 1))
@@ -57,7 +57,7 @@ def bucket_growth(case: Case, advisor: Advisor) -> Iterator[Finding]:
             blocks[size] = max(blocks[size], row.in_use_blocks + row.cached_blocks, 1)
     rounded = max(sum(size * n for size, n in blocks.items()), counters.peak_in_use_bytes)
     saving = counters.peak_reserved_bytes - rounded
-    if saving < max(case.pool.traits.slack_bytes // 4, counters.peak_reserved_bytes / 3):
+    if saving < max(case.slack_bytes // 4, counters.peak_reserved_bytes / 3):
         return
     sites = case.by_site((row.stack, row.allocated_bytes) for row in case.pool.stacks)
     idle = sum(row.cached_bytes for row in unused)

@@ -61,10 +61,7 @@ def _private_pools(case: Case, advisor: Advisor) -> Finding | None:
     """One graph's pool is idle between its replays, and that is no waste."""
     counters, private = case.pool.counters, case.evidence.now.private_bytes
     spare = min(private, counters.reserved_bytes - counters.peak_in_use_bytes)
-    if (
-        spare < max(4 * case.pool.traits.slack_bytes, 0.4 * counters.reserved_bytes)
-        or case.pool.lower_bounds
-    ):
+    if spare < max(4 * case.slack_bytes, 0.4 * counters.reserved_bytes) or case.pool.lower_bounds:
         return None
     advisor.rule_out_settings(case)
     owner, fix = private_pools_advice(case)
@@ -87,9 +84,7 @@ def _stranded(case: Case, advisor: Advisor) -> Finding | None:
     once_used = counters.peak_in_use_bytes - counters.in_use_bytes
     has_history = "allocations" not in case.pool.unknown and not case.pool.lower_bounds
     stranded = min(now.stranded_bytes, once_used) if has_history else now.stranded_bytes
-    if stranded < max(
-        4 * case.pool.traits.slack_bytes, counters.reserved_bytes / 2, 4 * counters.in_use_bytes
-    ):
+    if stranded < max(4 * case.slack_bytes, counters.reserved_bytes / 2, 4 * counters.in_use_bytes):
         return None
     # An arena's own first segment is there to stay, and does no harm while it is mostly one piece.
     if case.is_arena and now.pinned_segments < 2 and now.largest_free_bytes > stranded / 2:
@@ -127,11 +122,7 @@ def _outgrown(case: Case, advisor: Advisor) -> Finding | None:
     peak, needed = counters.peak_reserved_bytes, counters.peak_in_use_bytes
     at_start = next(iter(case.pool.timeline.low(1)), 0)
     excess = peak - max(needed, at_start)
-    if (
-        excess < max(4 * case.pool.traits.slack_bytes, 0.4 * peak)
-        or counters.misses < 8
-        or case.is_arena
-    ):
+    if excess < max(4 * case.slack_bytes, 0.4 * peak) or counters.misses < 8 or case.is_arena:
         return None
     if not _is_sure_of_its_peak(case) or case.pool.traits.rounds_to_powers_of_two:
         return None
