@@ -1,6 +1,6 @@
 import threading
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 
 from memviz.ledger._native import PoolLedger
 
@@ -32,6 +32,7 @@ BACKWARD: int
 EARLIER: int
 BACKWARD_SITE: _Frame
 
+def frame_variables(frame: FrameType) -> list[tuple[str, object]]: ...
 def current_stack() -> int: ...
 def number_frames(
     python_frames: list[_Frame], in_backward_pass: bool, is_installed: Callable[[str], bool]

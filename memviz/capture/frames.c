@@ -26,6 +26,7 @@
 #if KNOWN_LAYOUT && PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe.h>
 #elif KNOWN_LAYOUT
+#include <internal/pycore_code.h>
 #include <internal/pycore_frame.h>
 #endif
 
@@ -147,6 +148,34 @@ uint64_t memviz_stack_quick_hash(int depth) {
 #endif
     return memviz_stack_fingerprint(depth);
 }
+
+#if KNOWN_LAYOUT && PY_VERSION_HEX < 0x030D0000
+#define DATA_OF(frame) ((PyFrameObject *)(frame))->f_frame
+
+PyObject *memviz_slot_names(PyObject *frame) {
+    PyCodeObject *code = DATA_OF(frame)->f_code;
+    return code->co_flags & CO_OPTIMIZED ? code->co_localsplusnames : NULL;
+}
+
+PyObject *memviz_slot_value(PyObject *frame, int index) {
+    _PyInterpreterFrame *data = DATA_OF(frame);
+    PyObject *value = data->stacktop ? data->localsplus[index] : NULL; /* 0 once it is cleared */
+    int is_shared = _PyLocals_GetKind(data->f_code->co_localspluskinds, index) &
+                    (CO_FAST_CELL | CO_FAST_FREE);
+    return value != NULL && is_shared && PyCell_Check(value) ? PyCell_GET(value) : value;
+}
+
+PyObject *memviz_locals_dict(PyObject *frame) {
+    PyObject *locals = DATA_OF(frame)->f_locals;
+    return locals != NULL && PyDict_CheckExact(locals) && locals != DATA_OF(frame)->f_globals
+               ? locals
+               : NULL;
+}
+#else
+PyObject *memviz_slot_names(PyObject *frame) { return NULL; }
+PyObject *memviz_slot_value(PyObject *frame, int index) { return NULL; }
+PyObject *memviz_locals_dict(PyObject *frame) { return NULL; }
+#endif
 
 /* What follows reads the calling thread's own frames without the GIL. They stand still while the
  * thread is in C, and they keep their code and arguments alive. No reference count is touched. */

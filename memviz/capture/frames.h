@@ -38,4 +38,9 @@ uint64_t memviz_raw_fingerprint(const RawFrame *frames, int count);
 uint64_t memviz_code_deaths(void);
 int memviz_walks_own_frames(void);
 
+/* Borrowed references, or NULL. The names are NULL where `f_locals` is the way to read a frame. */
+PyObject *memviz_slot_names(PyObject *frame);
+PyObject *memviz_slot_value(PyObject *frame, int index);
+PyObject *memviz_locals_dict(PyObject *frame);
+
 #endif

@@ -168,6 +168,8 @@ def letting_go(way: Way, *, whole: bool) -> str:
     steps[0] = steps[0].rpartition("(): ")[2]
     if way.kind in _FIXES:
         return _FIXES[way.kind]
+    if steps[0].startswith("locals()["):
+        return "locals().clear()"
     if way.kind == OUTPUT:
         return f"%xdel _{steps[1].strip('[]')}" if steps[0] == "Out" else f"%xdel {steps[0]}"
     if way.role == "gradients":

@@ -3,18 +3,17 @@
 It runs none of the user's code: no property, `__iter__`, `__repr__` or `__getattr__`.
 """
 
-import dis
 import gc
-import itertools
 import re
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from memviz.capture._native import frame_variables
+
 MAX_KEY_LENGTH = 30
-_IS_A_COPY = sys.version_info < (3, 13)
 
 Step = tuple[str, object]
 """A format, and the key or name to put in it. Most steps are never spelt out."""
@@ -102,27 +101,5 @@ def _attributes(thing: Any) -> Any:
     return slot.__get__(thing) if slot is not None and is_built_in else {}
 
 
-def takes_its_locals(code: CodeType) -> bool:
-    """Whether it calls `locals()`. Reading its variables would then change the dict it got."""
-    if not _IS_A_COPY or {"locals", "vars"}.isdisjoint(code.co_names):
-        return False
-    steps = itertools.pairwise(dis.get_instructions(code))
-    is_bare = (a.argval == "vars" and b.opname.endswith("CALL") and not b.arg for a, b in steps)
-    return "locals" in code.co_names or any(is_bare)
-
-
 def variables_of(frame: FrameType) -> list[tuple[str, object]]:
-    """Before Python 3.13, reading them leaves a copy on the frame, which would keep them alive."""
-    if frame.f_code.co_name == "<module>":
-        return []
-    variables = frame.f_locals
-    found = list(variables.items())
-    is_a_copy = type(variables) is dict and frame.f_code.co_flags & 1
-    if is_a_copy and sys.getrefcount(variables) <= 3 and frame.f_trace is None:
-        for name in (
-            *frame.f_code.co_varnames,
-            *frame.f_code.co_cellvars,
-            *frame.f_code.co_freevars,
-        ):
-            variables.pop(name, None)
-    return found
+    return [] if frame.f_code.co_name == "<module>" else frame_variables(frame)

@@ -14,15 +14,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from memviz.holders.arrays import gradient_of
-from memviz.holders.paths import (
-    Step,
-    can_delete,
-    spell,
-    steps_from,
-    steps_from_array,
-    takes_its_locals,
-    variables_of,
-)
+from memviz.holders.paths import Step, can_delete, spell, steps_from, steps_from_array, variables_of
 from memviz.model.arrays import Array
 from memviz.model.faults import raise_if_from_a_signal
 from memviz.model.sites import ipython_shell
@@ -104,14 +96,14 @@ class Walk:
         self.is_complete = True
 
     def run(self, *, thoroughly: bool) -> None:
-        """If `thoroughly`, it also looks at cycles, installed modules and callers of `locals()`."""
+        """If `thoroughly`, it also looks at cycles and installed modules."""
         shell = ipython_shell()
         main = shell.user_ns if shell else vars(sys.modules["__main__"])
         hidden = getattr(shell, "user_ns_hidden", {})
         names = [(n, v) for n, v in list(main.items()) if hidden.get(n, self) is not v]
         self._fenced = {id(main), id(shell), id(sys.modules), id(self)}
         self._fenced |= {id(vars(m)) for m in list(sys.modules.values()) if type(m) is ModuleType}
-        self._from(VARIABLE, [*names, *_running_variables(thoroughly)])
+        self._from(VARIABLE, [*names, *_running_variables()])
         if shell:
             self._from(OUTPUT, [("Out", main.get("Out"))])
             for last_three in (main, vars(shell.displayhook)):
@@ -204,14 +196,13 @@ def _is_own(module: object) -> bool:
     return not _is_installed(module) and not vars(module)["__file__"].startswith(_PACKAGE)
 
 
-def _running_variables(thoroughly: bool) -> Iterator[tuple[str, object]]:
+def _running_variables() -> Iterator[tuple[str, object]]:
     frames = sys._current_frames()
     for innermost in [frames.pop(threading.get_ident()), *frames.values()]:
         for frame, _ in traceback.walk_stack(innermost):
             file = frame.f_code.co_filename
             is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
-            is_users = not (is_ours or "-packages" in file or file.startswith(_STDLIB))
-            if is_users and (thoroughly or not takes_its_locals(frame.f_code)):
+            if not (is_ours or "-packages" in file or file.startswith(_STDLIB)):
                 yield from _named(frame, "")
 
 

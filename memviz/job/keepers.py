@@ -1,7 +1,6 @@
 """Looks for the variables behind a job's failure or leak, while the job still has them.
 
-It leaves out the keys of dicts, which may be secrets. Before Python 3.13 it also leaves out the
-variables of a function that calls `locals()`, since to read them would change that dict.
+It leaves out the keys of dicts, which may be secrets.
 """
 
 import functools

@@ -76,13 +76,39 @@ main()
     assert ("kept (" in message, done.stdout) == (True, "0\n")
 
 
-def test_a_search_leaves_the_jobs_locals_and_its_timeouts_alone(tmp_path):
+@pytest.mark.parametrize("taken", ["locals()", "sys._getframe().f_locals", "eval('vars()')"])
+@pytest.mark.parametrize("also", ["pass", "frame = sys._getframe()"])
+def test_a_search_names_a_functions_variables_and_leaves_its_locals_alone(taken, also, tmp_path):
+    """The search meets main() as a running frame, in the traceback, and perhaps in a variable."""
+    job = f"""import sys, memviz, numpy as np
+def main(steps=50):
+    config = {taken}
+    config = config if type(config) is dict else dict(config)
+    {also}
+    with memviz.DirectAllocator(memviz.HostDevice(capacity_bytes=2**24)).install():
+        kept = np.empty(3 * 2**22, "u1")
+        try:
+            1 / 0
+        except ZeroDivisionError:
+            try:
+                np.empty(2**23, "u1")
+            except MemoryError:
+                print(config)
+main()
+raise SystemExit(1)
+"""
+    done, message = finding_of(job, tmp_path)
+    assert done.stdout == "{'steps': 50}\n"
+    assert "Kept by main(): kept (uint8[12582912], 12.0 MiB at the failure)" in message
+
+
+def test_a_search_leaves_the_jobs_timeouts_alone(tmp_path):
     job = """import signal, time, numpy as np
 data, kept = [{"a": [n]} for n in range(300_000)], []
 def on_alarm(*_):
     raise TimeoutError
 def main(steps=50):
-    config, caught = locals(), 0
+    caught = 0
     for _ in range(steps):
         kept.append(np.empty(2**21, "u1"))
         try:
@@ -91,11 +117,11 @@ def main(steps=50):
                 time.sleep(0.005)
         except TimeoutError:
             caught += 1
-    print(config, caught)
+    print(caught)
 signal.signal(signal.SIGALRM, on_alarm)
 main()
 """
-    assert finding_of(job, tmp_path)[0].stdout == "{'steps': 50} 50\n"
+    assert finding_of(job, tmp_path)[0].stdout == "50\n"
 
 
 @pytest.mark.slow
