@@ -81,9 +81,10 @@ main()
 def test_a_search_names_a_functions_variables_and_leaves_its_locals_alone(taken, also, tmp_path):
     """The search meets main() as a running frame, in the traceback, and perhaps in a variable."""
     job = f"""import sys, memviz, numpy as np
+def plain(variables):
+    return variables if type(variables) is dict else dict(variables)
 def main(steps=50):
-    config = {taken}
-    config = config if type(config) is dict else dict(config)
+    config = plain({taken})
     {also}
     with memviz.DirectAllocator(memviz.HostDevice(capacity_bytes=2**24)).install():
         kept = np.empty(3 * 2**22, "u1")

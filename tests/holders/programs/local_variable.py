@@ -40,7 +40,8 @@ def in_a_generator_and_a_cleared_frame():
 
     frame = next(batches := produce())
     assert "its variable batch" in str(memviz.watch("numpy").holders())
-    batches.close()
+    list(batches)
+    assert "its variable batch" in str(memviz.watch("numpy").holders())
     frame.clear()
     assert not memviz.watch("numpy").holders()
 
