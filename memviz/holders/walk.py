@@ -4,7 +4,6 @@ import gc
 import itertools
 import os
 import sys
-import threading
 import time
 import traceback
 from collections import deque
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from memviz.capture.threads import other_threads_frames
 from memviz.holders.arrays import gradient_of
 from memviz.holders.paths import Step, can_delete, spell, steps_from, steps_from_array, variables_of
 from memviz.model.arrays import Array
@@ -197,13 +197,12 @@ def _is_own(module: object) -> bool:
 
 
 def _running_variables() -> Iterator[tuple[str, object]]:
-    frames = sys._current_frames()
-    for innermost in [frames.pop(threading.get_ident()), *frames.values()]:
-        for frame, _ in traceback.walk_stack(innermost):
-            file = frame.f_code.co_filename
-            is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
-            if not (is_ours or "-packages" in file or file.startswith(_STDLIB)):
-                yield from _named(frame, "")
+    callers = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    for frame in [*callers, *other_threads_frames()]:
+        file = frame.f_code.co_filename
+        is_ours = file.startswith(_PACKAGE) and not file.endswith("demo.py")
+        if not (is_ours or "-packages" in file or file.startswith(_STDLIB)):
+            yield from _named(frame, "")
 
 
 def _named(frame: FrameType, where: str) -> Iterator[tuple[str, object]]:

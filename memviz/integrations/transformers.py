@@ -1,6 +1,7 @@
 """A callback for Hugging Face's `Trainer`: `Trainer(..., callbacks=[MemvizCallback()])`."""
 
-import inspect
+import sys
+import traceback
 from typing import Any
 
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
@@ -31,12 +32,9 @@ class MemvizCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._monitor.folder, self._logged_step = args.output_dir, -1
         self._monitor.begin(TRAINING)
-        caller = (frame := inspect.currentframe()) and frame.f_back
-        while caller is not None and caller.f_code.co_name != "call_event":
-            caller = caller.f_back
-        if caller is not None and isinstance(
-            handler := caller.f_locals.get("self"), CallbackHandler
-        ):
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next((frame for frame in callers if frame.f_code.co_name == "call_event"), None)
+        if caller and isinstance(handler := caller.f_locals.get("self"), CallbackHandler):
             handler.callbacks = self._in_order(handler.callbacks)
 
     def _in_order(self, callbacks: list[Any]) -> list[Any]:

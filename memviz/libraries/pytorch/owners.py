@@ -5,10 +5,8 @@ moment after the job has dropped it.
 """
 
 import os
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +15,7 @@ from memviz.capture._native import is_users_file
 from memviz.capture.budget import Budget
 from memviz.capture.patches import Patches
 from memviz.capture.source import ReadLevel
+from memviz.capture.threads import other_threads_frames
 from memviz.libraries.pytorch import _native
 from memviz.libraries.pytorch.census import Census
 from memviz.libraries.pytorch.known import KnownObjects
@@ -215,7 +214,4 @@ def _can_read_gradients() -> bool:
 def _has_other_threads_at_work() -> bool:
     """Whether another thread is running the user's code, and so may be training. It is for when
     the tracker has not yet seen any thread."""
-    own = threading.get_ident()
-    others = (frame for thread, frame in sys._current_frames().items() if thread != own)
-    frames = (frame for innermost in others for frame, _ in traceback.walk_stack(innermost))
-    return any(is_users_file(frame.f_code.co_filename) for frame in frames)
+    return any(is_users_file(frame.f_code.co_filename) for frame in other_threads_frames())

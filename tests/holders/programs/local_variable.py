@@ -3,6 +3,7 @@
 import memviz
 from tests.support.live import MiB
 
+import gc
 import numpy as np
 import sys
 import weakref
@@ -14,6 +15,12 @@ def main():
     assert memviz.watch("numpy").holders()[0].name == "main(): local"
     del local
     assert alive() is None
+
+
+def returning_after_a_search():
+    local = np.empty(MiB)
+    memviz.watch("numpy").holders()
+    return weakref.ref(local)
 
 
 def with_closure_and_copy():
@@ -46,6 +53,8 @@ def in_a_generator_and_a_cleared_frame():
     assert not memviz.watch("numpy").holders()
 
 
+gc.disable()
 main()
+assert returning_after_a_search()() is None
 with_closure_and_copy()
 in_a_generator_and_a_cleared_frame()
