@@ -133,16 +133,66 @@ uint64_t memviz_stack_fingerprint(int depth) {
     return hash ? hash : 1;
 }
 
+#if KNOWN_LAYOUT
+#define MAX_CALLERS 256
+
+/* The callers at the last walk, which in a loop are the same at the next. The GIL guards it. */
+static struct {
+    uint64_t hash;
+    int depth, count;
+    struct {
+        _PyInterpreterFrame *volatile frame;
+        uintptr_t place;
+    } steps[MAX_CALLERS + 1];
+} last_callers;
+
+/* A walk must wait for each `previous` before it can load the next. This check goes by the
+ * remembered addresses, so its loads overlap. It uses each only once a live frame has led to it. */
+static inline int are_the_last_callers(_PyInterpreterFrame *frame, int depth) {
+    if (depth != last_callers.depth) {
+        return 0;
+    }
+    for (int index = 0; index < last_callers.count; index++) {
+        if (frame != last_callers.steps[index].frame) {
+            return 0;
+        }
+        frame = last_callers.steps[index].frame; /* volatile, or the compiler would skip this */
+        if (PLACE_OF(frame) != last_callers.steps[index].place) {
+            return 0;
+        }
+        frame = frame->previous;
+    }
+    return frame == last_callers.steps[last_callers.count].frame;
+}
+
+static inline uint64_t hash_of_callers(_PyInterpreterFrame *frame, int depth) {
+    if (!are_the_last_callers(frame, depth)) {
+        uint64_t hash = SEED + depth;
+        int count = 0;
+        for (; frame != NULL && count < depth; frame = frame->previous, count++) {
+            hash = mix(hash, PLACE_OF(frame));
+            if (count < MAX_CALLERS) {
+                last_callers.steps[count].frame = frame;
+                last_callers.steps[count].place = PLACE_OF(frame);
+            }
+        }
+        last_callers.hash = hash;
+        last_callers.depth = count <= MAX_CALLERS ? depth : 0;
+        last_callers.count = count <= MAX_CALLERS ? count : 0;
+        last_callers.steps[last_callers.count].frame = frame;
+    }
+    return last_callers.hash;
+}
+#endif
+
 uint64_t memviz_stack_quick_hash(int depth) {
 #if KNOWN_LAYOUT
-    if (walks_own_frames) {
-        uint64_t hash = scattered(deaths + 1) + depth;
+    _PyInterpreterFrame *frame = walks_own_frames ? INNERMOST(PyThreadState_Get()) : NULL;
+    if (frame != NULL) {
         /* From 3.12, each call from C puts a frame of the interpreter's own between two others. */
         depth *= PY_VERSION_HEX >= 0x030C0000 ? 2 : 1;
-        _PyInterpreterFrame *frame = INNERMOST(PyThreadState_Get());
-        for (; frame != NULL && depth--; frame = frame->previous) {
-            hash = mix(hash, PLACE_OF(frame));
-        }
+        uint64_t hash = hash_of_callers(frame->previous, depth - 1) + scattered(deaths + 1);
+        hash = mix(hash, PLACE_OF(frame));
         return hash ? hash : 1;
     }
 #endif
