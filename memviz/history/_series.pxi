@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from memviz.ledger._native cimport (
-    ALLOCATE, FAILURE, FREE, PAGE_EVENTS, SAMPLE, SIZE_CLASSES, TALLY, Effect, History, PoolLedger,
+    ALLOCATE, FAILURE, FREE, GROUP_EVENTS, SAMPLE, SIZE_CLASSES, TALLY, Effect, History, PoolLedger,
     RELABEL, LabelRow, Record, RecordBuffer, StackRow, HashTable, effect_of, size_class,
 )
 from memviz.ledger.interpreter cimport PyGC_Disable, PyGC_Enable
@@ -317,32 +317,38 @@ cdef class SiteSeries(Columns):
 cdef Py_ssize_t take_some(
     const Record* records, Py_ssize_t count, int64_t cursor, dict run_series
 ) except -1:
-    """Takes one or more events, and runs no Python code before it has copied the last of them."""
+    """Takes one or more events, and gives how many."""
     cdef SiteSeries site_series = run_series.get(records.subject)
     cdef Py_ssize_t taken = 1
-    cdef Record record = records[0]
     if site_series is None:
-        while taken < count and records[taken].subject == record.subject:
+        while taken < count and records[taken].subject == records.subject:
             taken += 1
     elif (taken := site_series.take_run(records, count, cursor)) == 0:
-        site_series.take(&record, cursor + 1)
+        site_series.take(records, cursor + 1)
     return max(taken, 1)
+
+
+cdef int take_all(
+    const Record* records, Py_ssize_t count, int64_t cursor, dict run_series
+) except -1:
+    cdef Py_ssize_t index = 0
+    while index < count:
+        index += take_some(records + index, count - index, cursor + index, run_series)
+    return 0
 
 
 def read_events(data, int64_t first, dict run_series):
     """`first` counts the events before these. The series are by their pools' numbers."""
     cdef RecordBuffer records = RecordBuffer(data)
-    cdef Py_ssize_t index = 0, count = records.count
-    while index < count:
-        index += take_some(
-            records.first + index, count - index, first + index, run_series
-        )
+    take_all(records.first, records.count, first, run_series)
 
 
 def follow(History history not None, int64_t cursor, dict run_series, list to_settle):
-    """Reads a live history in place, from a cursor to its end, and at that very instant settles
+    """Reads a live history from a cursor to its end, and at that very instant settles
     the series of the ledgers given. Gives the new cursor, or None if events were lost."""
     cdef PoolLedger ledger
+    cdef Record records[GROUP_EVENTS]
+    cdef Py_ssize_t count
     cdef bint is_quiet = False
     while not is_quiet:
         while True:
@@ -350,10 +356,9 @@ def follow(History history not None, int64_t cursor, dict run_series, list to_se
                 return None
             if cursor == history.count:
                 break
-            cursor += take_some(
-                history.record_at(cursor),
-                min(history.count - cursor, PAGE_EVENTS - cursor % PAGE_EVENTS), cursor, run_series,
-            )
+            count = history.copy(cursor, records)
+            take_all(records, count, cursor, run_series)
+            cursor += count
         is_quiet = True
         for ledger in to_settle:
             is_quiet = is_quiet and (<SiteSeries>run_series[ledger.number]).knows_stacks_of(ledger)
@@ -364,7 +369,9 @@ def follow(History history not None, int64_t cursor, dict run_series, list to_se
 
 def oldest(History history not None, int64_t cursor):
     """(cursor, time) of the first event from this cursor on that the history still holds."""
+    cdef Record records[GROUP_EVENTS]
     cursor = max(cursor, history.first_kept())
     if cursor >= history.count:
         return history.count, None
-    return cursor, history.record_at(cursor).time_ns
+    history.copy(cursor, records)
+    return cursor, records[0].time_ns

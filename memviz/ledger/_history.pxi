@@ -1,30 +1,9 @@
 """The most recent events, in a ring of fixed-width records. See events.py for the fields."""
 
 cimport cython
-from cpython.buffer cimport (
-    PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer,
-)
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memset
-from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
-
-from memviz.ledger.processor cimport prefetch
-
-
-cdef Page* new_page() noexcept nogil:
-    """It is not from the C heap, which would keep it after it is freed."""
-    cdef int access = PROT_READ | PROT_WRITE
-    cdef void* page = mmap(NULL, sizeof(Page), access, MAP_PRIVATE | MAP_ANON, -1, 0)
-    return NULL if page == MAP_FAILED else <Page*>page
-
-
-cdef void let_go_of(Page* page) noexcept nogil:
-    """`holders` counts all but the first."""
-    if page != NULL and page.holders:
-        page.holders -= 1
-    elif page != NULL:
-        munmap(page, sizeof(Page))
+from libc.string cimport memcpy, memset
 
 
 cdef void let_go_of_all(Page** pages, Py_ssize_t count) noexcept:
@@ -36,8 +15,8 @@ cdef void let_go_of_all(Page** pages, Py_ssize_t count) noexcept:
 
 @cython.final
 cdef class History:
-    """Keeps the last `capacity` events in pages, which readers share and never copy. The ring
-    takes a new page in place of one that a reader still holds.
+    """Keeps the last `capacity` events in pages, which readers share. The ring takes a new page in
+    place of one that a reader still holds.
 
     Unless it is `live`, its events come from a file and their thread is `thread`.
     """
@@ -61,48 +40,61 @@ cdef class History:
         if pages == NULL:
             raise MemoryError(f"No memory for a history of {capacity:,} events.")
         self.first = max(self.first_kept(), self.count - capacity)
-        if self.first < self.count:
-            for index in range(self.first >> PAGE_SHIFT, ((self.count - 1) >> PAGE_SHIFT) + 1):
+        cdef int64_t end = self.end_of_pages()
+        if self.first < end:
+            for index in range(self.first >> PAGE_SHIFT, ((end - 1) >> PAGE_SHIFT) + 1):
                 pages[index % count] = self.pages[index % self.page_count]
                 self.pages[index % self.page_count] = NULL
+        else:
+            self.page = NULL
         let_go_of_all(self.pages, self.page_count)
         # They are all mapped now, since a process that runs out of memory could not map them then.
         for index in range(count):
             if pages[index] == NULL:
                 pages[index] = new_page()
         self.pages, self.page_count, self.capacity = pages, count, capacity
-        self.page = pages[(self.count >> PAGE_SHIFT) % count] if count else NULL
 
     cdef Record* add(self, Kind kind, int64_t time_ns, uint32_t subject) noexcept nogil:
         """Gives the new event, for the caller to fill in at once."""
         cdef uint32_t thread = join_the_order() if self.live else self.thread
-        cdef Record* record = &self.scratch
-        if self.count % PAGE_EVENTS == 0 and self.capacity:
-            self.turn_page()
-        if self.page != NULL:
-            record = self.page.records + self.count % PAGE_EVENTS
-            prefetch(record + 4)  # the ring is far larger than the processor's cache
-        else:
-            self.first = self.count + 1
+        cdef Record* record = self.latest + self.count % GROUP_EVENTS
+        if record == self.latest and self.capacity and self.first < self.count:
+            self.store_latest()
         self.count += 1
         memset(record, 0, sizeof(Record))
         record.kind, record.time_ns, record.subject, record.thread = kind, time_ns, subject, thread
         return record
 
-    cdef void turn_page(self) noexcept nogil:
-        cdef Page** slot = self.pages + (self.count >> PAGE_SHIFT) % self.page_count
-        if slot[0] == NULL or slot[0].holders:
-            let_go_of(slot[0])
-            slot[0] = new_page()
-        self.page = slot[0]
+    cdef void store_latest(self) noexcept nogil:
+        cdef int64_t cursor = self.end_of_pages()
+        cdef Page** slot = self.slot_of(cursor)
+        if self.page == NULL or cursor % PAGE_EVENTS == 0:
+            if slot[0] == NULL or slot[0].holders:
+                let_go_of(slot[0])
+                slot[0] = new_page()
+            self.page = slot[0]
+            if self.page == NULL:
+                self.first = self.count
+                return
+            self.page.used = 0
+        store_group(self.page, cursor, self.latest)
 
     cdef int64_t first_kept(self) noexcept:
         drain()
         return max(self.first, self.count - self.capacity)
 
-    cdef Record* record_at(self, int64_t cursor) noexcept:
-        """It must be kept. Those after it follow on as far as the end of its page."""
-        return self.pages[(cursor >> PAGE_SHIFT) % self.page_count].records + cursor % PAGE_EVENTS
+    cdef int64_t end_of_pages(self) noexcept nogil:
+        return (self.count - 1) & -<int64_t>GROUP_EVENTS
+
+    cdef Page** slot_of(self, int64_t cursor) noexcept nogil:
+        return self.pages + (cursor >> PAGE_SHIFT) % self.page_count
+
+    cdef Py_ssize_t copy(self, int64_t cursor, Record* out) noexcept:
+        """Copies an event that is kept and the rest of its group, and gives how many that is."""
+        if cursor < self.end_of_pages():
+            return load_group(self.slot_of(cursor)[0], cursor, GROUP_EVENTS, out)
+        memcpy(out, self.latest + cursor % GROUP_EVENTS, (self.count - cursor) * sizeof(Record))
+        return self.count - cursor
 
     def mark(self, int64_t time_ns, uint32_t number, uint32_t stack, int edge=0):
         """A live one waits in the queue, or each step would drain that on the job's thread."""
@@ -118,8 +110,7 @@ cdef class History:
         cdef Py_ssize_t index
         if first != self.count:
             self.first = self.count = first
-            if self.capacity:
-                self.turn_page()
+            self.page = NULL
         for index in range(records.count):
             self.add(MARK, 0, 0)[0] = records.first[index]
 
@@ -148,37 +139,13 @@ cdef class History:
             until = min(until, self.count)
             if cursor >= until:
                 return runs
-            events.page = self.pages[(cursor >> PAGE_SHIFT) % self.page_count]
-            events.page.holders += 1
             events.first = cursor
-            events.events = min(until - cursor, PAGE_EVENTS - cursor % PAGE_EVENTS)
-            cursor += events.events
+            events.count = min(until - cursor, PAGE_EVENTS - cursor % PAGE_EVENTS)
+            events.stored = max(min(events.count, self.end_of_pages() - cursor), 0)
+            if events.stored:
+                events.page = self.slot_of(cursor)[0]
+                events.page.holders += 1
+            if events.stored < events.count:
+                self.copy(cursor + events.stored, events.rest)
+            cursor += events.count
             runs.append(events)
-
-
-@cython.final
-cdef class PageEvents:
-    """A buffer of so many `events` from the one numbered `first`. They never change."""
-
-    cdef Page* page
-    cdef readonly int64_t first, events
-
-    def __getbuffer__(self, Py_buffer* view, int flags):
-        cdef Record* start = self.page.records + self.first % PAGE_EVENTS
-        PyBuffer_FillInfo(view, self, start, self.events * sizeof(Record), True, flags)
-
-    def __dealloc__(self):
-        drain()
-        let_go_of(self.page)
-
-
-@cython.final
-cdef class RecordBuffer:
-    """The records in any bytes-like object, which can't move or go while this lives."""
-
-    def __cinit__(self, data):
-        PyObject_GetBuffer(data, &self.view, PyBUF_SIMPLE)
-        self.first, self.count = <const Record*>self.view.buf, self.view.len // sizeof(Record)
-
-    def __dealloc__(self):
-        PyBuffer_Release(&self.view)

@@ -1,6 +1,8 @@
 include "_table.pxd"
 include "_ordered.pxd"
 include "_spans.pxd"
+include "_record.pxd"
+include "_pages.pxd"
 include "_history.pxd"
 include "_queue.pxd"
 include "_buckets.pxd"

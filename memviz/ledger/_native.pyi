@@ -1,5 +1,5 @@
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from memviz.ledger.playback import Playback
@@ -18,8 +18,8 @@ class History:
 
 class PageEvents:
     first: int
-    events: int
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __len__(self) -> int: ...
+    def __call__(self) -> bytes: ...
 
 new_failures: deque[tuple[int, int, int, int]]
 
@@ -129,5 +129,7 @@ class Sizes:
     def would_split(self, requested: int, free_bytes: int) -> bool: ...
     def round(self, requested: int) -> int: ...
 
-def pack(runs: Iterable[bytes | memoryview]) -> tuple[bytes, dict[str, list[int]]]: ...
+def pack(
+    runs: Iterable[Callable[[], bytes | memoryview]],
+) -> tuple[bytes, dict[str, list[int]]]: ...
 def unpack(packed: bytes) -> bytes: ...

@@ -8,6 +8,8 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from memviz.ledger.processor cimport prefetch
+
 
 cdef extern from * nogil:
     """
@@ -27,7 +29,7 @@ cdef extern from * nogil:
 cdef enum:
     SQUARE = 64
 
-assert sizeof(Record) == SQUARE
+assert sizeof(Record) == <size_t>SQUARE == <size_t>RECORD_BYTES
 
 
 cdef void transpose(Record* square) noexcept nogil:
@@ -44,13 +46,13 @@ cdef inline void copy_row(void* to, const void* source, Py_ssize_t size) noexcep
 
 
 def pack(runs):
-    """Packs runs of events that follow each other. Also gives the numbers that they refer to, as
-    {"stacks": ..., "pools": ..., ...}.
+    """Packs runs of events that follow each other, each a function that gives its records. Also
+    gives the numbers that they refer to, as {"stacks": ..., "pools": ..., ...}.
 
     It lets go of the GIL once for all, since each time that it takes it back stalls the job.
     """
-    cdef list buffers = list(map(RecordBuffer, runs))
-    cdef Py_ssize_t count = sum([(<RecordBuffer>run).count for run in buffers])
+    cdef list buffers = [run if type(run) is PageEvents else RecordBuffer(run()) for run in runs]
+    cdef Py_ssize_t count = sum([(<EventRun>run).count for run in buffers])
     packed = PyBytes_FromStringAndSize(NULL, count * sizeof(Record))
     cdef char* out = PyBytes_AS_STRING(packed)
     cdef HashTable numbers = HashTable(sizeof(int64_t))
@@ -65,18 +67,20 @@ def pack(runs):
 cdef bint pack_into(char* out, Py_ssize_t count, PyObject** run, HashTable numbers) noexcept nogil:
     cdef Record square[SQUARE]
     cdef Record* record
-    cdef Py_ssize_t start = 0, taken = 0, size, index
+    cdef Py_ssize_t start = 0, taken = 0, size, index, copied
     cdef int64_t previous = 0, group, subject, last_subject = -1, last_stack = -1
     cdef bint has_all = True
     memset(square, 0, sizeof(square))
     while start < count:
         size = min(count - start, <Py_ssize_t>SQUARE)
-        for index in range(size):
-            while taken == (<RecordBuffer>run[0]).count:
+        index = 0
+        while index < size:
+            while taken == (<EventRun>run[0]).count:
                 run, taken = run + 1, 0
+            copied = (<EventRun>run[0]).copy(taken, size - index, square + index)
+            taken, index = taken + copied, index + copied
+        for index in range(size):
             record = square + index
-            memcpy(record, (<RecordBuffer>run[0]).first + taken, sizeof(Record))
-            taken += 1
             record.time_ns, previous = record.time_ns - previous, record.time_ns
             group = 1 + (not is_of_a_pool(record)) + (record.kind == MARK)
             subject = numbered(group, record.subject)

@@ -35,8 +35,7 @@ class EventBatch(NamedTuple):
 
 def batches_of(history: History, cursor: int, until: int = 2**63 - 1) -> list[EventBatch]:
     """Gives the events that a history still has between two cursors, with no copy."""
-    pages = history.since(cursor, until)
-    return [EventBatch(page.first, page.events, memoryview(page).toreadonly) for page in pages]
+    return [EventBatch(page.first, len(page), page) for page in history.since(cursor, until)]
 
 
 class Playback(LedgerSet):

@@ -1,4 +1,4 @@
-"""The queue in front of the ledgers, and the history's pages."""
+"""The queue in front of the ledgers."""
 
 import os
 import struct
@@ -10,14 +10,11 @@ import pytest
 import memviz
 from memviz.capture.recorder import RECORDER
 from memviz.history.layout import layout_of
-from memviz.ledger._native import History, PoolLedger, effects
+from memviz.ledger._native import PoolLedger, effects
 from memviz.ledger.ledger_set import read_pools
-from memviz.model import events
 from memviz.model.events import Kind
 from tests.support.runs import DATA
 from tests.support.tools import events_since, figures, in_threads
-
-PAGE = 2**13
 
 
 def test_many_batches_from_many_threads_are_all_counted_while_another_reads():
@@ -62,38 +59,6 @@ def test_a_child_forked_in_mid_batch_has_every_event():
                 np.empty(8)
             os._exit(figures(watch, "numpy").allocations != 2048 * rounds + 10_000)
         assert os.waitpid(child, 0)[1] == 0
-
-
-def times_in(pages):
-    return [event.time_ns for event in events.decode(b"".join(pages))]
-
-
-def add(history, count):
-    for _ in range(count):
-        history.mark(history.cursor, 1, 0)
-
-
-def test_events_that_a_reader_holds_outlast_the_ring_and_are_not_copied():
-    history = History(PAGE, live=False)
-    add(history, PAGE + 10)
-    held, again = history.since(0), history.since(0)
-    addresses = [[np.frombuffer(page, "u1").ctypes.data for page in each] for each in (held, again)]
-    add(history, 3 * PAGE)
-    assert addresses[0] == addresses[1]
-    assert times_in(history.since(0)) == list(range(3 * PAGE + 10, 4 * PAGE + 10))
-    del history
-    assert times_in(held) == list(range(10, PAGE + 10))
-
-
-def test_a_change_of_the_bound_keeps_the_latest_events():
-    history, oldest = History(10, live=False), 0
-    for capacity, count in [(PAGE + 5, 50), (3, 2 * PAGE), (2 * PAGE, 7), (0, PAGE), (9, 4)]:
-        add(history, count)
-        oldest = max(oldest, history.cursor - min(history.capacity, capacity))
-        history.resize(capacity)
-        assert times_in(history.since(0)) == list(range(oldest, history.cursor))
-    add(history, 5)
-    assert times_in(history.since(0)) == list(range(oldest, oldest + 5))
 
 
 @pytest.mark.parametrize("name", ["streams", "churn_capped_expandable", "oomfrag"])

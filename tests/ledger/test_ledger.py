@@ -107,9 +107,9 @@ def test_the_history_keeps_the_latest_events_and_counts_the_lost():
     for time in range(13):
         ledger.failure(time, 100 + time, 7, 3)
     for cursor, times, lost in [(0, range(8, 13), 8), (9, range(9, 13), 0), (13, [], 0)]:
-        records = b"".join(history.since(cursor))
+        records = b"".join(page() for page in history.since(cursor))
         assert [event.time_ns for event in events.decode(records)] == list(times)
         assert (max(history.oldest - cursor, 0), history.cursor) == (lost, 13)
-    (last,) = events.decode(bytes(*history.since(12)))
+    (last,) = events.decode(history.since(12)[0]())
     assert (last.kind, last.amount, last.stream, last.stack) == (Kind.FAILURE, 112, 7, 3)
     assert last.subject == ledger.number

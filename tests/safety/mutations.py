@@ -77,7 +77,9 @@ def other_events(chance, packed, version):
             RECORD.pack(*event)
         except struct.error:
             event[field] = before
-    return _native.pack(RECORD.pack(*event) for event in events)[0][: len(packed)]
+    return _native.pack([lambda: b"".join(RECORD.pack(*event) for event in events)])[0][
+        : len(packed)
+    ]
 
 
 @functools.cache

@@ -99,7 +99,7 @@ def figures(watch, name, device=None):
 
 def events_since(cursor, *kinds):
     assert RECORDER.history.oldest <= cursor
-    records = b"".join(RECORDER.history.since(cursor))
+    records = b"".join(page() for page in RECORDER.history.since(cursor))
     return [event for event in events.decode(records) if not kinds or event.kind in kinds]
 
 

@@ -45,7 +45,7 @@ class Section:
 
     def events(self, pieces: Sequence[EventBatch], names: Names) -> bytes:
         """The pieces follow each other, and become one chunk."""
-        packed, numbers = _native.pack(piece.unpack() for piece in pieces)
+        packed, numbers = _native.pack(piece.unpack for piece in pieces)
         return self._names(numbers, names) + chunks.chunk(chunks.EVENTS, 0, pieces[0].first, packed)
 
     def _names(self, used: Mapping[str, Iterable[int]], names: Names) -> bytes:
