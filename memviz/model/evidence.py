@@ -165,6 +165,24 @@ class Activity(NamedTuple):
     """What the stack held then."""
 
 
+class _Activities(Mapping[int, Activity]):
+    """By stack. They stay packed, since a large program has very many and few are looked at."""
+
+    def __init__(self, rows: bytes) -> None:
+        numbered = enumerate(ACTIVITY_ROW.iter_unpack(rows))
+        self._rows, self._indices = rows, {row[0]: index for index, row in numbered if row[4]}
+
+    def __getitem__(self, stack: int) -> Activity:
+        offset = self._indices[stack] * ACTIVITY_ROW.size
+        return Activity._make(ACTIVITY_ROW.unpack_from(self._rows, offset)[3:])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+
 class Epoch(NamedTuple):
     """A stretch of a stack's allocations. All but the last field are as of its start."""
 
@@ -201,9 +219,8 @@ class Evidence:
         )
 
     @cached_property
-    def activity(self) -> dict[int, Activity]:
-        rows = ACTIVITY_ROW.iter_unpack(self._floors["activity"])
-        return {row[0]: Activity._make(row[3:]) for row in rows if row[4]}
+    def activity(self) -> Mapping[int, Activity]:
+        return _Activities(self._floors["activity"])
 
     def series(self, least_levels: int) -> Iterator[tuple[int, list[Epoch]]]:
         """The epochs of each stack that has at least so many different floors."""

@@ -47,9 +47,12 @@ cdef class Extraction:
     cdef bint has_private_pools
     cdef readonly bint has_pages
 
-    def __cinit__(self, PoolLedger end not None):
+    def __cinit__(self, PoolLedger end not None, int64_t event_count):
         self.end, self.steps, self.live = end, Steps(), HashTable(sizeof(Live))
         self.earlier, self.spare_slots, self.labels = [], [], array("I")
+        # Room that is not used takes no memory, but to grow would copy the steps so far.
+        cdef int64_t requests = min(max(end.counts.allocations, 0), event_count)
+        self.steps.make_room(min(event_count, 4 * requests) + 2)
 
     def read(self, data):
         cdef RecordBuffer records = RecordBuffer(data)

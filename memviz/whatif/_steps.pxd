@@ -35,5 +35,6 @@ cdef class Steps:
     cdef Py_ssize_t count, capacity
     cdef readonly uint32_t slots
 
+    cdef bint make_room(self, Py_ssize_t capacity) noexcept
     cdef Step* add(self, Action action, int64_t time_ns, int64_t nbytes) except NULL
     cdef int64_t largest_released(self, Py_ssize_t first, Py_ssize_t last) noexcept

@@ -20,14 +20,16 @@ cdef class Steps:
     def __len__(self):
         return self.count
 
+    cdef bint make_room(self, Py_ssize_t capacity) noexcept:
+        cdef Step* steps = <Step*>realloc(self.steps, capacity * sizeof(Step))
+        if steps != NULL:
+            self.steps, self.capacity = steps, capacity
+        return steps != NULL
+
     cdef Step* add(self, Action action, int64_t time_ns, int64_t nbytes) except NULL:
-        cdef Step* step
-        if self.count + 1 >= self.capacity:
-            step = <Step*>realloc(self.steps, (self.capacity * 3 // 2 + 1024) * sizeof(Step))
-            if step == NULL:
-                raise MemoryError
-            self.steps, self.capacity = step, self.capacity * 3 // 2 + 1024
-        step = self.steps + self.count
+        if self.count + 1 >= self.capacity and not self.make_room(self.capacity * 3 // 2 + 1024):
+            raise MemoryError
+        cdef Step* step = self.steps + self.count
         self.count += 1
         memset(step, 0, 2 * sizeof(Step))
         step.action, step.time_ns, step.nbytes = action, time_ns, nbytes

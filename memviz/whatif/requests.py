@@ -64,7 +64,8 @@ class Requests:
 
 def requests_of(playback: Playback, pool: PoolReading) -> Requests:
     (ledger,) = (place.ledger for place in playback.places if place.ledger.number == pool.number)
-    extraction, pieces, counters = Extraction(ledger), playback.latest_pieces(), pool.counters
+    pieces, counters = playback.latest_pieces(), pool.counters
+    extraction = Extraction(ledger, sum(piece.events for piece in pieces))
     for piece in pieces:
         extraction.read(piece.unpack())
     segments = tuple(

@@ -29,7 +29,7 @@ PARTS: tuple[Part, ...] = ("stacks", "buckets", "evidence")
 
 
 class PoolWorkload:
-    """`reading` is the playback's, with `PARTS`."""
+    """`reading` is the playback's, with `PARTS` for this pool."""
 
     def __init__(self, playback: Playback, reading: Reading, pool: PoolReading) -> None:
         assert pool.evidence is not None
@@ -151,8 +151,13 @@ def has_requests(pool: PoolReading) -> bool:
 
 def workloads_of(playback: Playback, name: str) -> list[PoolWorkload]:
     """One for each device on which the pool of this name has requests to replay."""
-    reading = playback.read(*PARTS)
-    pools = [pool for pool in reading.pools if pool.name == name and has_requests(pool)]
+    named = [place for place in playback.places if place.facts.name == name]
+    whole = {pool.number: pool for pool in playback.read_places(named, PARTS).pools}
+    reading = playback.read()
+    reading = dataclasses.replace(
+        reading, pools=tuple(whole.get(pool.number, pool) for pool in reading.pools)
+    )
+    pools = list(filter(has_requests, whole.values()))
     pools.sort(key=lambda pool: (len(pool.device), pool.device))
     workloads = (PoolWorkload(playback, reading, pool) for pool in pools)
     return [workload for workload in workloads if workload.requests.count]

@@ -3,8 +3,6 @@ import sys
 
 import pytest
 
-from memviz.capture.recorder import HISTORY_EVENTS
-from memviz.model.events import RECORD
 from tests.support.runs import call
 from tests.support.tools import ROOT
 
@@ -21,8 +19,7 @@ def test_the_short_soak_levels_off_with_an_exact_ledger():
     assert result.returncode == 0, result.stderr
     sizes = [int(mb) for mb in re.findall(r"median (\d+) MB", result.stdout)]
     assert len(sizes) == 10
-    history_mb = RECORD.size * HISTORY_EVENTS / 1e6
-    assert sizes[-1] - history_mb < 98, result.stdout
+    assert sizes[-1] < 120, result.stdout
     # Over these 1.6 million events, a leak of 6 bytes in each would show, or of one object in 100.
     # The C heap's own holes add up to 6 MB meanwhile.
     assert sizes[-1] - sizes[5] < 10, result.stdout
