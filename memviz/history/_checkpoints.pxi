@@ -1,9 +1,6 @@
 """A pool's blocks and segments at points along its events, so that any moment is near one."""
 
 cimport cython
-from cpython.bytearray cimport (
-    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize,
-)
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport qsort
 
@@ -18,6 +15,7 @@ from memviz.ledger._native import scratch_ledger
 cdef enum:
     MAX_BYTES = 200 << 20
     AHEAD = 12
+    EVENTS_FOR_A_BLOCK = 4
 
 cdef struct SavedBlock:
     int64_t address, requested, size, stream, time_ns
@@ -37,18 +35,13 @@ cdef struct SegmentChange:
     int64_t cursor, address, size, stream, tag, kind
 
 
-cdef void* append(bytearray rows, Py_ssize_t row_bytes) except NULL:
-    PyByteArray_Resize(rows, len(rows) + row_bytes)
-    return PyByteArray_AS_STRING(rows) + len(rows) - row_bytes
-
-
 @cython.final
 cdef class PoolCheckpoint:
     """Its totals are changes since the first event."""
 
     cdef readonly int64_t cursor
     cdef int64_t in_use, reserved
-    cdef bytearray blocks, segments
+    cdef Rows blocks, segments
 
 
 @cython.final
@@ -58,27 +51,34 @@ cdef class PoolCheckpoints:
 
     cdef PoolLedger end
     cdef HashTable live
-    cdef bytearray earlier, changes, new_labels
+    cdef Rows earlier, changes, new_labels
     cdef readonly list points
     cdef int64_t in_use, reserved, nbytes, drops, every
     cdef bint has_gap
 
     def __cinit__(self, PoolLedger end not None):
         self.end, self.live, self.points, self.every = end, HashTable(sizeof(SavedBlock)), [], 1
-        self.earlier, self.changes, self.new_labels = bytearray(), bytearray(), bytearray()
+        self.earlier, self.changes = Rows(sizeof(EarlierBlock)), Rows(sizeof(SegmentChange))
+        self.new_labels = Rows(sizeof(NewLabel))
 
-    def read(self, data, int64_t first):
+    def read(self, data, int64_t first, bint without_gil):
         cdef RecordBuffer records = RecordBuffer(data)
-        cdef const Record* record
-        cdef Py_ssize_t index, count = records.count
-        for index in range(count):
-            record = records.first + index
-            if index + AHEAD < count and record[AHEAD].subject == self.end.number:
-                self.live.expect(record[AHEAD].address)
-            if record.subject == self.end.number:
-                self.take(record, first + index)
+        if without_gil:
+            with nogil:
+                self.take_all(records.first, records.count, first)
+        else:
+            self.take_all(records.first, records.count, first)
 
-    cdef inline int take(self, const Record* record, int64_t cursor) except -1:
+    cdef int take_all(self, const Record* records, Py_ssize_t count, int64_t first) except -1 nogil:
+        cdef Py_ssize_t index
+        for index in range(count):
+            if index + AHEAD < count and records[index + AHEAD].subject == self.end.number:
+                self.live.expect(records[index + AHEAD].address)
+            if records[index].subject == self.end.number:
+                self.take(records + index, first + index)
+        return 0
+
+    cdef inline int take(self, const Record* record, int64_t cursor) except -1 nogil:
         cdef SavedBlock* block
         cdef int kind = record.kind
         if kind == ALLOCATE or (kind == FOUND and not record.before):
@@ -87,7 +87,7 @@ cdef class PoolCheckpoints:
             block = <SavedBlock*>self.live.find(record.address)
             if block == NULL:
                 block = self.hold(record, 0, kind != PENDING and record.code != 0)
-                earlier = <EarlierBlock*>append(self.earlier, sizeof(EarlierBlock))
+                earlier = <EarlierBlock*>self.earlier.append()
                 earlier[0] = EarlierBlock(block[0], cursor)
             if kind == PENDING:
                 block.pending = True
@@ -98,11 +98,11 @@ cdef class PoolCheckpoints:
             if block != NULL:
                 block.label = record.label
             if not record.code:
-                (<NewLabel*>append(self.new_labels, sizeof(NewLabel)))[0] = NewLabel(
+                (<NewLabel*>self.new_labels.append())[0] = NewLabel(
                     cursor, record.address, record.stream, record.label
                 )
         elif kind in (RESERVE, RELEASE, FOUND_SEGMENT, GAP):
-            (<SegmentChange*>append(self.changes, sizeof(SegmentChange)))[0] = SegmentChange(
+            (<SegmentChange*>self.changes.append())[0] = SegmentChange(
                 cursor, record.address, record.size, record.stream,
                 record.amount << 1 | record.code & EXPANDABLE, kind,
             )
@@ -114,10 +114,11 @@ cdef class PoolCheckpoints:
 
     cdef inline SavedBlock* hold(
         self, const Record* record, int64_t time_ns, bint pending
-    ) except NULL:
+    ) except NULL nogil:
         cdef SavedBlock* block = <SavedBlock*>self.live.insert(record.address)
         if block == NULL:
-            raise MemoryError
+            with gil:
+                raise MemoryError
         block[0] = SavedBlock(
             record.address, record.amount, record.size, record.stream, time_ns, record.stack,
             record.label, pending,
@@ -125,6 +126,9 @@ cdef class PoolCheckpoints:
         return block
 
     def drop(self, int64_t cursor):
+        """Passes if the last point is so near that this one would save less than it costs."""
+        if self.points and cursor - self.points[-1].cursor < EVENTS_FOR_A_BLOCK * self.live.count:
+            return
         self.drops += 1
         if (self.drops - 1) % self.every:
             return
@@ -132,10 +136,11 @@ cdef class PoolCheckpoints:
         point.cursor, point.in_use, point.reserved = cursor, self.in_use, self.reserved
         point.blocks = rows_of(self.live)
         self.points.append(point)
-        self.nbytes += len(point.blocks)
+        self.nbytes += point.blocks.count * sizeof(SavedBlock)
         if self.nbytes > MAX_BYTES:
             self.points, self.every = self.points[::2], 2 * self.every
-            self.nbytes = sum([len((<PoolCheckpoint>kept).blocks) for kept in self.points])
+            blocks = sum([(<PoolCheckpoint>kept).blocks.count for kept in self.points])
+            self.nbytes = blocks * sizeof(SavedBlock)
 
     def finish(self, int64_t cursor):
         cdef Py_ssize_t _, place = 0
@@ -144,7 +149,7 @@ cdef class PoolCheckpoints:
         for _ in range(0 if saw_all else self.end.blocks.count):
             row = <BlockRow*>self.end.blocks.next(&place)
             if self.live.find(row.address) == NULL:
-                (<EarlierBlock*>append(self.earlier, sizeof(EarlierBlock)))[0] = EarlierBlock(
+                (<EarlierBlock*>self.earlier.append())[0] = EarlierBlock(
                     SavedBlock(
                         row.address, row.requested, row.size, row.stream, row.time_ns, row.stack,
                         row.label, row.pending,
@@ -152,14 +157,14 @@ cdef class PoolCheckpoints:
                     cursor,
                 )
         self.find_segments()
-        self.live, self.changes = HashTable(sizeof(SavedBlock)), bytearray()
+        self.live = self.changes = None
 
     cdef find_segments(self):
         """Back from the end, unless a gap is in the way. Then none is known up to the first gap,
         but for those that events tell of."""
         cdef PoolLedger layout = scratch_ledger()
-        cdef SegmentChange* changes = <SegmentChange*>PyByteArray_AS_STRING(self.changes)
-        cdef Py_ssize_t count = len(self.changes) // sizeof(SegmentChange)
+        cdef SegmentChange* changes = <SegmentChange*>self.changes.data
+        cdef Py_ssize_t count = self.changes.count
         cdef Py_ssize_t index = 0 if self.has_gap else count
         cdef PoolCheckpoint point
         if not self.has_gap:
@@ -200,10 +205,10 @@ cdef class PoolCheckpoints:
 
     cdef void label_ahead(self, PoolLedger ledger, int64_t cursor) noexcept:
         """Gives the blocks the labels that they were later found to have."""
-        cdef NewLabel* rows = <NewLabel*>PyByteArray_AS_STRING(self.new_labels)
+        cdef NewLabel* rows = <NewLabel*>self.new_labels.data
         cdef BlockRow* block
         cdef Py_ssize_t index
-        for index in range(len(self.new_labels) // sizeof(NewLabel)):
+        for index in range(self.new_labels.count):
             block = <BlockRow*>ledger.blocks.find(rows[index].address)
             if block != NULL and rows[index].cursor >= cursor and (
                 block.time_ns == rows[index].made_ns
@@ -212,16 +217,19 @@ cdef class PoolCheckpoints:
                 relabel(ledger, 1, block.address, rows[index].label, False)
 
     cdef restore(self, PoolCheckpoint point, PoolLedger ledger):
-        cdef bytearray rows = point.blocks.copy()
-        cdef EarlierBlock* earlier = <EarlierBlock*>PyByteArray_AS_STRING(self.earlier)
+        cdef Rows rows = Rows(sizeof(SavedBlock))
+        cdef EarlierBlock* earlier = <EarlierBlock*>self.earlier.data
         cdef Py_ssize_t index
-        for index in range(len(self.earlier) // sizeof(EarlierBlock)):
+        rows.make_room(point.blocks.count + self.earlier.count)
+        for index in range(point.blocks.count):
+            (<SavedBlock*>rows.append())[0] = (<SavedBlock*>point.blocks.data)[index]
+        for index in range(self.earlier.count):
             if earlier[index].until >= point.cursor:
-                (<SavedBlock*>append(rows, sizeof(SavedBlock)))[0] = earlier[index].block
+                (<SavedBlock*>rows.append())[0] = earlier[index].block
         add_segments(ledger, point.segments)
         # In the order of their addresses, each is found a place beside the last.
-        cdef SavedBlock* blocks = <SavedBlock*>PyByteArray_AS_STRING(rows)
-        cdef Py_ssize_t count = len(rows) // sizeof(SavedBlock)
+        cdef SavedBlock* blocks = <SavedBlock*>rows.data
+        cdef Py_ssize_t count = rows.count
         with nogil:
             qsort(blocks, count, sizeof(SavedBlock), block_by_address)
             ledger.blocks.make_room(count)
@@ -236,13 +244,13 @@ cdef int block_by_address(const void* a, const void* b) noexcept nogil:
     return (first > second) - (first < second)
 
 
-cdef bytearray rows_of(HashTable live):
-    rows = PyByteArray_FromStringAndSize(NULL, live.count * sizeof(SavedBlock))
-    cdef SavedBlock* saved = <SavedBlock*>PyByteArray_AS_STRING(rows)
-    cdef Py_ssize_t index, place = 0
+cdef Rows rows_of(HashTable live):
+    cdef Rows rows = Rows(sizeof(SavedBlock))
+    cdef Py_ssize_t _, place = 0
+    rows.make_room(live.count)
     with nogil:
-        for index in range(live.count):
-            saved[index] = (<SavedBlock*>live.next(&place))[0]
+        for _ in range(live.count):
+            (<SavedBlock*>rows.append())[0] = (<SavedBlock*>live.next(&place))[0]
     return rows
 
 
@@ -264,19 +272,19 @@ cdef void change_layout(PoolLedger layout, SegmentChange* change, bint adds) noe
         layout.reserve(0, change.address, change.size, change.stream, 0, change.tag)
 
 
-cdef bytearray segments_of(PoolLedger ledger):
-    rows = bytearray()
+cdef Rows segments_of(PoolLedger ledger):
+    cdef Rows rows = Rows(sizeof(Segment))
     cdef Segment* segment = ledger.spans.next_segment(0)
     while segment != NULL:
-        (<Segment*>append(rows, sizeof(Segment)))[0] = segment[0]
+        (<Segment*>rows.append())[0] = segment[0]
         segment = <Segment*>ledger.spans.segments.after(segment)
     return rows
 
 
-cdef void add_segments(PoolLedger ledger, bytearray rows) noexcept:
-    cdef Segment* row = <Segment*>PyByteArray_AS_STRING(rows)
+cdef void add_segments(PoolLedger ledger, Rows rows) noexcept:
+    cdef Segment* row = <Segment*>rows.data
     cdef Py_ssize_t index
-    for index in range(len(rows) // sizeof(Segment)):
+    for index in range(rows.count):
         ledger.reserve(0, row[index].address, row[index].size, row[index].stream, 0, row[index].tag)
 
 

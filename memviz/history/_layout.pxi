@@ -127,13 +127,13 @@ def lay_out(PoolLedger ledger not None, Py_ssize_t most_pieces, Py_ssize_t most_
 
 
 cdef list write(
-    BlockRow* blocks, Py_ssize_t count, bytearray rows, int64_t loose_bytes,
+    BlockRow* blocks, Py_ssize_t count, Rows rows, int64_t loose_bytes,
     Py_ssize_t most_pieces, Py_ssize_t most_segments,
 ):
     cdef Writer writer = Writer()
-    cdef Py_ssize_t _, index, segments = len(rows) // sizeof(Segment)
+    cdef Py_ssize_t _, index, segments = rows.count
     cdef int64_t at, end, total = loose_bytes
-    cdef Segment* segment = <Segment*><char*>rows
+    cdef Segment* segment = <Segment*>rows.data
     for index in range(segments):
         total += segment[index].size
     writer.segments, writer.pieces = [], []

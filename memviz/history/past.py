@@ -35,11 +35,14 @@ class Past:
             if run_series.cursor < self.first:
                 run_series.skip_to(self.first, self._first_time_ns())
         self._drop(dropped := self.first)
-        for piece, records in _unpacked(self._pieces):
+        # To take the GIL back from a busy job costs more than a live history's page does.
+        is_long = sum(piece.events for piece in self._pieces) > EVENTS_FOR_THREADS
+        unpacked = _unpacked_ahead(self._pieces) if is_long else (p.unpack() for p in self._pieces)
+        for piece, records in zip(self._pieces, unpacked, strict=True):
             if piece.first - dropped >= EVENTS_BETWEEN_CHECKPOINTS:
                 self._drop(dropped := piece.first)
             for checkpoints in self._checkpoints.values():
-                checkpoints.read(records, piece.first)
+                checkpoints.read(records, piece.first, without_gil=is_long)
             for run_series in all_series:
                 if run_series.cursor < piece.first + piece.events:
                     run_series.read(records, piece.first)
@@ -90,14 +93,12 @@ class Past:
         return Place(place.facts, ledger)
 
 
-def _unpacked(pieces: Sequence[EventBatch]) -> Iterable[tuple[EventBatch, Records]]:
+def _unpacked_ahead(pieces: Sequence[EventBatch]) -> Iterable[Records]:
     """The next few are unpacked on other threads, since most of that needs no GIL."""
-    if sum(piece.events for piece in pieces) <= EVENTS_FOR_THREADS:
-        yield from ((piece, piece.unpack()) for piece in pieces)
-        return
     with ThreadPoolExecutor(PIECES_AHEAD - 1, "memviz-unpack") as threads:
         ahead = deque(threads.submit(piece.unpack) for piece in pieces[:PIECES_AHEAD])
-        for index, piece in enumerate(pieces, PIECES_AHEAD):
-            if index < len(pieces):
-                ahead.append(threads.submit(pieces[index].unpack))
-            yield piece, ahead.popleft().result()
+        for piece in pieces[PIECES_AHEAD:]:
+            ahead.append(threads.submit(piece.unpack))
+            yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
