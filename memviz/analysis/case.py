@@ -140,12 +140,17 @@ class Case:
             totals[self.label(stack)] += nbytes
         return ranked((+totals).items())
 
-    def kept_by(self, sites: Collection[str], *, by_a_graph: bool = False) -> str | None:
-        """Names the variables that hold those lines' blocks, if a search has found them."""
+    def kept_by(
+        self, sites: Collection[str], *, by_a_graph: bool = False, piles_up: bool = False
+    ) -> str | None:
+        """Names the variables that hold those lines' blocks, if a search has found them. Where
+        blocks pile up, a variable that holds only one of them is not the cause."""
         known, number = self.reading.remarks.keepers, self.pool.number
         graphs = [k for k in keepers_of_graphs(known, number) if k.blocks > 1] * by_a_graph
         if not (found := graphs or keepers_of(known, number, sites)):
             return None
+        if piles_up:
+            found = [keeper for keeper in found if keeper.blocks > 1] or found
         first, *rest = found
         others = [
             k.name for k in rest if k.name != first.name and 4 * k.size_bytes > first.size_bytes

@@ -91,6 +91,11 @@ class GrowthCause:
             return "The blocks come from a module that has a hook."
         return None
 
+    @property
+    def kept_by(self) -> str | None:
+        lines, piles_up = [label for label, _ in self.sites], not self.growths[0].is_by_replacement
+        return self.case.kept_by(lines, by_a_graph=self.is_graph, piles_up=piles_up)
+
     def fix(self, fit: str = "") -> str:
         """`fit` tells how to find the largest batch."""
         largest = self.growths[0]

@@ -159,7 +159,7 @@ def _evidence(case: Case, verdict: Verdict, plans: int, step: FailedStep | None)
         ongoing = "" if has_moved_on(growth.growths[0], context) else ", and was still growing"
         grew = f"{what[0].upper()}{what[1:]} grew to {top}{ongoing}."
         yield f"{grew} {growth.evidence or ''}".rstrip()
-        if kept := case.kept_by([label for label, _ in growth.sites], by_a_graph=growth.is_graph):
+        if kept := growth.kept_by:
             yield kept
     elif verdict.rising_rounds:
         yield f"Each of the last {verdict.rising_rounds} steps was larger than the one before."

@@ -116,7 +116,7 @@ def _finding(
         f"These lines grow together: {listed(leak.sites, 5)}." if leak.sites[1:] else None,
         f"By layer: {listed((as_layer(name), n) for name, n in layers)}." if layers else None,
         leak.evidence if has_line else "No line is known for it.",
-        kept := case.kept_by([label for label, _ in leak.sites], by_a_graph=leak.is_graph),
+        kept := leak.kept_by,
         f"Fix: {leak.fix()}." + _HOW_TO_LOOK * (not kept and not case.reading.remarks.ends_at_exit),
         bytes_per_step=round(rate.per_step) or None,
         bytes_per_second=round(rate.per_second) or None,

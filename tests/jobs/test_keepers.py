@@ -51,6 +51,19 @@ print("over")
     assert done.stdout.startswith("over")
 
 
+@pytest.mark.parametrize("batch_mib", [50, 200])
+def test_a_leak_is_not_laid_to_a_variable_that_holds_one_array_of_its_line(batch_mib, tmp_path):
+    job = f"""import time, numpy as np
+history = []
+for step in range(100):
+    batch = np.empty({batch_mib} * 2**20, "u1"); history.append(np.empty(2**20, "u1"))
+    time.sleep(0.01)
+"""
+    _, message = finding_of(job, tmp_path)
+    assert "Kept by history (100 arrays" in message
+    assert "batch" not in message
+
+
 @pytest.mark.slow
 def test_a_search_amid_compiled_code_is_not_compiled(tmp_path):
     needs("torch")
