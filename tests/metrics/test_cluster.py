@@ -160,6 +160,32 @@ def test_torchrun_is_found_by_file_and_each_dashboard_has_data(tmp_path, faked_d
     assert [outlier["rank"] for outlier in told["outliers"]] == [2]
 
 
+def test_a_job_that_runs_out_of_memory_between_scrapes_is_left_with_an_alert(tmp_path):
+    code = """import sys, memviz
+pool = memviz.DirectAllocator(memviz.HostDevice(1024))
+pool.allocate(8), input(), pool.allocate(int(sys.argv[1]))
+"""
+    port, name = free_port(2), script(tmp_path, code)
+
+    def job(port, nbytes):
+        options = ["--metrics-port", port, "--metrics-file-sd", "targets"]
+        return running([*MEMVIZ, "run", *options, name, nbytes], tmp_path, f"log{port}")
+
+    with (
+        shipped_prometheus(tmp_path, "memviz") as server,
+        job(port, 8) as fits,
+        job(port + 1, 2048) as fails,
+    ):
+        wait_for(lambda: server.by("", "sum(up)") == {None: 2})
+        for each in (fits, fails):
+            each.communicate(b"\n", timeout=60)
+        # Prometheus takes up to 5 s to drop the other's target, which is over a minute here.
+        wait_for(lambda: server.by("instance", "up") == {f"127.0.0.1:{port + 1}": 0})
+        wait_for(
+            lambda: firing(server, "MemvizProcessLost", "instance") == {f"127.0.0.1:{port + 1}"}
+        )
+
+
 def check_the_dashboards(server):
     def result(query, **chosen):
         query = as_grafana_sends(query, **chosen)
