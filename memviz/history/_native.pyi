@@ -23,7 +23,11 @@ def read_events(
     records: bytes | memoryview, first: int, run_series: dict[int, SiteSeries]
 ) -> None: ...
 def follow(
-    history: History, cursor: int, run_series: dict[int, SiteSeries], to_settle: list[PoolLedger]
+    history: History,
+    cursor: int,
+    run_series: dict[int, SiteSeries],
+    to_settle: list[PoolLedger],
+    pause: Callable[[], object],
 ) -> int | None: ...
 def oldest(history: History, cursor: int) -> tuple[int, int | None]: ...
 def lay_out(

@@ -18,6 +18,7 @@ cdef enum:
     SLOTS = 4096
     LOW_STACKS = 32768
     MAX_FAILURES = 20
+    EVENTS_BETWEEN_PAUSES = 16384
 
 MAX_SLOTS = SLOTS
 
@@ -343,9 +344,10 @@ def read_events(data, int64_t first, dict run_series):
     take_all(records.first, records.count, first, run_series)
 
 
-def follow(History history not None, int64_t cursor, dict run_series, list to_settle):
+def follow(History history not None, int64_t cursor, dict run_series, list to_settle, pause):
     """Reads a live history from a cursor to its end, and at that very instant settles
-    the series of the ledgers given. Gives the new cursor, or None if events were lost."""
+    the series of the ledgers given. Gives the new cursor, or None if events were lost. Now and
+    then it calls `pause`, in whose Python code a thread that waits for the GIL gets it."""
     cdef PoolLedger ledger
     cdef Record records[GROUP_EVENTS]
     cdef Py_ssize_t count
@@ -359,6 +361,8 @@ def follow(History history not None, int64_t cursor, dict run_series, list to_se
             count = history.copy(cursor, records)
             take_all(records, count, cursor, run_series)
             cursor += count
+            if cursor % EVENTS_BETWEEN_PAUSES == 0:
+                pause()
         is_quiet = True
         for ledger in to_settle:
             is_quiet = is_quiet and (<SiteSeries>run_series[ledger.number]).knows_stacks_of(ledger)

@@ -89,7 +89,8 @@ class RunSeries:
             return
         while True:
             unsettled = [ledger for ledger in ledgers if ledger.number in self._unsettled]
-            if (cursor := follow(history, self.cursor, self.by_pool, unsettled)) is not None:
+            cursor = follow(history, self.cursor, self.by_pool, unsettled, lambda: None)
+            if cursor is not None:
                 break
             # Some way in, or a busy thread could overwrite the oldest again before they are read.
             cursor, time_ns = oldest(history, history.cursor - history.capacity * 7 // 8)
