@@ -144,6 +144,21 @@ def test_both_walks_of_the_frames_tell_lines_and_callers_apart(own):
     assert "{}:{}".format(*look_up(stacks[0])[1][1]) == first
 
 
+@pytest.mark.parametrize("depth", [1, 5, 40, 100])
+def test_stacks_are_told_apart_whose_frames_lie_alike_and_differ_in_one_line(depth):
+    def descend(left, odd):
+        if not left:
+            return current_stack()
+        if left == odd:
+            return descend(left - 1, odd)
+        return descend(left - 1, odd)
+
+    usual = descend.__code__.co_firstlineno + 5
+    for odd in [each for level in range(1, depth + 1) for each in (0, level, level)]:
+        lines = [line for _, line, _ in look_up(descend(depth, odd))[1][1 : depth + 1]]
+        assert lines == [usual - (level == odd) for level in range(1, depth + 1)]
+
+
 def test_the_walk_compiles_for_a_python_whose_frames_are_not_known():
     options = ["-fsyntax-only", "-Werror=implicit", "-DKNOWN_LAYOUT=0", f"-I{ROOT}/memviz/ledger"]
     source = ROOT / "memviz" / "capture" / "frames.c"
