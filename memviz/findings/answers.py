@@ -10,6 +10,7 @@ from memviz.capture.heap import trim_heap
 from memviz.findings import PARTS, diagnose
 from memviz.findings.advisor import Advisor
 from memviz.history.run_data import RunData
+from memviz.ledger.playback import Playback
 
 if TYPE_CHECKING:
     from memviz.whatif.models import Model
@@ -20,11 +21,20 @@ LONG_RUN_EVENTS = 250_000
 
 
 def summary_of(run: RunData) -> Summary:
+    def freeze() -> Playback:
+        playback = run.freeze()
+        _give_back_memory(run)  # or what the copy has freed would be added to a replay's own
+        return playback
+
     reading, stack_of = run.read(*PARTS), functools.cache(run.stack)
-    summary = summarize(reading, stack_of, diagnose(reading, stack_of, Advisor(run.freeze)))
+    summary = summarize(reading, stack_of, diagnose(reading, stack_of, Advisor(freeze)))
+    _give_back_memory(run)
+    return summary
+
+
+def _give_back_memory(run: RunData) -> None:
     if run.is_live and run.history().cursor - run.beginning()[1] > LONG_RUN_EVENTS:
         trim_heap()
-    return summary
 
 
 def what_if(
