@@ -39,7 +39,8 @@ cdef class History:
         free(trial)
         if pages == NULL:
             raise MemoryError(f"No memory for a history of {capacity:,} events.")
-        self.first = max(self.first_kept(), self.count - capacity)
+        self.first = self.first_kept()  # which drains the queue, and so changes `count`
+        self.first = max(self.first, self.count - capacity)
         cdef int64_t end = self.end_of_pages()
         if self.first < end:
             for index in range(self.first >> PAGE_SHIFT, ((end - 1) >> PAGE_SHIFT) + 1):

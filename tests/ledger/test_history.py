@@ -44,6 +44,17 @@ def test_a_change_of_the_bound_keeps_the_latest_events():
     assert times_in(history.since(0)) == list(range(oldest, oldest + 5))
 
 
+@pytest.mark.parametrize("capacity", [0, 100])
+def test_a_change_of_the_bound_counts_the_events_that_are_still_queued(capacity):
+    history = History(10 * PAGE)
+    for time_ns in range(3000):
+        history.mark(time_ns, 1, 0)
+    history.resize(capacity)
+    assert history.oldest == 3000 - capacity
+    history.resize(PAGE)
+    assert len(times_in(history.since(0))) == capacity
+
+
 def records_at_random(chance, count):
     """From none to all of an event's bytes vary, each in a few events or in most."""
     varies = chance.random(RECORD) < chance.choice([0, 0.2, 1])
