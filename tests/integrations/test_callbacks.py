@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import memviz
-from tests.support.tools import needs
+from tests.support.tools import needs, run_python
 
 PROGRAMS = Path(__file__).with_name("programs")
 FRAMEWORKS = pytest.mark.parametrize("framework", ["transformers", "lightning"])
@@ -79,3 +79,18 @@ def test_other_ranks_peaks_are_logged_with_no_collective_call(faked, tmp_path):
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(run, (0, 1)))
+
+
+def test_the_trainers_callback_keeps_no_variable_of_its_callers_alive(tmp_path):
+    needs("transformers")
+    run_python(f"""
+import gc, threading, types, weakref
+from memviz.integrations.transformers import MemvizCallback
+def train(callback):
+    local = threading.Event()
+    callback.on_train_begin(types.SimpleNamespace(output_dir={str(tmp_path)!r}), None, None)
+    return weakref.ref(local)
+train(callback := MemvizCallback())  # the first call imports, which can leave cycles
+gc.disable()
+assert train(callback)() is None
+""")
