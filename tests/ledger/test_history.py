@@ -92,10 +92,13 @@ def test_usual_events_take_a_fraction_of_their_size_and_readers_share_them():
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
-    chance, history = random.Random(0), History(100 * PAGE, live=False)
+    chance, source = random.Random(0), History(PAGE, live=False)
+    for time_ns in range(0, 1000 * PAGE, 1000):
+        source.mark(time_ns, chance.randrange(1000), chance.randrange(1000))
+    records, history = source.since(0)[0](), History(100 * PAGE, live=False)
     before = resident_bytes()
-    for time_ns in range(0, 1000 * history.capacity, 1000):
-        history.mark(time_ns, chance.randrange(1000), chance.randrange(1000))
+    while history.cursor < history.capacity:
+        history.append(records, history.cursor)
     held = [history.since(0) for _ in range(5)]
     assert sum(map(len, held[0])) == history.capacity
     assert resident_bytes() - before < history.capacity * RECORD / 3
