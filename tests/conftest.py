@@ -10,8 +10,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import memviz
-from memviz.api import watch as api
-from memviz.capture.recorder import HISTORY_EVENTS, RECORDER
 from tests.support import fake_cuda
 from tests.support.tools import HAS_GPU, ROOT, MiB, needs, program, run_job
 
@@ -51,15 +49,6 @@ def pytest_runtest_makereport(item):
 
 def pytest_collection_finish():
     gc.freeze()  # so that the collection after each test has only that test's objects to look at
-
-
-@pytest.fixture(autouse=True)
-def _leave_nothing_behind():
-    yield
-    if api._active is not None:
-        api._active.stop()
-    RECORDER.history.resize(HISTORY_EVENTS)
-    gc.collect()
 
 
 @pytest.fixture
