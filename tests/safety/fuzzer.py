@@ -11,6 +11,7 @@ import mmap
 import os
 import random
 import resource
+import signal
 import sys
 import tempfile
 import traceback
@@ -73,6 +74,7 @@ def work(make, seeds, outcomes, folder):
     logging.getLogger("memviz").addHandler(Raising())
     warnings.simplefilter("error", RuntimeWarning)
     faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
     if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # it maps terabytes, and has its own cap
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
         resource.setrlimit(resource.RLIMIT_AS, (mapped + MOST_BYTES,) * 2)
@@ -80,7 +82,9 @@ def work(make, seeds, outcomes, folder):
         if outcomes[index]:
             continue
         outcomes[index], path = 1, Path(folder) / "case.dev0"
-        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+        # The limit is on processor time, so a busy machine does not fail. The other is for a hang.
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        faulthandler.dump_traceback_later(5 * MOST_SECONDS, exit=True)
         path.write_bytes(make(random.Random(seed)))
         try:
             outcomes[index] = 2 + use(path)
