@@ -34,7 +34,7 @@ class EventBatch(NamedTuple):
 
 
 def batches_of(history: History, cursor: int, until: int = 2**63 - 1) -> list[EventBatch]:
-    """Gives the events that a history still has between two cursors, with no copy."""
+    """Gives the events that a history still has between two cursors, sharing its pages."""
     return [EventBatch(page.first, len(page), page) for page in history.since(cursor, until)]
 
 

@@ -166,7 +166,7 @@ class Activity(NamedTuple):
 
 
 class _Activities(Mapping[int, Activity]):
-    """By stack. They stay packed, since a large program has very many and few are looked at."""
+    """By stack. They stay packed, since a large program has very many."""
 
     def __init__(self, rows: bytes) -> None:
         numbered = enumerate(ACTIVITY_ROW.iter_unpack(rows))
